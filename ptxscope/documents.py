@@ -1,6 +1,5 @@
 """Reads the files that users write into typed structures, with messages that name the key."""
 
-import difflib
 import functools
 import re
 import tomllib
@@ -12,6 +11,7 @@ import msgspec
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.files import read_text
+from ptxscope.words import suggestion
 
 T = TypeVar("T")
 MAX_BYTES = 4 << 20
@@ -59,12 +59,6 @@ def _culprit(table: dict[str, Any], still_fails: Callable[[], bool]) -> str:
         if still_fails():
             return key
     return "..."
-
-
-def suggestion(word: str, choices: Any) -> str:
-    choices = list(choices)
-    close = difflib.get_close_matches(word.lower(), choices, 1)
-    return f"did you mean `{close[0]}`?" if close else f"use one of {', '.join(choices[:30])}"
 
 
 def _place(document: Any, at: str, still_fails: Callable[[], bool]) -> str:

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from ptxscope import subjects
 from ptxscope.cpu.guess import ROOMY, Guesser
-from ptxscope.documents import suggestion
 from ptxscope.errors import PtxscopeError
 from ptxscope.inputs import triton, triton_draft
 from ptxscope.inputs.build import Kernel
@@ -18,6 +17,7 @@ from ptxscope.launch import draft
 from ptxscope.launch.expressions import Shape
 from ptxscope.launch.spec import Launch
 from ptxscope.options import Options
+from ptxscope.words import suggestion
 
 _COMMENTS = (
     "A draft: check the grid, the shapes and the values.",

@@ -1,7 +1,7 @@
 """The `outputs` signal on the CPU, under a launch file or a guessed launch."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ptxscope.compare.blame import Blame
 from ptxscope.cpu import guess
+from ptxscope.cpu.floats import ERROR_BOUNDS
 from ptxscope.cpu.run import Budget, execute
 from ptxscope.errors import PtxscopeError
 from ptxscope.inputs.build import Kernel
@@ -18,6 +19,7 @@ from ptxscope.launch import draft, outputs
 from ptxscope.launch.outputs import Trial
 from ptxscope.launch.plan import Plan, bind
 from ptxscope.results import Executed, LineDelta, Outputs, Work
+from ptxscope.words import plural
 
 CODEGEN = "the CPU runs PTX, which is the same on both sides; only a GPU can tell them apart"
 
@@ -31,19 +33,60 @@ class Checked(NamedTuple):
 def check(
     old: Kernel, new: Kernel, plans: Sequence[tuple[Plan, Plan]], seed: int, budget: Budget
 ) -> Checked:
-    trials, executed = [], None
-    for index, (before, after) in enumerate(plans):
-        runs = (
-            execute(old.at(index), before, seed, budget),
-            execute(new.at(index), after, seed, budget),
-        )
-        trials.append(Trial((before, after), (runs[0].run, runs[1].run), seed))
-        if runs[0].work and runs[1].work and not executed:
-            executed = _executed(
-                runs[0].work, runs[1].work, Blame(old.build.sources, new.build.sources)
-            )
+    def attempt(rough: bool) -> tuple[list[Trial], list[tuple[Work, Work]]]:
+        trials, works = [], []
+        for index, sides in enumerate(plans):
+            before = execute(old.at(index), sides[0], seed, budget, rough=rough)
+            after = execute(new.at(index), sides[1], seed, budget, rough=rough)
+            trials.append(Trial(sides, (before.run, after.run), seed))
+            if before.work and after.work:
+                works.append((before.work, after.work))
+        return trials, works
+
+    blame = Blame(old.build.sources, new.build.sources)
+    trials, works = attempt(rough=False)
     verdict, trial = outputs.judge(trials)
+    if verdict.verdict == "same":
+        if unreached := _unreached_edits(old, new, works, blame):
+            verdict = replace(verdict, reason=f"{verdict.reason}; {unreached}")
+        coarse = _changed_approximation(old, new)
+        if coarse and outputs.judge(attempt(rough=True)[0])[0].verdict != "same":
+            reason = f"the error of `{coarse}` may pass the tolerance; only a GPU can tell"
+            verdict = Outputs(verdict="not_run", reason=reason)
+    executed = _executed(*works[0], blame) if works else None
     return Checked(replace(verdict, launch="file", device="cpu"), trial, executed)
+
+
+def _changed_approximation(old: Kernel, new: Kernel) -> str | None:
+    """The CPU gives these functions' true values, which a GPU does not."""
+    before, after = (Counter(i.opcode for i in k.ptx if i.name in ERROR_BOUNDS) for k in (old, new))
+    return next(iter((after - before) + (before - after)), None)
+
+
+def _unreached_edits(
+    old: Kernel, new: Kernel, works: Sequence[tuple[Work, Work]], blame: Blame
+) -> str | None:
+    """Edited lines that have code, none of which ran. Equal outputs say nothing of them."""
+
+    def idle(kernel: Kernel, done: Iterable[Work]) -> set[Place]:
+        sources = kernel.build.sources
+        wheres = {each.build.where(i) for each in kernel.variants or [kernel] for i in each.ptx}
+        compiled = {place for where in wheres for place in sources.places(where)[:1]}
+        return compiled - {_place(sources, n.file, n.line) for work in done for n in work.lines}
+
+    places = [
+        f"{blame.new.short_name(place.path)}:{place.line}"
+        for place in sorted(idle(new, (after for _, after in works)))
+        if blame.is_edited(place)
+    ] + [
+        f"{blame.old.short_name(place.path)}:{place.line} (old)"
+        for place in sorted(idle(old, (before for before, _ in works)))
+        if blame.forward(place) is None
+    ]
+    if not places:
+        return None
+    more = f" and {plural(len(places) - 1, 'more line')}" if places[1:] else ""
+    return f"the edit at {places[0]}{more} never ran; add a shape or fill that reaches it"
 
 
 def check_guessed(old: Kernel, new: Kernel, guesser: guess.Guesser) -> Checked | str:

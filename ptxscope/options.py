@@ -8,8 +8,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from ptxscope.documents import suggestion
 from ptxscope.errors import PtxscopeError
+from ptxscope.words import suggestion
 
 Progress = Callable[[int, int, str], None]  # done, total, and what is under way
 _COMMA_LISTS = ("arch", "show", "gpu")

@@ -269,6 +269,7 @@ class KernelDiff(Struct, frozen=True, kw_only=True):
     changes: tuple[Change, ...] = ()
     findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()
+    unseen_edits: tuple[str, ...] = ()  # source that changed but was not compiled
     specialisations: tuple[Specialisation, ...] = ()
     outputs: Outputs = Outputs(verdict="not_run")
     executed: Executed | None = None

@@ -8,14 +8,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ptxscope import subjects
+from ptxscope import caveats, subjects
 from ptxscope.compare import code, verdict
 from ptxscope.compare.blame import Blame
 from ptxscope.errors import PtxscopeError
 from ptxscope.gpu import discovery
 from ptxscope.gpu.discovery import Survey
 from ptxscope.inputs.build import Build, Kernel
-from ptxscope.inputs.opening import Comparison, Opener, Source
+from ptxscope.inputs.opening import Opener, Source
 from ptxscope.launch import spec
 from ptxscope.launch.expressions import show_shape
 from ptxscope.options import Options
@@ -76,7 +76,7 @@ def diff_on(survey: Survey, old: Source, new: Source | None, chosen: Options) ->
             new_input=str(new or old),
             old_compiler=_compilers(each.old for each in found),
             new_compiler=_compilers(each.new for each in found),
-            notes=() if chosen.arch else tuple(_one_sided_architectures(comparisons)),
+            notes=caveats.of_diff(before, after, comparisons, found, chosen),
             kernels=review(found, survey, chosen),
         )
 
@@ -109,14 +109,6 @@ def roofline(source: Source, **options: Any) -> Rooflines:
 
 def _compilers(kernels: Iterable[Kernel | None]) -> str:
     return ", ".join(dict.fromkeys(kernel.build.compiler for kernel in kernels if kernel))
-
-
-def _one_sided_architectures(comparisons: list[Comparison]) -> Iterator[str]:
-    for old, new, _ in comparisons:
-        if old and new and old.kind == new.kind == "binary":
-            for own, other in ((old, new), (new, old)):
-                if only := [arch for arch in own.architectures if arch not in other.architectures]:
-                    yield f"not compared, as only {own.working_path} has them: {', '.join(only)}"
 
 
 @contextlib.contextmanager
@@ -203,7 +195,10 @@ def _static(
 def _headline(subject: Subject, per_shape: list[KernelDiff]) -> KernelDiff:
     """The first shape's numbers, with the worst verdict of any specialisation."""
     first = replace(
-        per_shape[0], input=subject.input, notes=(*per_shape[0].notes, *subject.kernel.notes)
+        per_shape[0],
+        input=subject.input,
+        notes=(*per_shape[0].notes, *subject.kernel.notes),
+        unseen_edits=caveats.unseen_edits(subject),
     )
     if not (subject.launch and any(side and side.variants for side in (subject.old, subject.new))):
         return first

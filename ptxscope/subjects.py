@@ -9,7 +9,6 @@ from pathlib import Path
 from ptxscope.compare import metrics
 from ptxscope.compare.metrics import Geometry
 from ptxscope.compare.pairing import pair_kernels
-from ptxscope.documents import suggestion
 from ptxscope.errors import PtxscopeError
 from ptxscope.files import decode, read_bytes
 from ptxscope.gpu.messages import Gpu
@@ -23,6 +22,7 @@ from ptxscope.launch.spec import LaunchPair
 from ptxscope.options import Options
 from ptxscope.ptx.parser import load_parser
 from ptxscope.toolchain import tools
+from ptxscope.words import suggestion
 
 
 @dataclass

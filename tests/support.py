@@ -49,6 +49,13 @@ def pair(name):
     return tuple(next((CORPUS / name).glob(f"{side}.*")) for side in ("correct", "buggy"))
 
 
+def commit_all(folder):
+    """Makes the folder a repository, if it is none yet, and commits everything in it."""
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for words in (["init", "-qb", "main"], ["add", "."], [*identity, "commit", "-qm", "all"]):
+        subprocess.run(["git", *words], cwd=folder, check=True, capture_output=True)
+
+
 def nvcc(*words):
     done = tools.run([tools.find_nvcc().path, *words])
     assert done.returncode == 0, done.stderr

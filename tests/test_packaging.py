@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, commit_all
 
 
 def run(*words, **how):
@@ -22,19 +22,7 @@ def clone(tmp_path_factory):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
-    run("git", "init", "-q", cwd=folder)
-    run("git", "add", ".", cwd=folder)
-    run(
-        "git",
-        "-c",
-        "user.name=test",
-        "-c",
-        "user.email=test@example.org",
-        "commit",
-        "-qm",
-        "all",
-        cwd=folder,
-    )
+    commit_all(folder)
     return folder
 
 

@@ -10,6 +10,7 @@ from ptxscope.compare.features import Features
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Where
 from ptxscope.results import Finding, Metrics
+from ptxscope.words import plural
 
 LOW_OCCUPANCY = 0.25
 
@@ -39,7 +40,7 @@ def of_kernel(facts: Facts) -> Iterator[Finding]:
     elif metrics.occupancy is not None and metrics.occupancy < LOW_OCCUPANCY:
         yield finding("occupancy", f"occupancy is {metrics.occupancy:.0%}, {_limit(metrics)}", [])
     if features["fp64"] and features["widening"]:
-        message = f"floats are widened for {_count(len(features['fp64']), 'FP64 instruction')}"
+        message = f"floats are widened for {plural(len(features['fp64']), 'FP64 instruction')}"
         yield finding("fp64", message, features["fp64"])
 
 
@@ -153,10 +154,6 @@ def _where_count_moved(old: list[Where], new: list[Where], blame: Blame) -> dict
 
 def _spill_sites(kernel: Kernel) -> list[Where]:
     return [instruction.where for instruction in kernel.sass if instruction.is_spill]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _spills(new: Metrics, old: Metrics | None = None) -> str:

@@ -9,7 +9,7 @@ from ptxscope.compare.blame import Blame
 from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Place
-from ptxscope.ptx.model import Function, Location
+from ptxscope.ptx.model import Location
 from ptxscope.results import Flame
 
 _STRING = re.compile(r"([$\w]+):((?:\s*\.b8[\s\d,]+(?://[^\n]*)?)+)")
@@ -62,7 +62,7 @@ def _stacks(kernel: Kernel, blame: Blame, is_old: bool) -> Iterator[Stack]:
             location = location.caller
         return tuple(reversed(frames))[:_DEEPEST]
 
-    for function in (each for each in kernel.reachable if isinstance(each, Function)):
+    for function in kernel.functions:
         root = () if function is kernel.function else (names.name(function.name) + "()",)
         for location, count in Counter(each.location for each in function.instructions).items():
             yield from [root + stack(location)] * count

@@ -60,11 +60,14 @@ class _Turns:
             self.runs.clear()
             return (self.ordered - 1, 1)
         if len(step.spaces) > 1:
+            self.runs.clear()
             return (self.ordered, 0, *(self.stores[space] for space in step.spaces))
         space, span = step.spaces[0], step.span
         base, written = self.runs.get(space, (None, set()))
         apart = span is not None and base is inputs[0] and written.isdisjoint(span)
         if step.kind is Kind.LOAD:
+            if not apart:  # it follows this run, so a later store may not join the run
+                self.runs.pop(space, None)
             return (self.ordered, 0, space, self.stores[space] - apart)
         if not apart:
             self.stores[space] += 1

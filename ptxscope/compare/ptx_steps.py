@@ -28,7 +28,7 @@ _FIXED_SPECIAL = re.compile(
 )
 _GENERIC = ("global", "local", "shared")
 _CARRY = "<carry>"
-_ASSERTS = re.compile(r"__assert_?fail")
+_ASSERTS = ("__assertfail", "__assert_fail")
 DYNAMIC_SHARED = "dynamic shared memory"
 
 
@@ -101,7 +101,7 @@ class Translator:
         return Routine(body, layout_of(function.parameters + function.returns))
 
     def _hide_assert_location(self, call: Instruction, body: list[Step | str]) -> None:
-        if not _ASSERTS.search(counts.callee_of(call) or ""):
+        if names.identifier(counts.callee_of(call) or "") not in _ASSERTS:
             return
         self.has_assert = True
         arguments = [self._meaning(name) for name in counts.names_in(call.operands[-1:])]

@@ -252,14 +252,14 @@ class Translator:
         """An indexed load does not say which table it reads, so it depends on them all."""
         if not (content := self.cubin.elf.content(USER_BANK)):
             return []
-        pointers = tuple(
-            (each.offset + at, self._register(name), str(addend))
-            for each in self.cubin.variables.variables.values()
-            for at, name, addend in (each.pointers if each.space == "const" else ())
-        )
-        self.symbols[ALL_CONSTANTS] = Data(
-            "const", len(content), "", content.rstrip(b"\0"), pointers
-        )
+        if ALL_CONSTANTS not in self.symbols:
+            # The host fills tables by name, so it matters which lies where.
+            variables = self.cubin.variables.variables.items()
+            places = sorted(
+                (each.offset, name) for name, each in variables if each.space == "const"
+            )
+            tables = tuple((at, self._register(name), "") for at, name in places)
+            self.symbols[ALL_CONSTANTS] = Data("const", len(content), pointers=tables)
         return [Leaf("symbol", ALL_CONSTANTS)]
 
     def _symbol(self, name: str, detail: str) -> Leaf:

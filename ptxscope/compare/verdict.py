@@ -98,21 +98,47 @@ def compare(old: Kernel, new: Kernel) -> Likeness:
     if first != second:
         return Likeness(False, False, programs)
     if use_ptx:
-        is_same = _image(old) == _image(new) or _assembly(programs[0]) == _assembly(programs[1])
+        is_same = _image(old) == _image(new) or (
+            _places_may_differ(*programs) and _assembly(programs[0]) == _assembly(programs[1])
+        )
     else:
         is_same = _without_places(programs[0]) == _without_places(programs[1])
     return Likeness(True, same_resources and is_same, programs)
 
 
+def _places_may_differ(old: Program, new: Program) -> bool:
+    """Unless data or an assert may have moved, other bytes are other machine code."""
+    return old.has_assert or _layout(old.kernel) != _layout(new.kernel)
+
+
+def _layout(kernel: Kernel) -> object:
+    assert kernel.build.module is not None
+    declared = list(kernel.build.module.variables.values())
+    declared += (each for function in kernel.functions for each in function.variables.values())
+    unplaced = [(names.name(v.name), v.size) for v in declared if v.space in ("shared", "local")]
+    return unplaced, _all_data(kernel.build.cubin)
+
+
+def _hints(kernel: Kernel) -> object:
+    """What guides ptxas without being an instruction."""
+    assert kernel.build.module is not None
+    return kernel.build.module.pragmas, [
+        (each.pragmas, each.directives, [p.qualifiers for p in each.parameters])
+        for each in kernel.functions
+    ]
+
+
 def _assembly(of: Program) -> object:
     """What decides the machine code of a canonical form.
 
-    One assembler, given the same instructions in the same order, can differ only in the data
+    One assembler, given the same instructions, order and hints, can differ only in the data
     offsets and assert locations that it encodes. Where there are none, the bytes must agree.
     """
     encodes_places = of.has_assert or any(each.space != "param" for each in of.data.values())
     assembler = of.kernel.build.cubin.assembler
-    return (assembler, of.schedule()) if encodes_places and assembler else _image(of.kernel)
+    if encodes_places and assembler:
+        return assembler, of.schedule(), _hints(of.kernel)
+    return _image(of.kernel)
 
 
 def _without_places(of: Program) -> list[object]:

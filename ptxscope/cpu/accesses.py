@@ -14,6 +14,7 @@ from ptxscope.ptx.model import Operand
 
 SCOPES = ("cta", "cluster", "gpu", "sys")
 _SPACES = {"shared::cta": "shared", "param::entry": "param", "param::func": "param"}
+_ORDERS = ("weak", "volatile", "relaxed", "acquire", "release")
 _VECTORS = {"v2": 2, "v4": 4, "v8": 8}
 
 
@@ -29,7 +30,6 @@ def lanes_of(op: Opcode) -> int:
 def drop_hints(op: Opcode) -> None:
     op.ignore("L1::", "L2::")
     op.take("ca", "cg", "cs", "lu", "cv", "wb", "wt")
-    op.take("nc")
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Access:
     size: int
     count: int = 1
     strong: tuple[str, ...] = ()  # the spaces in which it synchronises, and so cannot race
+    is_cached: bool = False  # it goes through the read-only cache
 
     def load(self, state: State, addresses: Array, threads: Array) -> tuple[Array, Array | None]:
         """The bits and their poison, as [element, thread]."""
@@ -53,6 +54,8 @@ class Access:
                     region.shadow.strong(*tracked, None)
                 else:
                     region.shadow.read(*tracked)
+            if self.is_cached and region.was_stored:
+                _check_never_written(part)
             if region.space in self.strong:
                 state.memory.order.receive(part.threads)
                 state.polled = True
@@ -127,6 +130,15 @@ def note_poison(state: State, part: Part, offsets: Array, positions: Array) -> N
         )
 
 
+def _check_never_written(part: Part) -> None:
+    """The read-only cache does not see the kernel's own stores, so it may give the old value."""
+    region = part.region
+    if (sites := region.touched["written"][part.offsets // region.cell]).any():
+        what = f"an element of {region.label} that the kernel has written"
+        message = f"stale read: {{thread}} loads {what} through the read-only cache"
+        raise Fault(message, part.threads[np.argmax(sites)])
+
+
 def _is_rounding(stored: Array, kept: Array) -> Array:
     """After a butterfly sum, Triton lets all lanes store totals that differ in their last bits."""
     own, other = stored.view(np.float32), kept.view(np.float32)
@@ -139,20 +151,19 @@ def _by_cell(differences: Array, cell: int) -> Array:
     return np.asarray(cells_of(np.ascontiguousarray(differences.T).ravel(), cell) != 0)
 
 
-def _access(op: Opcode, is_flag: bool) -> tuple[Access, str, str | None]:
+def _access(op: Opcode, order: str | None, is_flag: bool) -> tuple[Access, str]:
     """Volatile shared memory is checked like any other, but for a flag that a loop waits on."""
-    kind = op.type(DTYPES)
-    order = op.take("weak", "volatile", "relaxed", "acquire", "release")
-    op.take(*SCOPES)
+    kind, is_cached = op.type(DTYPES), bool(op.take("nc"))
     drop_hints(op)
     strong: tuple[str, ...] = ("global",) if order == "volatile" else ()
     if is_flag or order in ("relaxed", "acquire", "release"):
         strong = ("global", "shared")
-    return Access(space_of(op), DTYPES[kind].itemsize, lanes_of(op), strong), kind, order
+    return Access(space_of(op), DTYPES[kind].itemsize, lanes_of(op), strong, is_cached), kind
 
 
 def load(op: Opcode, operands: Sequence[Operand], make: Operands, is_flag: bool) -> Action:
-    access, kind, _ = _access(op, is_flag)
+    op.take(*SCOPES)
+    access, kind = _access(op, op.take(*_ORDERS), is_flag)
     writers, address = (
         [make.writer(each) for each in items(operands[0])],
         make.reader(operands[1], "u64"),
@@ -179,7 +190,10 @@ def load(op: Opcode, operands: Sequence[Operand], make: Operands, is_flag: bool)
 
 
 def store(op: Opcode, operands: Sequence[Operand], make: Operands, is_flag: bool) -> Action:
-    access, kind, order = _access(op, is_flag)
+    order, scope = op.take(*_ORDERS), op.take(*SCOPES)
+    access, kind = _access(op, order, is_flag)
+    if order == "volatile":  # no fence by the ISA, but blocks have long relied on it as one
+        scope = "cta"
     address = make.reader(operands[0], "u64")
     readers = [make.reader(each, kind) for each in items(operands[1])]
 
@@ -192,7 +206,7 @@ def store(op: Opcode, operands: Sequence[Operand], make: Operands, is_flag: bool
         addresses = lanes.pick(state.defined(address(state), "an address"))
         access.store(state, addresses, lanes.index, data, poison)
         if order in ("release", "volatile"):
-            state.memory.order.fence(lanes.index)
+            state.memory.order.fence(lanes.index, scope)
         if order not in (None, "weak"):
             state.memory.order.publish(lanes.index)
 

@@ -28,7 +28,7 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
 def decode(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action:
     name, packed, space = op.need(*_OPERATIONS), op.type(DTYPES), space_of(op)
     order = op.take("relaxed", "acquire", "release", "acq_rel")
-    op.take(*SCOPES)
+    scope = op.take(*SCOPES)
     op.take("noftz")
     drop_hints(op)
     count, kind = lanes_of(op), packed.removesuffix("x2")
@@ -56,10 +56,10 @@ def decode(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action:
         )
         for part in state.memory.locate(addresses, lanes.index, size, space, "updates"):
             olds[part.at], spoilt[part.at] = _update(
-                state, part, name, inputs[:, part.at], spoilt[part.at]
+                state, part, name, scope, inputs[:, part.at], spoilt[part.at]
             )
         if order in ("release", "acq_rel"):
-            ordering.fence(lanes.index)
+            ordering.fence(lanes.index, scope)
         ordering.publish(lanes.index)
         if writers:
             ordering.receive(lanes.index)
@@ -73,7 +73,7 @@ def decode(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action:
 
 
 def _update(
-    state: State, part: Part, name: str, inputs: Array, spoilt: Array
+    state: State, part: Part, name: str, scope: str | None, inputs: Array, spoilt: Array
 ) -> tuple[Array, Array]:
     """Applies the operation in one region. Gives what each thread saw, and whether it is poison."""
     region, unit, width = part.region, inputs.itemsize, inputs.shape[2]
@@ -94,6 +94,8 @@ def _update(
     state.tally.requested += 2 * unit * index.size * (region.space == "global")
     if tracked := state.memory.track(part, unit * width, ("read", "written"), state.site):
         assert region.shadow is not None
+        if scope == "cta" and region.space == "global":
+            region.shadow.atomic_in_block(*tracked)
         changes = (before != bits(memory[index])).any(axis=1)
         region.shadow.strong(*tracked, np.repeat(changes, tracked[0].size // changes.size))
     return olds.reshape(index.shape), was_spoilt

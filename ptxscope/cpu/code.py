@@ -38,8 +38,8 @@ class Decoded:
 
 
 class Code:
-    def __init__(self, function: Function, tallies: list[Tally]) -> None:
-        self.function, self.tallies = function, tallies
+    def __init__(self, function: Function, tallies: list[Tally], rough: bool) -> None:
+        self.function, self.tallies, self.rough = function, tallies, rough
         self.instructions: list[Instruction] = []
         self.labels: dict[str, int] = {}
         for item in function.body or ():
@@ -102,7 +102,7 @@ class Code:
                 None if instruction.guard is None else self.make.reader(instruction.guard, "pred")
             )
             decoded = Decoded(self.tallies[-1], len(self.tallies) - 1, guard)
-            op = Opcode(instruction.opcode, len(instruction.operands) - 1)
+            op = Opcode(instruction.opcode, len(instruction.operands) - 1, self.rough)
             self._decode(op, instruction.operands, decoded)
             op.finish()
             self._decoded[index] = decoded
@@ -141,8 +141,8 @@ class Code:
     def _other(self, op: Opcode, operands: tuple[Operand, ...]) -> Action:
         if op.name in ("membar", "fence"):
             op.take("sc", "acq_rel", "acquire", "release")
-            op.need("gl", *accesses.SCOPES)
-            return lambda state: state.memory.order.fence(state.lanes.index)
+            scope = op.need("gl", *accesses.SCOPES)
+            return lambda state: state.memory.order.fence(state.lanes.index, scope)
         if op.name == "activemask":
             write = self.make.writer(operands[0])
             return lambda state: write(state, warps.ballot(state.lanes.mask), None)

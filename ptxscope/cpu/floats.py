@@ -83,9 +83,24 @@ def _extreme(op: Opcode, kind: str) -> Compute:
     return lambda *values: functools.reduce(of_two, values)
 
 
+def _sine_error(a: Array) -> Array:
+    size = np.abs(a)
+    return np.select([size <= 2 * np.pi, size <= 100 * np.pi], [2**-20.5, 2**-14.7], 1.0)
+
+
+# The PTX ISA's bounds, for the functions that may be out by more than a few last places.
+ERROR_BOUNDS: dict[str, Compute] = {
+    "sin": _sine_error,
+    "cos": _sine_error,
+    "tanh": lambda a: 2**-11 * np.tanh(a),
+}
+
+
 def _approximate(function: Compute) -> Callable[[Opcode, str], Compute]:
     def build(op: Opcode, kind: str) -> Compute:
         op.need("approx")
+        if op.rough and (error := ERROR_BOUNDS.get(op.name)):
+            return lambda a: rounded(function(wide(a)) - error(wide(a)), kind)
         return lambda a: rounded(function(wide(a)), kind)
 
     return build

@@ -14,13 +14,13 @@ from msgspec.structs import replace
 
 from ptxscope.cpu.run import Budget, Execution, execute
 from ptxscope.errors import PtxscopeError
-from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.targets import target_of
 from ptxscope.launch import draft
 from ptxscope.launch.expressions import Expression, Shape
 from ptxscope.launch.plan import bind
 from ptxscope.launch.spec import Argument, Launch
+from ptxscope.launch.target import Target
 from ptxscope.ptx.counts import names_in
 from ptxscope.ptx.model import Variable
 
@@ -97,7 +97,7 @@ def _candidates(kernel: Kernel) -> Iterator[Launch]:
             block=[*block],
             shared_bytes=_DYNAMIC_SHARED * (0 in shared),
             args=args,
-            globals=_constants(kernel, variables),
+            globals=_globals(kernel, target),
             check=[
                 {"blocks": 2, **dict.fromkeys(sizes, round_size)},
                 {"blocks": 3, **_ragged(sizes, ragged, distinct)},
@@ -152,18 +152,18 @@ def _blocks(kernel: Kernel, used: set[str], shared: list[int]) -> list[tuple[int
     return [shape for shape in dict.fromkeys(shapes) if math.prod(shape) <= bound]
 
 
-def _constants(kernel: Kernel, variables: list[Variable]) -> dict[str, Argument]:
+def _globals(kernel: Kernel, target: Target) -> dict[str, Argument]:
     """The host would fill these, and zeros would hide most changes."""
-    is_float = any(
-        each.opcode.startswith("ld.const") and ".f32" in each.opcode for each in kernel.ptx
-    )
-    fill = (
-        Argument(dtype="float32")
-        if is_float
-        else Argument(dtype="int32", fill="integers", low=1, high=8)
-    )
-    empty = (v for v in variables if v.space == "const" and not v.initializer and v.alignment == 4)
-    return {names.name(each.name): fill for each in empty}
+    loads = " ".join(each.opcode for each in kernel.ptx if each.opcode.startswith("ld.const"))
+    width = next((bits for bits in (32, 64) if f".f{bits}" in loads), None)
+    fills = {}
+    for name in (name for name, space in target.blank.items() if space == "const"):
+        variable = target.variables[name]
+        if width and variable.nbytes % (width // 8) == 0:
+            fills[name] = Argument(dtype=f"float{width}")
+        else:
+            fills[name] = Argument(dtype=variable.dtype, fill="integers", low=1, high=8)
+    return fills
 
 
 def _fitted(launch: Launch, runs: list[Execution]) -> Launch:
@@ -174,7 +174,7 @@ def _fitted(launch: Launch, runs: list[Execution]) -> Launch:
             shape = _product_for(extents, launch) or argument.shape
             if extents[0] == extents[1] and argument.name in runs[0].run.written:
                 shape = [extents[0]]
-            is_output = not any(argument.name in run.read for run in runs)
+            is_output = not any(argument.name in run.run.read for run in runs)
             is_output = is_output and argument.name in runs[0].run.written
             argument = replace(argument, shape=shape)
             if is_output:

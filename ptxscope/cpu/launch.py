@@ -34,6 +34,7 @@ class Launch:
         self.offsets = [offset for offset, _ in kernel.machine.parameters]
         self.max_steps, self.steps = max_steps, 0
         self.memory = Memory(Ordering(blocks * block_width(plan)), max_bytes, races)
+        self.rough = False
         self.tallies: list[Tally] = []
         self.history = array.array("i", [0, 0])  # the site that ran at each step
         self.current: Instruction | None = None
@@ -76,7 +77,7 @@ class Launch:
 
     def code(self, function: Function) -> Code:
         if function.name not in self._codes:
-            self._codes[function.name] = Code(function, self.tallies)
+            self._codes[function.name] = Code(function, self.tallies, self.rough)
         return self._codes[function.name]
 
     def step(self, state: State, threads: int) -> None:

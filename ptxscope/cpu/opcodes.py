@@ -15,8 +15,8 @@ BITS = ["b16", "b32", "b64"]
 class Opcode:
     """Each modifier must be taken by the code that gives it meaning; one left over is unknown."""
 
-    def __init__(self, text: str, sources: int = 0) -> None:
-        self.text, self.sources = text, sources
+    def __init__(self, text: str, sources: int = 0, rough: bool = False) -> None:
+        self.text, self.sources, self.rough = text, sources, rough
         self.name, *words = text.split(".")
         self.types = [word for word in words if word in DTYPES]
         self.left = [word for word in words if word not in DTYPES]

@@ -12,6 +12,7 @@ from ptxscope.cpu.formats import Array
 from ptxscope.cpu.threads import WARP, Lanes, Threads
 
 _THREAD_BITS = 32
+_BLOCK, _GRID = 0, 1  # how far a fence reaches
 
 
 def thread_of(stamps: Array) -> Array:
@@ -26,7 +27,8 @@ class Ordering:
     def __init__(self, total_threads: int) -> None:
         self.now, self.first, self.size = 1, 0, 0
         self.total = total_threads
-        self.published: Array | None = None  # by thread of the grid: its accesses before this step
+        # By reach and thread of the grid: its accesses before this step.
+        self.published: Array | None = None
 
     def begin(self, threads: Threads) -> None:
         self.first, self.size, self.width = self.first + self.size, threads.count, threads.width
@@ -34,7 +36,8 @@ class Ordering:
         # [block, a, b]: what warp b did before this step is ordered before what warp a does next.
         self.warps = np.zeros((len(threads.blocks), warps, warps), np.int64)
         self.lanes: Array | None = None  # [thread, lane]: likewise within a warp
-        self.fenced, self.received = np.zeros((2, threads.count), np.int64)
+        self.fenced = np.zeros((2, threads.count), np.int64)  # by reach
+        self.received = np.zeros(threads.count, np.int64)
         self.settled = 0  # every block has passed a full barrier since this step
 
     def stamps(self, threads: Array) -> Array:
@@ -53,7 +56,10 @@ class Ordering:
         if self.lanes is not None:
             ordered |= (other // WARP == own // WARP) & (self.lanes[own, other % WARP] > step)
         if self.published is not None:
-            ordered |= (self.published[other + self.first] > step) & (self.received[own] > step)
+            reach = np.where(other // width == block, _BLOCK, _GRID)
+            ordered |= (self.published[reach, other + self.first] > step) & (
+                self.received[own] > step
+            )
         return at[~ordered]
 
     def barrier(self, arrived: Array, waiting: Array) -> None:
@@ -80,19 +86,25 @@ class Ordering:
         shared = (self.received.reshape(-1, 1, WARP) * members.reshape(-1, WARP, WARP)).max(axis=2)
         self.received = np.maximum(self.received, shared.ravel())
 
-    def fence(self, threads: Array) -> None:
-        self.fenced[threads] = self.now
+    def fence(self, threads: Array, scope: str | None) -> None:
+        self.fenced[_BLOCK, threads] = self.now
+        if scope != "cta":
+            self.fenced[_GRID, threads] = self.now
 
     def receive(self, threads: Array) -> None:
         self.received[threads] = self.now
 
     def publish(self, threads: Array) -> None:
-        if not (threads := threads[self.fenced[threads] > 0]).size:
-            return
+        for reach in (_BLOCK, _GRID):
+            if (fenced := threads[self.fenced[reach, threads] > 0]).size:
+                self._publish(fenced, reach)
+
+    def _publish(self, threads: Array, reach: int) -> None:
         if self.published is None:
-            self.published = np.zeros(self.total, np.int64)
-        own = self.published[self.first : self.first + self.size]
-        own[threads] = self.fenced[threads]
+            self.published = np.zeros((2, self.total), np.int64)
+        batch = self.published[:, self.first : self.first + self.size]
+        own = batch[reach]
+        own[threads] = self.fenced[reach, threads]
         # With it goes what the thread has itself been ordered after.
         spoke = np.zeros(self.size, bool)
         spoke[threads] = True
@@ -101,3 +113,5 @@ class Ordering:
         if self.lanes is not None:
             heard = (self.lanes * spoke[:, None]).reshape(-1, WARP, WARP).max(axis=1)
             np.maximum(own, heard.ravel(), out=own)
+        latest = (self.received * spoke).reshape(-1, self.width).max(axis=1)
+        np.maximum(own, np.minimum(batch[_BLOCK], np.repeat(latest, self.width)), out=own)

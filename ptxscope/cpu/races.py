@@ -38,7 +38,7 @@ class Shadow:
         self.label, self.cells, self.order, self.is_shared = label, cells, order, is_shared
         self.written: Array | None = None
         self.last_write = 0
-        self.crowds: dict[str, _Crowd] = {}  # "read" and "strong"
+        self.crowds: dict[str, _Crowd] = {}  # "read", "strong" and "block"
         # Reads wait here until a write needs them. Most are settled by a barrier first.
         self.pending: list[tuple[int, Array, Array]] = []
         self.pending_size = 0
@@ -97,6 +97,17 @@ class Shadow:
             self._check_crowd("read", "updates", cells[changes], threads[changes])
             self._crowd("strong").add(cells, self.order.stamps(threads), self.order)
             self.last_write = self.order.now
+
+    def atomic_in_block(self, cells: Array, threads: Array) -> None:
+        """An update that is atomic only among the threads of one block."""
+        crowd, width = self._crowd("block"), self.order.width
+        before = crowd.latest[cells]
+        crowd.latest[cells] = self.order.stamps(threads)
+        for stamps in (before, crowd.latest[cells]):
+            is_foreign = thread_of(stamps) // width != (threads + self.order.first) // width
+            if (suspects := self.order.unordered(stamps * is_foreign, threads)).size:
+                verb = "updates, with a block's own atomic,"
+                self._race(verb, "updated", threads[suspects[0]], stamps[suspects[0]])
 
     def _is_settled(self, step: int) -> bool:
         return self.is_shared and step < self.order.settled

@@ -10,11 +10,13 @@ import numpy as np
 from ptxscope.compare.blame import located
 from ptxscope.cpu.formats import Array
 from ptxscope.cpu.launch import Launch
+from ptxscope.cpu.memory import Region
 from ptxscope.cpu.scheduler import Scheduler
 from ptxscope.cpu.stops import CannotRun, Fault
 from ptxscope.cpu.threads import block_width, coordinates
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Place
+from ptxscope.launch.buffers import Buffer
 from ptxscope.launch.dtypes import DTYPES
 from ptxscope.launch.outputs import Run
 from ptxscope.launch.plan import Plan
@@ -33,21 +35,29 @@ class Execution(NamedTuple):
     run: Run
     work: Work | None  # None unless it ran to its end
     steps: int
-    read: frozenset[str] = frozenset()  # the buffers that it loaded from
-    extents: Mapping[str, int] = {}  # how many elements of each it reached into
+    extents: Mapping[str, int] = {}  # how many elements of each buffer it reached into
     distinct: Mapping[tuple[str, str], int] = {}  # bytes, by region and "read" or "written"
 
 
 def execute(
-    kernel: Kernel, plan: Plan, seed: int, budget: Budget, sample: Sequence[int] | None = None
+    kernel: Kernel,
+    plan: Plan,
+    seed: int,
+    budget: Budget,
+    sample: Sequence[int] | None = None,
+    rough: bool = False,
 ) -> Execution:
-    """With `sample`, runs only those blocks, and looks for no races."""
+    """With `sample`, runs only those blocks, and looks for no races.
+
+    With `rough`, the coarser `.approx` functions err by as much as the PTX ISA allows.
+    """
     if kernel.function is None:
         return Execution(
             Run(skipped="the CPU runs PTX, and this input has none for its target"), None, 0
         )
     blocks = range(math.prod(plan.grid)) if sample is None else sample
     launch = Launch(kernel, plan, len(blocks), budget.steps, budget.megabytes << 20, sample is None)
+    launch.rough = rough
     per_batch = max(BATCH_THREADS // block_width(plan), 1)
     try:
         if len(blocks) * block_width(plan) > min(budget.steps, 2**31):
@@ -67,30 +77,28 @@ def execute(
         return Execution(Run(skipped=f"{reason}{at}"), None, launch.steps)
     except MemoryError:
         return Execution(Run(skipped="this machine is out of memory; use a smaller shape"), None, 0)
-    values = {
-        each.name: launch.buffers[each.name]
-        .data[: each.nbytes]
-        .view(DTYPES[each.dtype].numpy)
-        .reshape(each.shape)
-        for each in plan.buffers
-    }
-    written = {name for name, region in launch.buffers.items() if region.was_stored}
-    read = frozenset(name for name, region in launch.buffers.items() if "read" in region.touched)
-    extents = {
-        name: (int(np.flatnonzero(sum(region.touched.values()))[-1]) + 1)
-        * region.cell
-        // region.element
-        for name, region in launch.buffers.items()
-        if region.touched and sample is None
-    }
+    regions = [each for each in launch.memory.regions.values() if each.space == "global"]
+    run = Run(
+        buffers={each.name: _content(launch.buffers[each.name], each) for each in plan.buffers},
+        written={each.name for each in regions if each.was_stored},
+        read={each.name for each in regions if "read" in each.touched},
+    )
+    extents = {each.name: _extent(each) for each in regions if each.touched and sample is None}
     distinct = {
         (region.name, use): int(np.count_nonzero(sites)) * region.cell
-        for region in launch.memory.regions.values()
+        for region in regions
         for use, sites in region.touched.items()
     }
-    return Execution(
-        Run(values, written), _work(kernel, launch), launch.steps, read, extents, distinct
-    )
+    return Execution(run, _work(kernel, launch), launch.steps, extents, distinct)
+
+
+def _content(region: Region, buffer: Buffer) -> Array:
+    return region.data[: buffer.nbytes].view(DTYPES[buffer.dtype].numpy).reshape(buffer.shape)
+
+
+def _extent(region: Region) -> int:
+    cells = int(np.flatnonzero(sum(region.touched.values()))[-1]) + 1
+    return cells * region.cell // region.element
 
 
 def _check_results(launch: Launch) -> None:

@@ -8,7 +8,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ptxscope import review, subjects
-from ptxscope.documents import suggestion
 from ptxscope.errors import PtxscopeError
 from ptxscope.gate import baseline, fail_on, rules
 from ptxscope.gate import config as configuration
@@ -19,6 +18,7 @@ from ptxscope.inputs.opening import Comparison, Named, Opener
 from ptxscope.options import Options
 from ptxscope.results import FINDING_RULES, Check, KernelDiff, Violation
 from ptxscope.subjects import Subject
+from ptxscope.words import suggestion
 
 Judged = tuple[Subject | None, KernelDiff]
 _DEFAULT = Rules(rules={"regression": "fail", "outputs": "fail"})

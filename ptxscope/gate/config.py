@@ -9,6 +9,7 @@ from ptxscope import documents
 from ptxscope.errors import PtxscopeError
 from ptxscope.gate.fail_on import GATES
 from ptxscope.results import Metrics
+from ptxscope.words import suggestion
 
 Level = Literal["fail", "warn", "off"]
 Amount = Annotated[float, Meta(ge=0)]
@@ -110,7 +111,7 @@ def load(path: Path) -> Config:
         for table, known in _TABLES.items():
             for name, rule in getattr(rules, table).items():
                 if name not in known:
-                    hint = documents.suggestion(name, known)
+                    hint = suggestion(name, known)
                     raise PtxscopeError(f"{path}: {table}: unknown key `{name}`; {hint}")
                 if (
                     isinstance(rule, Delta | Limit)
@@ -120,7 +121,7 @@ def load(path: Path) -> Config:
                     raise PtxscopeError(f"{path}: {table}.{name}: sets no bound; add one")
     for index, waiver in enumerate(config.waivers):
         if waiver.rule not in _RULE_NAMES:
-            hint = documents.suggestion(waiver.rule, _RULE_NAMES)
+            hint = suggestion(waiver.rule, _RULE_NAMES)
             raise PtxscopeError(f"{path}: waivers[{index}]: unknown rule `{waiver.rule}`; {hint}")
     return config
 

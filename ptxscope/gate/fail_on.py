@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ptxscope.documents import suggestion
 from ptxscope.errors import PtxscopeError
 from ptxscope.results import CODE_WORST_FIRST, FINDING_RULES, KernelDiff, KernelInfo, Speed
+from ptxscope.words import suggestion
 
 _CODE_GATES: dict[str, set[str]] = {
     "change": set[str](CODE_WORST_FIRST) - {"identical"},
@@ -57,6 +57,8 @@ def judge_kernel(kernel: KernelDiff | KernelInfo, gate: str) -> Iterator[Ruling]
         return
     if kernel.code in _CODE_GATES.get(gate, ()):
         yield Ruling(gate, True, f"{kernel.code}: {kernel.summary}", kernel)
+    elif gate in _CODE_GATES and kernel.unseen_edits:
+        yield Ruling(gate, False, f"edited but not compiled: {kernel.unseen_edits[0]}", kernel)
     outputs = kernel.outputs
     if outputs.launch != "file":
         return

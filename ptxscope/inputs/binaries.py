@@ -4,6 +4,7 @@ import functools
 import json
 import re
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from ptxscope.errors import PtxscopeError
@@ -87,6 +88,11 @@ def architectures(path: Path) -> list[str]:
     return sorted((arch for arch in held if capability(arch) >= OLDEST), key=capability)
 
 
+def all_architectures(path: Path) -> list[str]:
+    """With those that have only PTX, or are too old to read."""
+    return sorted({arch for arch, _ in _contents(path, path.stat().st_ctime_ns)}, key=capability)
+
+
 def builds(path: Path, arch: str, settings: Settings) -> list[Build]:
     contents = _contents(path, path.stat().st_ctime_ns)
     # sm_90 means sm_90a where that is all there is.
@@ -108,22 +114,23 @@ def builds(path: Path, arch: str, settings: Settings) -> list[Build]:
             if (own, kind) in contents:
                 _dump(path, flag, f".{own}.{kind}", into=scratch)
         texts = sorted(scratch.glob("*.ptx"))
-        if (own, "cubin") not in contents:  # the driver would assemble it, and so do we
-            made = (build for each in texts for build in cuda.build_ptx(each, arch, settings))
-            return [
-                Build(path, arch, b.compiler, b.cubin, b.module, Sources(), b.use_cache)
-                for b in made
-            ]
-        modules = [parse_ptx(read_text(each), f"{path} (its PTX for {own})") for each in texts]
+        modules = {f: parse_ptx(read_text(f), f"{path} (its PTX for {own})") for f in texts}
         images = [_read(each, path) for each in sorted(scratch.glob("*.cubin"))]
-    return [_build(path, arch, cubin, _claim(cubin, modules), settings) for cubin in images]
+        made = [_build(path, arch, cubin, _claim(cubin, modules), settings) for cubin in images]
+        assembled = {symbol for cubin in images for symbol in cubin.kernels}
+        for file, module in modules.items():
+            # The driver would assemble the PTX that has no cubin, and so do we.
+            if any(kernel.name not in assembled for kernel in module.kernels):
+                (build,) = cuda.build_ptx(file, arch, settings)
+                made.append(replace(build, path=path, sources=Sources()))
+    return made
 
 
-def _claim(cubin: Cubin, modules: list[Module]) -> Module | None:
-    """Takes from the list the PTX that this cubin was made from. Both keep the binary's order."""
-    for index, module in enumerate(modules):
+def _claim(cubin: Cubin, modules: dict[Path, Module]) -> Module | None:
+    """Takes out the PTX that this cubin was made from. Both keep the binary's order."""
+    for file, module in modules.items():
         if cubin.kernels and {kernel.name for kernel in module.kernels} == set(cubin.kernels):
-            return modules.pop(index)
+            return modules.pop(file)
     return None
 
 

@@ -24,6 +24,7 @@ class Settings:
     nvcc: str | None = None
     use_cache: bool = True
     triton_python: str | None = None
+    stand_in: tuple[str, str] | None = None  # a repository, and the copy of it to import from
 
 
 @dataclass(eq=False)
@@ -78,6 +79,7 @@ class Kernel:
     # For Triton: the code for each shape of the launch, and that launch's `kernel`.
     variants: list["Kernel"] = field(default_factory=list)
     launch_name: str | None = None
+    uncompiled: dict[str, str] = field(default_factory=dict)  # source beside it, by description
 
     @property
     def symbol(self) -> str:
@@ -98,9 +100,13 @@ class Kernel:
         return []
 
     @property
+    def functions(self) -> list[Function]:
+        """The kernel's own PTX function, then its callees."""
+        return [each for each in self.reachable if isinstance(each, Function)]
+
+    @property
     def ptx(self) -> list[Instruction]:
-        functions = (each for each in self.reachable if isinstance(each, Function))
-        return [instruction for function in functions for instruction in function.instructions]
+        return [each for function in self.functions for each in function.instructions]
 
     @property
     def sass(self) -> list[SassInstruction]:

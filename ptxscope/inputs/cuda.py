@@ -21,7 +21,8 @@ def build_source(path: Path, arch: str, settings: Settings) -> list[Build]:
     nvcc = tools.find_nvcc(settings.nvcc)
     made = compile_file(path, arch, settings.flags, nvcc, settings.use_cache)
     module = parse_ptx(made.ptx, f"{path} (its PTX for {arch})")
-    cubin, sources = Cubin(made.cubin, str(path)), Sources(made.sources, made.aliases)
+    cubin = Cubin(made.cubin, str(path))
+    sources = Sources(made.sources, made.aliases, made.read)
     return [Build(path, arch, made.compiler, cubin, module, sources, settings.use_cache)]
 
 
@@ -44,7 +45,7 @@ def build_ptx(path: Path, arch: str, settings: Settings) -> list[Build]:
         if settings.nvcc or newest == nvcc or "Unsupported .version" not in str(error):
             raise
         made = compile_file(path, arch, settings.flags, newest, settings.use_cache)
-    sources = Sources(dict(made.sources), made.aliases)
+    sources = Sources(dict(made.sources), made.aliases, made.read)
     # PTX does not say which of its files are the user's; the one that declares a kernel is.
     for kernel in module.kernels:
         named = module.files.get(kernel.location.file, "") if kernel.location else ""

@@ -1,7 +1,8 @@
 """A revision's whole tree, copied out so that the working tree and the index are never touched."""
 
+import filecmp
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,8 +41,21 @@ class Tree(NamedTuple):
                     yield from (match[1], str(copy if copy.exists() else path))
 
         own = list(translated())
+        for folder in filter(None, os.environ.get("CPATH", "").split(os.pathsep)):
+            own += ("-I", str(self.moved(Path(folder))))
         # A folder named by both -I and -isystem is searched as the latter, after every -I.
         return (*own, *(word for folder in fallbacks for word in ("-isystem", folder)))
+
+    def refuse_strays(self, read: Iterable[str]) -> None:
+        """An edited file that both sides read from the working tree would hide its own change."""
+        for path in map(Path, read):
+            copy = self.moved(path)
+            if copy != path and copy.is_file() and not filecmp.cmp(path, copy, shallow=False):
+                raise PtxscopeError(
+                    f"{path}: differs in `{self.revision}`, but that revision's build reaches "
+                    "today's file, by an absolute path, a link or the environment; "
+                    "name its folder with -I or PYTHONPATH"
+                )
 
 
 def _git(folder: Path, *words: str, index: Path | None = None) -> str | None:

@@ -67,18 +67,16 @@ class Input:
         )
 
     def load(self, arch: str, calls: Sequence[triton.Call] = ()) -> list[Kernel]:
+        if not (tree := self.tree):
+            return self._kernels(arch, calls)
         try:
             kernels = self._kernels(arch, calls)
         except PtxscopeError as error:
-            if not self.tree:
-                raise
-            message = str(error).replace(f"{self.tree.root}/", f"{self.tree.revision}:")
-            raise PtxscopeError(message) from None
-        for kernel in kernels if self.tree else ():
-            assert self.tree is not None
-            kernel.build.path = self.working_path
-            kernel.build.sources.root = str(self.tree.root)
-            kernel.build.sources.shown_root = str(self.tree.repository)
+            raise PtxscopeError(str(error).replace(f"{tree.root}/", f"{tree.revision}:")) from None
+        for build in {kernel.build for kernel in kernels}:
+            tree.refuse_strays(build.sources.read)
+            build.path = self.working_path
+            build.sources.root, build.sources.shown_root = str(tree.root), str(tree.repository)
         return kernels
 
     def _kernels(self, arch: str, calls: Sequence[triton.Call]) -> list[Kernel]:

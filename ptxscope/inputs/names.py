@@ -7,6 +7,9 @@ import pycxxfilt
 
 # nvcc wraps private names in namespaces that hold the file's name and a hash.
 _PRIVATE_SCOPE = re.compile(r"\(anonymous namespace\)::|_INTERNAL_\w+::|_GLOBAL__N_\w+::")
+_MADE_UP = re.compile(
+    r"\$|^__(unnamed|const_|cudart)|^(assert(File|Message|Func)|printfFormat)_\d+$"
+)
 _STATIC_PREFIX = re.compile(r"^__nv_static_\d+__\w+?__(?=_Z)")
 
 
@@ -32,9 +35,7 @@ def name(symbol: str) -> str:
 
 def is_made_up(symbol: str) -> bool:
     """Whether a variable is the compiler's, as a string is, and so unknown to the host."""
-    return "$" in symbol or symbol.startswith(
-        ("__unnamed", "__const_", "__cudart", "assertFile", "assertM", "assertFunc", "printfFormat")
-    )
+    return bool(_MADE_UP.search(symbol))
 
 
 def template_name(full_name: str) -> str:

@@ -123,18 +123,24 @@ class Opener:
             nvcc=nvcc or (command.nvcc if command else None),
             use_cache=options.cache and not named.tree,  # its path never comes again
             triton_python=options.triton_python,
+            stand_in=named.tree and (str(named.tree.repository), str(named.tree.root)),
         )
         built_for = command.architectures if command else ()
         return Input(named.on_disk, settings, named.kernel, built_for, named.tree)
 
 
+def _files_under(root: Path) -> Iterator[Path]:
+    for folder, children, names in os.walk(root):
+        if folder != str(root) and ("CMakeCache.txt" in names or "pyvenv.cfg" in names):
+            children.clear()
+            continue
+        children[:] = [name for name in children if not name.startswith(".")]
+        yield from (Path(folder, name) for name in names)
+
+
 def kernel_files(root: Path) -> Iterator[str]:
     """Relative paths. Binaries count only where there is no source, as in a build folder."""
-    found: list[Path] = []
-    for folder, children, names in os.walk(root):
-        is_build = folder != str(root) and ("CMakeCache.txt" in names or "pyvenv.cfg" in names)
-        children[:] = [] if is_build else [name for name in children if not name.startswith(".")]
-        found += () if is_build else (Path(folder, name) for name in names)
+    found = list(_files_under(root))
     sources = [
         path for path in found if path.suffix.lower() in (".cu", ".ptx") or _is_launchable(path)
     ]
@@ -143,7 +149,15 @@ def kernel_files(root: Path) -> Iterator[str]:
         yield path.relative_to(root).as_posix()
 
 
+def triton_files(root: Path) -> dict[str, bytes]:
+    """The content of each, by relative path."""
+    found = filter(_is_triton, _files_under(root))
+    return {path.relative_to(root).as_posix(): read_bytes(path) for path in found}
+
+
+def _is_triton(path: Path) -> bool:
+    return path.suffix == ".py" and path.is_file() and b"triton.jit" in read_bytes(path)
+
+
 def _is_launchable(path: Path) -> bool:
-    return (
-        path.suffix == ".py" and bool(spec.find(path, None)) and b"triton.jit" in read_bytes(path)
-    )
+    return _is_triton(path) and bool(spec.find(path, None))

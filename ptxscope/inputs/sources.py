@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ class Sources:
 
     texts: dict[str, str] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
+    read: Sequence[str] = ()  # every file that went in, the libraries' too
     root: str | None = None  # a folder that stands in for another, as a git revision's tree does
     shown_root: str = ""
 

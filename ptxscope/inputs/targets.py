@@ -2,7 +2,9 @@
 
 import itertools
 import re
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.inputs import names
@@ -17,16 +19,19 @@ _PTX_DTYPES = {"f32": "float32", "f64": "float64", "f16": "float16"}
 _TRITON_FAMILIES = {"i": "int", "u": "uint", "fp": "float", "bf": "bfloat"}
 
 
+class _HostVisible(NamedTuple):
+    """A `__device__` or `__constant__` variable."""
+
+    buffer: Buffer
+    space: str
+    is_used: bool
+    is_blank: bool
+    has_addresses: bool
+
+
 def target_of(kernel: Kernel) -> Target:
-    module = kernel.build.module
-    visible = [
-        each
-        for each in (module.variables.values() if module else ())
-        if each.space in ("global", "const") and each.size and not names.is_made_up(each.name)
-    ]
-    reached = {each.name for each in kernel.reachable}
-    variables = {names.name(each.name): _as_buffer(each) for each in visible}
-    writable = (v for v in visible if v.space == "global" and v.name in reached)
+    variables = list(_variables(kernel))
+    used = [each for each in variables if each.is_used]
     target = Target(
         symbol=kernel.symbol,
         name=kernel.name,
@@ -35,9 +40,12 @@ def target_of(kernel: Kernel) -> Target:
         attributes=kernel.machine.attributes,
         registers=kernel.machine.registers,
         static_shared_bytes=kernel.machine.shared_bytes,
-        variables=variables,
-        # One that starts with addresses is left to the loader, and is no result.
-        writable=frozenset(names.name(v.name) for v in writable if not data.image(v).addresses),
+        variables={each.buffer.name: each.buffer for each in variables},
+        # One that starts with addresses is left to the loader.
+        writable=frozenset(
+            each.buffer.name for each in used if each.space == "global" and not each.has_addresses
+        ),
+        blank={each.buffer.name: each.space for each in used if each.is_blank},
     )
     if not (variant := kernel.build.triton):
         return target
@@ -63,6 +71,25 @@ def _triton_parameter(parameter: Parameter) -> Parameter:
     family, bits = kind.rstrip("0123456789"), 8 * parameter.size
     dtype = "bool" if kind in ("i1", "u1") else f"{_TRITON_FAMILIES.get(family, 'int')}{bits}"
     return parameter._replace(is_pointer=False, dtype=dtype)
+
+
+def _variables(kernel: Kernel) -> Iterator[_HostVisible]:
+    if not kernel.build.module:  # the cubin does not say which of them a kernel uses
+        for symbol, held in kernel.build.cubin.variables.variables.items():
+            if held.size > 1 and not names.is_made_up(symbol):
+                shape = (held.size,)
+                buffer = Buffer(names.name(symbol), "uint8", shape, held.content, symbol=symbol)
+                yield _HostVisible(buffer, held.space, True, False, bool(held.pointers))
+        return
+    reached = {each.name for each in kernel.reachable}
+    for each in kernel.build.module.variables.values():
+        if each.space in ("global", "const") and each.size and not names.is_made_up(each.name):
+            # A variable of one byte is most often an empty tag object.
+            is_blank = not each.initializer and each.size > 1
+            has_addresses = bool(data.image(each).addresses)
+            yield _HostVisible(
+                _as_buffer(each), each.space, each.name in reached, is_blank, has_addresses
+            )
 
 
 def _as_buffer(variable: Variable) -> Buffer:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ptxscope.documents import suggestion
 from ptxscope.errors import PtxscopeError
 from ptxscope.files import UTF16_MARKS, decode, read_bytes
 from ptxscope.hardware.architectures import WARP_SIZE, capability
@@ -20,7 +19,9 @@ from ptxscope.ptx.parser import parse_ptx
 from ptxscope.sass.cubin import Cubin
 from ptxscope.toolchain import triton
 from ptxscope.toolchain.nvcc import unescape_path
+from ptxscope.words import suggestion
 
+_TUNER = re.compile(r"[\w.]*(autotune|heuristics)\b")
 _LIBRARY = re.compile(r"/(site-packages|dist-packages|lib/python[\d.]+)/(?!ptxscope/)")
 
 
@@ -85,6 +86,10 @@ def load(
     kernels = [_compile(path, defined[str(n)], call, arch, settings) for n, call in wanted.items()]
     if left_out := [name for name in entries if name not in wanted and not chosen]:
         kernels[0].notes.append(f"not compared, having no launch: {', '.join(left_out)}")
+    helpers = "".join(ast.unparse(node) for name, node in defined.items() if name not in entries)
+    for name in left_out:
+        text = ast.unparse(defined[name]) + helpers
+        kernels[0].uncompiled[f"`{name}`, which has no launch"] = text
     return kernels
 
 
@@ -95,11 +100,11 @@ def _compile(
     requests = [_request(call, shape) for shape in call.launch.shapes]
     python = triton.interpreter(settings.triton_python)
     made = triton.compile_kernel(
-        path, node.name, requests, capability(arch), python, settings.use_cache
+        path, node.name, requests, capability(arch), python, settings.use_cache, settings.stand_in
     )
     files = list(made.dependencies.contents)
     own = [files[0], *(name for name in files[1:] if not _LIBRARY.search(name))]
-    sources = Sources({name: decode(read_bytes(Path(name))) for name in own})
+    sources = Sources({name: decode(read_bytes(Path(name))) for name in own}, read=files)
     variants = []
     for variant in made.variants:
         module = parse_ptx(variant.ptx, f"{path} (its PTX for {arch})")
@@ -110,6 +115,8 @@ def _compile(
     first = variants[made.chosen[0]]
     first.variants = [variants[number] for number in made.chosen]
     first.launch_name = call.launch.kernel
+    tuners = [text for text in map(ast.unparse, node.decorator_list) if _TUNER.match(text)]
+    first.uncompiled["autotuning or heuristics, which the launch file overrides"] = "".join(tuners)
     return first
 
 

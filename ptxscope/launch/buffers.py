@@ -30,6 +30,7 @@ class Buffer:
     rtol: float | None = None
     atol: float | None = None
     symbol: str | None = None  # for a `__device__` or `__constant__` variable
+    head: "Buffer | None" = None  # takes the place of the first elements
 
     @property
     def nbytes(self) -> int:
@@ -47,7 +48,7 @@ class Buffer:
         draw = np.float64 if self.dtype == "float64" else np.float32
         values: Any
         if isinstance(fill, bytes):
-            values = np.frombuffer(fill.ljust(self.nbytes, b"\0"), dtype)
+            values = np.frombuffer(fill.ljust(self.nbytes, b"\0"), dtype, math.prod(self.shape))
         elif isinstance(fill, Path):
             values = np.load(fill)
         elif isinstance(fill, tuple):
@@ -65,7 +66,10 @@ class Buffer:
             values = np.arange(math.prod(self.shape))
         else:
             values = np.full(self.shape, fill == "ones")
-        return np.array(values, dtype, order="C").reshape(self.shape)
+        result = np.array(values, dtype, order="C").reshape(self.shape)
+        if self.head:
+            result[: math.prod(self.head.shape)] = self.head.initial(seed).reshape(-1)
+        return result
 
 
 def numbers(argument: Argument, shape: Shape, given: Any) -> tuple[int | float, ...]:

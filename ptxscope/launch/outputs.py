@@ -7,11 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ptxscope.launch.buffers import Array, Buffer
-from ptxscope.launch.dtypes import DTYPES
+from ptxscope.launch import tolerance
+from ptxscope.launch.buffers import Array
 from ptxscope.launch.expressions import show_shape
 from ptxscope.launch.plan import Plan
+from ptxscope.launch.tolerance import Agreement, Side
 from ptxscope.results import Outputs, Witness
+from ptxscope.words import plural
 
 
 @dataclass
@@ -23,6 +25,7 @@ class Run:
     fault: str | None = None
     skipped: str | None = None
     place: dict[str, Any] = field(default_factory=dict)  # where the fault lies, as in Located
+    read: set[str] = field(default_factory=set)  # of global memory; only the CPU knows
 
 
 @dataclass
@@ -37,17 +40,13 @@ class Trial:
 def judge(trials: Sequence[Trial]) -> tuple[Outputs, Trial | None]:
     """The worst verdict over the shapes, and the trial that gave it."""
     if not trials:
-        return Outputs(
-            verdict="not_run", reason="the launch file has no `check` shape; add one"
-        ), None
+        reason = "the launch file has no `check` shape; add one"
+        return Outputs(verdict="not_run", reason=reason), None
     judged = [(_judge_one(trial), trial) for trial in trials]
     worst, trial = min(judged, key=lambda pair: severity(pair[0]))
     if worst.verdict == "same":
-        loose = [each.reason for each, _ in judged if each.reason]
-        shapes = f"{len(trials)} shape{'s' * (len(trials) > 1)}"
-        worst = Outputs(
-            verdict="same", reason=f"{loose[0] if loose else 'bit for bit'} on {shapes}"
-        )
+        how = next((each.reason for each, _ in judged if each.reason), "bit for bit")
+        worst = Outputs(verdict="same", reason=f"{how} on {plural(len(trials), 'shape')}")
     return worst, trial
 
 
@@ -69,83 +68,80 @@ def _judge_one(trial: Trial) -> Outputs:
         return Outputs(verdict="fault", side=side, reason=f"{at}{run.fault}", **place)
     if old.skipped or new.skipped:
         return Outputs(verdict="not_run", reason=f"{at}{new.skipped or old.skipped}")
-    specs = [{buffer.name: buffer for buffer in plan.buffers} for plan in trial.plans]
-    names = [name for name in specs[0] | specs[1] if name in old.written | new.written]
-    lone = [n for n in names if n not in specs[0] or n not in specs[1]]
-    lone += [n for n in names if n not in lone and old.buffers[n].size != new.buffers[n].size]
-    results = [
-        _compare(specs[0][name], specs[1][name], old.buffers[name], new.buffers[name], trial)
-        for name in names
-        if name not in lone
-    ]
-    if witness := next((each for each in results if isinstance(each, Witness)), None):
-        return Outputs(verdict="differ", witness=witness)
-    if lone:
-        reason = f"`{lone[0]}` is written, but the other side has no buffer of that name and size"
-        return Outputs(verdict="not_run", reason=at + reason)
-    if not any(_has_result(specs[0][name], old.buffers[name]) for name in names):
-        what = "only NaN" if names else "nothing"
-        return Outputs(verdict="not_run", reason=f"{at}the kernel wrote {what}; check the launch")
-    return Outputs(verdict="same", reason=next((r for r in results if isinstance(r, str)), None))
+    written = _written(trial)
+    agreements = []
+    for before, after in written.values():
+        if before.spec.dtype == after.spec.dtype and np.array_equal(before.bits, after.bits):
+            continue
+        agreements.append(agreement := tolerance.compare(before, after))
+        if agreement.wrong.any():
+            return Outputs(verdict="differ", witness=_witness(trial, before, after, agreement))
+    if doubt := next(_doubts(trial, written), None):
+        return Outputs(verdict="not_run", reason=at + doubt)
+    if not agreements:
+        return Outputs(verdict="same")
+    loosest = max(agreements, key=lambda each: each.largest_error)
+    bounds = f"within rtol {loosest.rtol:g}, atol {loosest.atol:.2g}"
+    return Outputs(verdict="same", reason=f"off by at most {loosest.largest_error:.2g}, {bounds}")
 
 
-def _unwritten(buffer: Buffer, values: Array) -> Array:
-    if buffer.fill != "poison":
-        return np.zeros(values.size, bool)
-    octets = values.reshape(-1).view(np.uint8).reshape(values.size, values.itemsize)
-    return np.asarray((octets == buffer.poison_byte).all(axis=1))
+def _written(trial: Trial) -> dict[str, tuple[Side, Side]]:
+    """The buffers that either side wrote, and that both have at one size."""
+    old, new = (
+        {b.name: Side(b, run.buffers[b.name].reshape(-1), trial.seed) for b in plan.buffers}
+        for plan, run in zip(trial.plans, trial.runs, strict=True)
+    )
+    names = trial.runs[0].written | trial.runs[1].written
+    return {
+        name: (side, new[name])
+        for name, side in old.items()
+        if name in names and name in new and side.values.size == new[name].values.size
+    }
 
 
-def _has_result(buffer: Buffer, values: Array) -> bool:
-    return not DTYPES[buffer.dtype].is_float or not np.isnan(values.astype(np.float64)).all()
+def _doubts(trial: Trial, written: dict[str, tuple[Side, Side]]) -> Iterator[str]:
+    """Why equal buffers would show nothing."""
+    old, new = trial.runs
+    for name in sorted((old.written | new.written) - written.keys()):
+        yield f"`{name}` is written, but the two sides have no such buffer of one size to compare"
+    if not written:
+        yield "the kernel wrote nothing; check the launch"
+    for name, (side, _) in written.items():
+        if _has_only_nan(side):
+            yield f"the kernel wrote only NaN to `{name}`; check the launch and its fills"
+    for plan, run in zip(trial.plans, trial.runs, strict=True):
+        for name, space in plan.unfilled:
+            if space == "const" or name in run.read - run.written:
+                yield f"nothing fills `{name}`, so it holds zeros; add it to [globals]"
 
 
-def _compare(
-    old_spec: Buffer, spec: Buffer, old: Array, new: Array, trial: Trial
-) -> Witness | str | None:
-    """A witness, or the tolerance that was needed, or None when the bits are equal."""
-    if old.dtype == new.dtype and old.tobytes() == new.tobytes():
-        return None
-    blanks = _unwritten(old_spec, old), _unwritten(spec, new)
-    rtol = max(DTYPES[each.dtype].rtol for each in (old_spec, spec))
-    rtol = rtol if spec.rtol is None else spec.rtol
-    with np.errstate(all="ignore"):
-        before, after = (each.reshape(-1).astype(np.float64) for each in (old, new))
-        # A sum that cancels is only as exact as its terms, for which the typical result stands in.
-        sizes = np.abs(before[np.isfinite(before) & (before != 0) & ~blanks[0]])
-        typical = float(np.median(sizes)) if sizes.size else 0.0
-        atol = rtol * typical if spec.atol is None else spec.atol
-        allowed = atol + rtol * np.abs(before)
-        error = np.abs(after - before)
-        is_exact = not rtol and not atol and old.dtype == new.dtype and old.dtype.kind in "iub"
-        equal = old.reshape(-1) == new.reshape(-1) if is_exact else before == after
-        close = equal | (np.isnan(before) & np.isnan(after))
-        close |= np.isfinite(error) & (error <= allowed) & (not is_exact)
-        wrong = (~close | (blanks[0] != blanks[1])) & ~(blanks[0] & blanks[1])
-        excess = np.nan_to_num(error / np.maximum(allowed, 1e-290), nan=np.inf, posinf=np.inf)
-    if not wrong.any():
-        return f"within rtol {rtol:g}, atol {atol:.2g}"
-    worst = int(np.argmax(np.where(wrong, excess, -1)))
-    shown = list(_shown((old, new), blanks, worst))
+def _has_only_nan(side: Side) -> bool:
+    """The inputs that an update in place left alone are no results."""
+    is_nan = np.isnan(side.values.astype(np.float64))
+    if is_nan.all() or not is_nan.any():
+        return bool(is_nan.any())
+    results = is_nan[side.changed]
+    return bool(results.size and results.all())
+
+
+def _witness(trial: Trial, old: Side, new: Side, agreement: Agreement) -> Witness:
     return Witness(
         shape=trial.plans[0].shape,
         seed=trial.seed,
-        buffer=spec.name,
-        index=tuple(map(int, np.unravel_index(worst, old.shape))),
-        old=shown[0],
-        new=shown[1],
-        differing=int(wrong.sum()),
-        values=old.size,
+        buffer=new.spec.name,
+        index=tuple(map(int, np.unravel_index(agreement.worst, old.spec.shape))),
+        old=_shown(old, agreement.worst),
+        new=_shown(new, agreement.worst),
+        differing=int(agreement.wrong.sum()),
+        values=old.values.size,
     )
 
 
-def _shown(sides: Sequence[Array], blanks: Sequence[Array], at: int) -> Iterator[int | float | str]:
-    for values, blank in zip(sides, blanks, strict=True):
-        value = values.reshape(-1)[at]
-        if blank[at]:
-            yield "unwritten"
-        elif values.dtype.kind in "iub":
-            yield int(value)
-        else:
-            number = float(str(value))  # the fewest digits that mean this value in its own type
-            yield number if math.isfinite(number) else str(number)
+def _shown(side: Side, at: int) -> int | float | str:
+    value = side.values[at]
+    if side.unwritten[at]:
+        return "unwritten"
+    if side.values.dtype.kind in "iub":
+        return int(value)
+    number = float(str(value))  # the fewest digits that mean this value in its own type
+    return number if math.isfinite(number) else str(number)

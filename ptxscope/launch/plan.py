@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from msgspec import structs
 
-from ptxscope.documents import suggestion
 from ptxscope.errors import PtxscopeError
 from ptxscope.hardware.occupancy import occupancy
 from ptxscope.launch import buffers
@@ -25,6 +24,7 @@ from ptxscope.launch.spec import (
     shared_bytes_of,
 )
 from ptxscope.launch.target import Parameter, Target
+from ptxscope.words import suggestion
 
 _POINTER_BYTES = 8
 
@@ -43,6 +43,7 @@ class Plan:
     buffers: tuple[Buffer, ...]
     flops: float | None = None
     bytes_moved: float | None = None
+    unfilled: tuple[tuple[str, str], ...] = ()  # variables left at zero, each with its space
 
     def packed(self, addresses: dict[str, int]) -> bytes:
         data = bytearray(self.arguments)
@@ -72,16 +73,30 @@ def bind(launch: Launch, target: Target, shape: Shape, path: Path, side: str = "
     names = [buffer.name for buffer in found]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise PtxscopeError(f"{place}: two buffers are named `{twice}`; rename one")
-    found = [
-        replace(
-            buffer,
-            rtol=launch.rtol if buffer.rtol is None else buffer.rtol,
-            atol=launch.atol if buffer.atol is None else buffer.atol,
-        )
-        for buffer in found
-    ]
-    offsets = tuple((offset, buffer.name) for offset, buffer in pointers)
-    return Plan(target.symbol, shape, grid, block, shared, data, offsets, tuple(found), *work)
+    return Plan(
+        symbol=target.symbol,
+        shape=shape,
+        grid=grid,
+        block=block,
+        shared_bytes=shared,
+        arguments=data,
+        pointers=tuple((offset, buffer.name) for offset, buffer in pointers),
+        buffers=tuple(_with_tolerances(buffer, launch) for buffer in found),
+        flops=work[0],
+        bytes_moved=work[1],
+        unfilled=tuple(item for item in target.blank.items() if item[0] not in launch.globals),
+    )
+
+
+def _with_tolerances(buffer: Buffer, launch: Launch) -> Buffer:
+    """Those at the top of the file are for floats: an index that is nearly right is wrong."""
+    if not DTYPES[buffer.dtype].is_float:
+        return buffer
+    return replace(
+        buffer,
+        rtol=launch.rtol if buffer.rtol is None else buffer.rtol,
+        atol=launch.atol if buffer.atol is None else buffer.atol,
+    )
 
 
 def _check_launchable(target: Target, grid: Triple, block: Triple, shared: int) -> None:
@@ -217,5 +232,13 @@ def _globals(
                 raise ValueError(
                     f"is {buffer.nbytes} bytes, but the variable has {variable.nbytes}"
                 )
-            found[name] = replace(buffer, symbol=variable.symbol)
+            found[name] = _whole_variable(buffer, variable)
     return list(found.values())
+
+
+def _whole_variable(given: Buffer, variable: Buffer) -> Buffer:
+    """What the file leaves out keeps its initializer, and is compared like the rest."""
+    if given.nbytes == variable.nbytes:
+        return replace(given, symbol=variable.symbol)
+    count = variable.nbytes // DTYPES[given.dtype].numpy.itemsize
+    return replace(given, shape=(count,), fill=variable.fill, symbol=variable.symbol, head=given)

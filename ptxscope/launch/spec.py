@@ -13,6 +13,7 @@ from ptxscope import documents
 from ptxscope.errors import PtxscopeError
 from ptxscope.hardware.architectures import MAX_BLOCK, MAX_GRID, WARP_SIZE
 from ptxscope.launch.expressions import Expression, Shape, whole
+from ptxscope.words import suggestion
 
 Triple = tuple[int, int, int]
 Tolerance = Annotated[float, Meta(ge=0, le=1e300)]
@@ -105,7 +106,7 @@ def dtype_name(text: str | None) -> str:
         raise ValueError('has no `dtype`; add one, such as dtype = "float32"')
     name = text.strip().lower()
     if (name := _C_NAMES.get(name, name)) not in DTYPE_NAMES:
-        raise ValueError(f"unknown dtype {text!r}; {documents.suggestion(text, DTYPE_NAMES)}")
+        raise ValueError(f"unknown dtype {text!r}; {suggestion(text, DTYPE_NAMES)}")
     return name
 
 

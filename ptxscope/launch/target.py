@@ -58,6 +58,7 @@ class Target:
     static_shared_bytes: int
     variables: dict[str, Buffer] = field(default_factory=dict)  # as the module starts them
     writable: frozenset[str] = frozenset()  # the variables that this kernel could write
+    blank: dict[str, str] = field(default_factory=dict)  # the space of those it uses with no value
     # Triton settles these when it compiles.
     threads: int | None = None
     dynamic_shared_bytes: int = 0

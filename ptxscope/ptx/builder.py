@@ -39,6 +39,8 @@ class Builder(Transformer[Token, Module]):
 
     def start(self, items: Children) -> Module:
         for item in items:
+            if isinstance(item, scopes.Pragma):
+                self.module.pragmas += item.strings
             for variable in item if isinstance(item, list) else ():
                 if variable.linkage != "extern" or variable.name not in self.module.variables:
                     self.module.variables[variable.name] = variable
@@ -61,8 +63,8 @@ class Builder(Transformer[Token, Module]):
         name = str(children[0])
         self.module.sections[name] = self.module.sections.get(name, "") + children[1][1:-1]
 
-    def pragma(self, strings: Children) -> tuple[str, tuple[str, ...]]:
-        return "pragma", tuple(string[1:-1] for string in strings)
+    def pragma(self, strings: Children) -> scopes.Pragma:
+        return scopes.Pragma("pragma", tuple(string[1:-1] for string in strings))
 
     def alias(self, names: Children) -> None:
         self.module.aliases[str(names[0])] = str(names[1])

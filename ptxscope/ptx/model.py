@@ -163,6 +163,7 @@ class Function:
     variables: dict[str, Variable] = field(default_factory=dict)
     registers: dict[str, Variable] = field(default_factory=dict)  # `%r<9>` is under `%r<>`
     targets: dict[str, tuple[str, ...]] = field(default_factory=dict)  # branch and call lists
+    pragmas: list[tuple[int, tuple[str, ...]]] = field(default_factory=list)  # by place in `body`
     location: Location | None = None
     line: int = 0
 
@@ -197,6 +198,7 @@ class Module:
     aliases: dict[str, str] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)
     sections: dict[str, str] = field(default_factory=dict)
+    pragmas: list[str] = field(default_factory=list)
 
     @property
     def kernels(self) -> list[Function]:

@@ -19,6 +19,13 @@ class Targets(NamedTuple):
     entries: tuple[str, ...]
 
 
+class Pragma(NamedTuple):
+    """Shaped like a function's other directives, among which it may stand."""
+
+    directive: str
+    strings: tuple[str, ...]
+
+
 class _Scope(NamedTuple):
     suffix: str
     labels: set[str]  # visible in the whole block
@@ -58,6 +65,8 @@ def _flatten(
         elif isinstance(item, Targets):
             entries = tuple(str(_resolve(entry, scopes)) for entry in item.entries)
             function.targets[item.name + suffix] = entries
+        elif isinstance(item, Pragma):
+            function.pragmas.append((len(function.body), item.strings))
         elif isinstance(item, Block):
             labels = {each.name for each in item.statements if isinstance(each, Label | Targets)}
             _flatten(function, item, [_Scope(f"#{next(numbers)}", labels, {}), *scopes], numbers)

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ptxscope.report import reviews
-from ptxscope.report.document import Block, Heading, Paragraph, Site, Span, Tone, plural
+from ptxscope.report.document import Block, Heading, Paragraph, Site, Span, Tone
 from ptxscope.results import Check, Diff, Violation
+from ptxscope.words import plural
 
 _STATES: dict[str, tuple[str, Tone, str]] = {
     "fail": ("failed", "bad", "error"),

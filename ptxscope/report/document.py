@@ -60,7 +60,3 @@ def span(cell: Cell) -> Span:
 def printable(text: str) -> str:
     """Keeps a user's text from driving the terminal or breaking a line."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\t", " "))
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

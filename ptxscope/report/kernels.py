@@ -11,9 +11,9 @@ from ptxscope.report.document import (
     Span,
     Table,
     Tone,
-    plural,
 )
 from ptxscope.results import Change, Finding, KernelDiff, KernelInfo, Metrics, Outputs, Row, Speed
+from ptxscope.words import plural
 
 MAX_SITES = 12
 TONES: dict[str, Tone] = {

@@ -6,8 +6,9 @@ from typing import TypeVar
 
 from ptxscope.inputs.names import template_name
 from ptxscope.report import hardware, kernels
-from ptxscope.report.document import Block, Cell, Heading, Paragraph, Span, Table, plural
+from ptxscope.report.document import Block, Cell, Heading, Paragraph, Span, Table
 from ptxscope.results import CODE_WORST_FIRST, Checkup, Diff, Inspection, KernelDiff, KernelInfo
+from ptxscope.words import plural
 
 K = TypeVar("K", KernelDiff, KernelInfo)
 MAX_KERNELS = 10  # shown in full
@@ -59,6 +60,7 @@ def is_quiet(group: Sequence[KernelDiff]) -> bool:
             entry.findings
             or entry.listings
             or entry.notes
+            or entry.unseen_edits
             or entry.outputs.device
             or entry.rooflines
         )
@@ -144,6 +146,8 @@ def of_kernel(group: list[KernelDiff], compiler: str, everything: bool) -> Itera
         yield Paragraph(f"  guessed launch: {'; '.join(shown)}")
     for note in dict.fromkeys(note for entry in group for note in entry.notes):
         yield Paragraph(f"  {note}")
+    for edit in group[0].unseen_edits:
+        yield Paragraph(Span(f"  edited but not compiled: {edit}", "warn"))
     yield from kernels.deltas(group)
     if len(variants := group[0].specialisations) > 1:
         listed = "; ".join(f"{kernels.shape_text(each.shapes[0])} {each.code}" for each in variants)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ptxscope.report.document import Block, Cell, Heading, Paragraph, Span, Table, plural
+from ptxscope.report.document import Block, Cell, Heading, Paragraph, Span, Table
 from ptxscope.results import Report, Section, Sweep
+from ptxscope.words import plural
 
 _MOST_NAMES = 4
 _MOST_ROWS = 60

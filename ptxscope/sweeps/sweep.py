@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ptxscope.documents import suggestion
 from ptxscope.errors import PtxscopeError
 from ptxscope.files import write_atomically
 from ptxscope.hardware import descriptions
@@ -21,6 +20,7 @@ from ptxscope.sweeps.corpus import Pair, bundled, find_pairs
 from ptxscope.sweeps.local import Local
 from ptxscope.sweeps.work import Machine, Unit
 from ptxscope.toolchain.cache import digest
+from ptxscope.words import suggestion
 
 _NOT_IN_A_RESULT = ("arch", "gpu", "cache", "jobs", "progress", "triton_python", "device")
 

@@ -29,6 +29,7 @@ class Compiled(msgspec.Struct, frozen=True):
     sources: dict[str, str]  # the user's own files, by real path; the input comes first
     aliases: dict[str, str]  # a path as the compiler spelt it -> the real path
     compiler: str
+    read: list[str]  # every file that went in, by real path
 
 
 class _Entry(msgspec.Struct, frozen=True):
@@ -120,10 +121,10 @@ def _compile(
     # Links are kept as spelt too, so that pointing one elsewhere is noticed.
     links = [str(cwd / name) for name in spelt if os.path.islink(cwd / name)]
     option_files = [cwd / flag.rpartition("=")[2] for flag in flags]
-    read += [*links, *(str(file) for file in option_files if os.path.isfile(file))]
+    read += (os.path.realpath(file) for file in option_files if os.path.isfile(file))
     return _Entry(
-        Compiled(ptx, cubin.read_bytes(), sources, aliases, str(nvcc)),
-        dependencies.record(read, filter(None, searched), probes),
+        Compiled(ptx, cubin.read_bytes(), sources, aliases, str(nvcc), read),
+        dependencies.record([*read, *links], filter(None, searched), probes),
     )
 
 

@@ -64,6 +64,7 @@ def compile_kernel(
     capability: int,
     python: str,
     use_cache: bool,
+    stand_in: tuple[str, str] | None,
 ) -> Compiled:
     if not installation(python):
         raise PtxscopeError(
@@ -71,7 +72,15 @@ def compile_kernel(
             "or name another interpreter with --triton-python"
         )
     real = os.path.realpath(path)
-    request = json.dumps({"path": real, "kernel": kernel, "calls": calls, "capability": capability})
+    request = json.dumps(
+        {
+            "path": real,
+            "kernel": kernel,
+            "calls": calls,
+            "capability": capability,
+            "stand_in": stand_in,
+        }
+    )
     settings = sorted(
         item
         for item in os.environ.items()

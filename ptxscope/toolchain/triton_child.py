@@ -100,6 +100,15 @@ def load(path: str, failures: list[str]) -> types.ModuleType:
     return module
 
 
+def import_from_copy(repository: str, copy: str) -> None:
+    """An old revision's kernel must find that revision's modules, not today's."""
+    for index, entry in enumerate(list(sys.path)):
+        relative = os.path.relpath(os.path.realpath(entry), repository)
+        if not relative.startswith("..") and os.path.isdir(os.path.join(copy, relative)):
+            sys.path[index] = os.path.join(copy, relative)
+            sys.path.append(entry)  # for what git does not hold
+
+
 def argument(given: dict[str, Any], language: Any) -> Any:
     if "pointer" in given:
         return Tensor(given["pointer"])
@@ -137,6 +146,8 @@ def build(request: dict[str, Any], folder: str, failures: list[str]) -> dict[str
     # Hashing Triton's own 400 MB takes a second, to key a cache that is thrown away.
     for name in ("triton.runtime.cache", "triton.compiler.compiler"):
         vars(sys.modules[name])["triton_key"] = lambda: "ptxscope"
+    if request.get("stand_in"):
+        import_from_copy(*request["stand_in"])
     before = set(sys.modules)
     module = load(request["path"], failures)
     imported = [getattr(sys.modules[name], "__file__", None) for name in set(sys.modules) - before]

@@ -117,3 +117,10 @@ def test_a_copy_taken_before_a_loop_updates_its_source_is_not_the_source(tmp_pat
     loop = "again: mov.u32 %y, %x; mad.lo.u32 %x, %x, %x, 1; setp.lt.u32 %p, %x, %z; @%p bra again;"
     (old := tmp_path / "old.ptx").write_text(WRAPPER.format(loop, "mov.u32 %z, %y;"))
     assert compared(old, WRAPPER.format(loop, "mov.u32 %z, %x;")).code == "semantic"
+
+
+@pytest.mark.parametrize("load", ["ld.global.u32 %y, [%b];", "ld.u32 %y, [%b];"])
+def test_a_load_keeps_its_place_among_stores_that_do_not_overlap_each_other(tmp_path, load):
+    first, second = "st.global.u32 [%a], %z;", "st.global.u32 [%a+4], %x;"
+    (old := tmp_path / "old.ptx").write_text(WRAPPER.format(first + load, second))
+    assert compared(old, WRAPPER.format(first + second, load)).code == "semantic"

@@ -1,0 +1,58 @@
+"""What a diff leaves out, so that `identical` is not read as more than it says."""
+
+from collections.abc import Iterator, Sequence
+
+from ptxscope.inputs import binaries
+from ptxscope.inputs.opening import Comparison, Named, triton_files
+from ptxscope.options import Options
+from ptxscope.subjects import Subject
+
+
+def of_diff(
+    old: Named,
+    new: Named,
+    comparisons: Sequence[Comparison],
+    found: Sequence[Subject],
+    options: Options,
+) -> tuple[str, ...]:
+    notes = list(_skipped_files(old, new, comparisons))
+    if not options.arch:
+        compared = list(dict.fromkeys(subject.kernel.build.arch for subject in found))
+        notes += _skipped_architectures(comparisons, compared)
+        if any(map(_has_edit_for_some_architectures, found)):
+            notes.append(
+                f"an edited file tests __CUDA_ARCH__, and only {', '.join(compared)} was "
+                "compiled; name the others with --arch"
+            )
+    return tuple(dict.fromkeys(notes))
+
+
+def unseen_edits(subject: Subject) -> tuple[str, ...]:
+    if not (subject.old and subject.new):
+        return ()
+    before, after = subject.old.uncompiled, subject.new.uncompiled
+    return tuple(what for what in before | after if before.get(what, "") != after.get(what, ""))
+
+
+def _skipped_files(old: Named, new: Named, comparisons: Sequence[Comparison]) -> Iterator[str]:
+    if not (old.is_folder and new.is_folder):
+        return
+    before, after = triton_files(old.on_disk), triton_files(new.on_disk)
+    edited = {name for name in before | after if before.get(name) != after.get(name)}
+    if skipped := sorted(edited - {each.name for each in comparisons}):
+        yield f"edited but not compared, having no launch file: {', '.join(skipped)}"
+
+
+def _skipped_architectures(comparisons: Sequence[Comparison], compared: list[str]) -> Iterator[str]:
+    for side in (side for each in comparisons for side in (each.old, each.new)):
+        if side and side.kind == "binary":
+            held = binaries.all_architectures(side.path)
+            if skipped := ", ".join(arch for arch in held if arch not in compared):
+                yield f"not compared: the code for {skipped} in {side.working_path}; see --arch"
+
+
+def _has_edit_for_some_architectures(subject: Subject) -> bool:
+    if not (subject.old and subject.new):
+        return False
+    before, after = (set(k.build.sources.texts.values()) for k in (subject.old, subject.new))
+    return any("__CUDA_ARCH" in text for text in before ^ after)

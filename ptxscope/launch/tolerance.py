@@ -1,0 +1,95 @@
+"""Whether two versions of one buffer agree. docs/launch-files.md states the rule."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptxscope.launch.buffers import Array, Buffer
+from ptxscope.launch.dtypes import DTYPES
+
+
+@dataclass(frozen=True)
+class Side:
+    """A buffer after one side's run."""
+
+    spec: Buffer
+    values: Array  # flat
+    seed: int
+
+    @property
+    def bits(self) -> Array:
+        return self.values.view(f"u{self.values.itemsize}")
+
+    @property
+    def changed(self) -> Array:
+        initial = self.spec.initial(self.seed).reshape(-1)
+        return self.bits != initial.view(self.bits.dtype)
+
+    @property
+    def unwritten(self) -> Array:
+        return ~self.changed if self.spec.fill == "poison" else np.zeros(self.values.size, bool)
+
+
+@dataclass(frozen=True)
+class Agreement:
+    wrong: Array  # by element
+    worst: int  # the element that is furthest past its tolerance
+    largest_error: float
+    rtol: float
+    atol: float  # the largest that any element needed
+
+
+def compare(old: Side, new: Side) -> Agreement:
+    rtol = new.spec.rtol
+    if rtol is None:
+        rtol = max(DTYPES[side.spec.dtype].rtol for side in (old, new))
+    with np.errstate(all="ignore"):
+        before, after = old.values.astype(np.float64), new.values.astype(np.float64)
+        atol = new.spec.atol
+        if atol is None:
+            atol = rtol * _typical_sizes(before, old.changed)
+        allowed, error = atol + rtol * np.abs(before), np.abs(after - before)
+        if not allowed.any() and old.values.dtype == new.values.dtype:
+            close = old.values == new.values  # a double cannot hold every 64-bit integer
+        else:
+            close = (before == after) | (np.isfinite(error) & (error <= allowed))
+        close |= _is_plain_nan(old) & _is_plain_nan(new)
+        if old.values.dtype == new.values.dtype:
+            close |= old.bits == new.bits
+        excess = np.nan_to_num(error / np.maximum(allowed, 1e-290), nan=np.inf, posinf=np.inf)
+    blank_before, blank_after = old.unwritten, new.unwritten
+    wrong = np.where(blank_before | blank_after, blank_before != blank_after, ~close)
+    moved = np.isfinite(error) & (error > 0)
+    return Agreement(
+        wrong=wrong,
+        worst=int(np.argmax(np.where(wrong, excess, -1))),
+        largest_error=float(error[moved].max(initial=0)),
+        rtol=rtol,
+        atol=float(np.broadcast_to(atol, moved.shape)[moved].max(initial=0)),
+    )
+
+
+def _typical_sizes(values: Array, is_result: Array) -> Array:
+    """For each element, the median size of the results of its own order of magnitude.
+
+    A sum that cancels is only as exact as its terms, for which the typical result stands in. But
+    a mask of -1e9, or a count beside a mean, must not set the scale for the rest.
+    """
+    sizes = np.sort(np.abs(values[is_result & np.isfinite(values) & (values != 0)]))
+    if not sizes.size:
+        return np.zeros(values.size)
+    # By chance alone, k distinct results lie d decades below the rest once in 10**(k * d).
+    decades = np.diff(np.log10(sizes))
+    below = 1 + np.cumsum(decades > 0) - (decades > 0)
+    cuts = 1 + np.flatnonzero((decades >= 1) & (decades * below >= 2.5 + np.log10(sizes.size)))
+    medians = np.array([np.median(group) for group in np.split(sizes, cuts)])
+    return medians[np.searchsorted(sizes[cuts], np.abs(values), side="right")]
+
+
+def _is_plain_nan(side: Side) -> Array:
+    """The bits of a small negative integer also make a NaN, and those must be equal."""
+    is_nan = np.isnan(side.values.astype(np.float64))
+    if side.values.itemsize < 4:
+        return is_nan
+    integers = side.values.view(f"i{side.values.itemsize}")
+    return is_nan & ~((integers < -1) & (integers > -(1 << 22)))

@@ -1,0 +1,14 @@
+"""Phrases that messages and reports share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    known = list(choices)
+    close = difflib.get_close_matches(word.lower(), known, 1)
+    return f"did you mean `{close[0]}`?" if close else f"use one of {', '.join(known[:30])}"
