@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from ptxscope.files import read_bytes
 from ptxscope.inputs import binaries
+from ptxscope.inputs.git import Tree
 from ptxscope.inputs.opening import Comparison, Named, triton_files
 from ptxscope.options import Options
 from ptxscope.subjects import Subject
@@ -16,6 +18,7 @@ def of_diff(
     options: Options,
 ) -> tuple[str, ...]:
     notes = list(_skipped_files(old, new, comparisons))
+    notes += of_revisions([old.tree] if old.tree and options.against else [])
     if not options.arch:
         compared = list(dict.fromkeys(subject.kernel.build.arch for subject in found))
         notes += _skipped_architectures(comparisons, compared)
@@ -25,6 +28,30 @@ def of_diff(
                 "compiled; name the others with --arch"
             )
     return tuple(dict.fromkeys(notes))
+
+
+def of_revisions(trees: Sequence[Tree]) -> list[str]:
+    return [
+        f"`{tree.revision}` has commits that HEAD lacks, which show here as changes; "
+        f"`--against {tree.revision}...` starts where the two parted"
+        for tree in trees
+        if tree.has_moved_on
+    ]
+
+
+def of_launch(subject: Subject) -> Iterator[str]:
+    """Signs that the launch is not the one that the user means."""
+    if not (subject.launch and subject.old and subject.new):
+        return
+    given = [each.name for each in subject.launch.old.args]
+    declared = subject.old.parameter_names or []
+    if given != declared and sorted(given) == sorted(declared):
+        yield f"`args` goes by position, and the kernel's order is {', '.join(declared)}"
+    path = subject.new.build.path
+    own, used = path.with_name(f"{path.stem}.launch.toml"), subject.launch.path
+    is_shared = subject.launch.old == subject.launch.new and path != subject.old.build.path
+    if is_shared and own.is_file() and read_bytes(own) != read_bytes(used):
+        yield f"{own} is not used; put what differs in a [new] table in {used}"
 
 
 def unseen_edits(subject: Subject) -> tuple[str, ...]:
@@ -44,8 +71,8 @@ def _skipped_files(old: Named, new: Named, comparisons: Sequence[Comparison]) ->
 
 
 def _skipped_architectures(comparisons: Sequence[Comparison], compared: list[str]) -> Iterator[str]:
-    for side in (side for each in comparisons for side in (each.old, each.new)):
-        if side and side.kind == "binary":
+    for side in (side for each in comparisons for side in each.sides):
+        if side.kind == "binary":
             held = binaries.all_architectures(side.path)
             if skipped := ", ".join(arch for arch in held if arch not in compared):
                 yield f"not compared: the code for {skipped} in {side.working_path}; see --arch"

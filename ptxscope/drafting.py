@@ -14,7 +14,6 @@ from ptxscope.inputs.load import Input
 from ptxscope.inputs.opening import Opener
 from ptxscope.inputs.targets import target_of
 from ptxscope.launch import draft
-from ptxscope.launch.expressions import Shape
 from ptxscope.launch.spec import Launch
 from ptxscope.options import Options
 from ptxscope.words import suggestion
@@ -39,7 +38,11 @@ def _compiled(source: Input, options: Options) -> list[Launch]:
     found = subjects.chosen(
         [subjects.Subject(None, k) for k in kernels], options.kernel, [source.path]
     )
-    return [_guessed(each.kernel) or draft.from_signature(target_of(each.kernel)) for each in found]
+    wanted = [each.kernel for each in found if each.kernel.machine.parameters or options.kernel]
+    return [
+        _guessed(kernel) or draft.from_signature(target_of(kernel))
+        for kernel in wanted or [each.kernel for each in found]
+    ]
 
 
 def _guessed(kernel: Kernel) -> Launch | None:
@@ -48,10 +51,13 @@ def _guessed(kernel: Kernel) -> Launch | None:
         return None
     shape = launch.check_shapes[0]
     is_sized = not any(each.shape == [ROOMY] or each.fields for each in launch.args)
+    large = shape
     if len(shape) == 1:
-        large: Shape = dict.fromkeys(shape, 1 << (16 if "blocks" in shape else 24))
-    else:
-        large = shape | {"blocks": 1 << 16} if launch.grid == ["blocks"] else shape
+        large = dict.fromkeys(shape, 1 << (16 if "blocks" in shape else 24))
+    elif launch.grid == ["blocks"]:
+        large = shape | {"blocks": 1 << 16}
+    elif len(shape) <= 4:  # tiles: the blocks and the sizes grow together
+        large = {name: value * (64 if len(shape) < 4 else 16) for name, value in shape.items()}
     return replace(launch, time=[large if is_sized else shape])
 
 

@@ -278,6 +278,10 @@ class KernelDiff(Struct, frozen=True, kw_only=True):
     flame: Flame | None = None
     listings: dict[str, tuple[Row, ...]] = {}
 
+    @property
+    def has_other_ptx(self) -> bool:
+        return self.basis == "ptx" and self.code in ("semantic", "structural")
+
 
 class Inspection(Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
@@ -353,6 +357,7 @@ class Check(Struct, frozen=True, kw_only=True):
     updated: int | None = None  # how many kernels --update wrote
     violations: tuple[Violation, ...]
     unused_waivers: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
     kernels: tuple[KernelDiff, ...]
 
 

@@ -14,10 +14,10 @@ from ptxscope.compare.blame import Blame
 from ptxscope.errors import PtxscopeError
 from ptxscope.gpu import discovery
 from ptxscope.gpu.discovery import Survey
+from ptxscope.inputs import git
 from ptxscope.inputs.build import Build, Kernel
 from ptxscope.inputs.opening import Opener, Source
 from ptxscope.launch import spec
-from ptxscope.launch.expressions import show_shape
 from ptxscope.options import Options
 from ptxscope.results import (
     CODE_WORST_FIRST,
@@ -32,6 +32,7 @@ from ptxscope.results import (
 )
 from ptxscope.subjects import Subject
 from ptxscope.toolchain import tools
+from ptxscope.words import show_shape
 
 
 def inspect(source: Source, **options: Any) -> Inspection:
@@ -67,6 +68,8 @@ def diff_on(survey: Survey, old: Source, new: Source | None, chosen: Options) ->
         raise PtxscopeError("give OLD and NEW; or one input, with --against REV or --new-flags")
     with contextlib.closing(Opener(chosen)) as opener:
         before, after = opener.named(old), opener.named(new or old)
+        if new and not before.on_disk.exists() and git.is_revision(str(old), after.path):
+            raise PtxscopeError(f"{old}: no such file; for the revision, write --against {old}")
         if chosen.against:
             before = before._replace(tree=opener.tree(chosen.against, before.path))
         comparisons = opener.comparisons(before, after)
@@ -155,20 +158,16 @@ def review(found: list[Subject], survey: Survey, options: Options) -> tuple[Kern
         _nothing_run(subject, _headline(subject, per_shape), survey, options, several)
         for subject, per_shape in zip(found, static, strict=True)
     ]
-    is_guessable = (r.basis == "ptx" and r.code in ("semantic", "structural") for r in results)
+    can_guess = options.guess and any(each.has_other_ptx for each in results)
     # These bring in NumPy, which a static diff does without.
-    if not options.static and (
-        any(s.launch for s in found) or (options.guess and any(is_guessable))
-    ):
-        from ptxscope import running
+    if not options.static and (can_guess or any(each.launch for each in found)):
+        from ptxscope.running.signals import run_all
 
-        results = running.run_all(found, static, results, survey, options)
+        results = run_all(found, static, results, survey, options)
     if options.device or any(speed.old for each in results for speed in each.speed):
-        from ptxscope import bounding
+        from ptxscope.running.rooflines import with_rooflines
 
-        results = [
-            bounding.with_rooflines(*each, options) for each in zip(found, results, strict=True)
-        ]
+        results = [with_rooflines(*each, options) for each in zip(found, results, strict=True)]
     return tuple(results)
 
 
@@ -197,7 +196,7 @@ def _headline(subject: Subject, per_shape: list[KernelDiff]) -> KernelDiff:
     first = replace(
         per_shape[0],
         input=subject.input,
-        notes=(*per_shape[0].notes, *subject.kernel.notes),
+        notes=(*per_shape[0].notes, *subject.kernel.notes, *caveats.of_launch(subject)),
         unseen_edits=caveats.unseen_edits(subject),
     )
     if not (subject.launch and any(side and side.variants for side in (subject.old, subject.new))):

@@ -44,10 +44,6 @@ class Subject:
         return any(kernel.matches(pattern) for kernel in (self.old, self.new) if kernel)
 
 
-def _sides(comparison: Comparison) -> list[Input]:
-    return [each for each in (comparison.old, comparison.new) if each]
-
-
 def architectures(inputs: Sequence[Input], options: Options, gpus: Sequence[Gpu]) -> list[str]:
     held = sorted(
         {arch for each in inputs for arch in each.architectures}, key=lambda a: (capability(a), a)
@@ -73,6 +69,23 @@ def gather(
     comparisons: Sequence[Comparison], options: Options, gpus: Sequence[Gpu]
 ) -> list[Subject]:
     launches = [_launches(each, options) for each in comparisons]
+    groups = _load(comparisons, launches, options, gpus)
+    everything = [subject for group in groups for subject in group]
+    paths = [side.working_path for each in comparisons[:1] for side in each.sides]
+    wanted = chosen(everything, options.kernel, paths)
+    for each, group, own in zip(comparisons, groups, launches, strict=True):
+        for launch in own:
+            _attach(launch, group, options.kernel, each)
+    return _follow_moves(wanted)
+
+
+def _load(
+    comparisons: Sequence[Comparison],
+    launches: Sequence[list[LaunchPair]],
+    options: Options,
+    gpus: Sequence[Gpu],
+) -> list[list[Subject]]:
+    """Each file's kernels, paired within it."""
     groups: list[list[Subject]] = []
     with tools.threads(options.workers) as pool:
 
@@ -85,30 +98,42 @@ def gather(
                     start(each.old, arch, [Call(pair.old, pair.path) for pair in own]),
                     start(each.new, arch, [Call(pair.new, pair.path) for pair in own]),
                 )
-                for arch in architectures(_sides(each), options, gpus)
+                for arch in architectures(each.sides, options, gpus)
             ]
             for each, own in zip(comparisons, launches, strict=True)
         ]
-        if any(side.kind != "binary" for each in comparisons for side in _sides(each)):
+        if any(side.kind != "binary" for each in comparisons for side in each.sides):
             load_parser()  # while the compilers run
         for each, sides in zip(comparisons, jobs, strict=True):
-            pairs = (
-                pair for old, new in sides for pair in pair_kernels(old.result(), new.result())
-            )
+            pairs = [p for old, new in sides for p in pair_kernels(old.result(), new.result())]
             groups.append([Subject(*pair, input=each.name) for pair in pairs])
             if options.progress and len(comparisons) > 1:
                 options.progress(len(groups), len(comparisons), each.name or "")
-    paths = [side.working_path for each in comparisons[:1] for side in _sides(each)]
-    wanted = chosen([subject for group in groups for subject in group], options.kernel, paths)
-    for each, group, own in zip(comparisons, groups, launches, strict=True):
-        for launch in own:
-            _attach(launch, group, options.kernel, each)
-    return wanted
+    return groups
+
+
+def _follow_moves(found: list[Subject]) -> list[Subject]:
+    """A kernel that left one file and came to another under the same name is one kernel."""
+    gone = {(s.kernel.name, s.kernel.build.arch): s for s in found if not s.new}
+    joined = set()
+    for subject in (each for each in found if not each.old):
+        key = subject.kernel.name, subject.kernel.build.arch
+        if not (earlier := gone.get(key)):
+            continue
+        launch = subject.launch or earlier.launch
+        if subject.launch and earlier.launch:
+            (launch,) = spec.across_revisions([earlier.launch], [subject.launch])
+        # Triton's code is for the launch that it was compiled under.
+        is_triton = earlier.kernel.variants or subject.kernel.variants
+        if not is_triton or (launch and earlier.launch and launch.old == earlier.launch.new):
+            subject.old, subject.launch = gone.pop(key).old, launch
+            joined.add(id(earlier))
+    return [subject for subject in found if id(subject) not in joined]
 
 
 def _launches(comparison: Comparison, options: Options) -> list[LaunchPair]:
     """Against a revision, today's launch file holds, so that a pull request can bring its own."""
-    first = _sides(comparison)[0]
+    first = comparison.sides[0]
     own = spec.find(first.path, options.launch)
     today = spec.find(first.working_path, options.launch) if first.tree else None
     if today and own and today != own:
@@ -139,7 +164,7 @@ def chosen(
 def _attach(
     launch: LaunchPair, subjects: list[Subject], patterns: Sequence[str], comparison: Comparison
 ) -> None:
-    pattern, first = launch.old.kernel, _sides(comparison)[0]
+    pattern, first = launch.old.kernel, comparison.sides[0]
     if first.kind == "triton":  # each kernel was compiled from its launch
         meant = [s for s in subjects if (s.old or s.kernel).launch_name == pattern]
     elif pattern is None:
@@ -165,7 +190,7 @@ def _attach(
 
 def _is_for_a_neighbour(launch_path: Path, kernel: str, comparison: Comparison) -> bool:
     """A folder's launch.toml may also describe the kernels of its other files."""
-    own = {side.path.name for side in _sides(comparison)}
+    own = {side.path.name for side in comparison.sides}
     others = [*launch_path.parent.glob("*.cu"), *launch_path.parent.glob("*.py")]
     texts = (decode(read_bytes(path)) for path in others if path.name not in own)
     return launch_path.name == "launch.toml" and any(kernel.partition("<")[0] in t for t in texts)
@@ -178,11 +203,8 @@ def geometry(subject: Subject, is_new: bool, options: Options, shape_index: int 
     if variant := kernel.at(shape_index).build.triton:
         found = Geometry(variant.threads, "launch file", variant.shared_bytes)
     elif subject.launch:
-        launch, place = (
-            subject.launch.new if is_new else subject.launch.old,
-            str(subject.launch.path),
-        )
-        shape = launch.shapes[shape_index]
+        launch = subject.launch.new if is_new else subject.launch.old
+        shape, place = launch.shapes[shape_index], str(subject.launch.path)
         threads = math.prod(spec.block_of(launch, shape, place))
         found = Geometry(threads, "launch file", spec.shared_bytes_of(launch, shape, place))
     return found._replace(threads=options.block, source="--block") if options.block else found

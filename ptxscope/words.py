@@ -1,7 +1,7 @@
 """Phrases that messages and reports share."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 def plural(number: int, noun: str) -> str:
@@ -12,3 +12,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     known = list(choices)
     close = difflib.get_close_matches(word.lower(), known, 1)
     return f"did you mean `{close[0]}`?" if close else f"use one of {', '.join(known[:30])}"
+
+
+def show_shape(shape: Mapping[str, int | float] | None) -> str:
+    return " ".join(f"{name}={value}" for name, value in (shape or {}).items())

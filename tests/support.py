@@ -49,11 +49,17 @@ def pair(name):
     return tuple(next((CORPUS / name).glob(f"{side}.*")) for side in ("correct", "buggy"))
 
 
+def git(folder, *words):
+    settings = ["user.name=test", "user.email=test@example.org", "protocol.file.allow=always"]
+    command = ["git", *(word for each in settings for word in ("-c", each)), *words]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
 def commit_all(folder):
     """Makes the folder a repository, if it is none yet, and commits everything in it."""
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
-    for words in (["init", "-qb", "main"], ["add", "."], [*identity, "commit", "-qm", "all"]):
-        subprocess.run(["git", *words], cwd=folder, check=True, capture_output=True)
+    git(folder, "init", "-qb", "main")
+    git(folder, "add", ".")
+    git(folder, "commit", "-qm", "all")
 
 
 def nvcc(*words):

@@ -1,5 +1,7 @@
 """Flags that mean the same in every command that has them."""
 
+import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +17,13 @@ class CompilingCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
-        rest = super().parse_args(ctx, args[:cut])
+        try:
+            rest = super().parse_args(ctx, args[:cut])
+        except click.NoSuchOption as error:
+            word = next((arg for arg in args if arg.startswith(error.option_name)), "")
+            hint = "Write --arch." if word.startswith("-arch") else "Flags for nvcc go after `--`."
+            message = f"No such option {word or error.option_name!r}. {hint}"
+            raise click.NoSuchOption(word, message, error.possibilities, ctx) from None
         ctx.params["flags"] = args[cut + 1 :]
         return rest
 
@@ -32,7 +40,14 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return apply
 
 
-def output(*formats: str) -> Callable[[F], F]:
+def _threads(text: str) -> int:
+    if not re.fullmatch(r"\d{1,9}([,x]\d{1,9}){0,2}", text):
+        raise ValueError(f"{text!r} is no block size; write 256, or 32,8")
+    return math.prod(map(int, re.split("[,x]", text)))
+
+
+def output(*more_formats: str) -> Callable[[F], F]:
+    formats = ("text", "json", "markdown", "html", *more_formats)
     return _together(
         click.option(
             "--format",
@@ -68,9 +83,12 @@ gating = click.option(
     "--fail-on", multiple=True, metavar="A,B", help="Exit with 1 if a gate trips."
 )
 
+launch = click.option(
+    "--launch", type=PATH, metavar="FILE", help="Default: the one beside the input."
+)
 describing = _together(
-    click.option("--launch", type=PATH, metavar="FILE", help="Default: the one beside the input."),
-    click.option("--block", type=int, metavar="THREADS", help="The block size for occupancy."),
+    launch,
+    click.option("--block", type=_threads, metavar="N|X,Y", help="The block size for occupancy."),
     click.option("--show", multiple=True, metavar="ptx|sass", help="Print the listing too."),
     click.option("--all", "everything", is_flag=True, help="Fold and cut nothing."),
     gating,

@@ -8,9 +8,11 @@ import click
 
 from ptxscope.cli import flags
 from ptxscope.cli.output import emit, progress_bar
+from ptxscope.errors import PtxscopeError
 
 
 @click.command(cls=flags.CompilingCommand)
+@click.argument("stray", required=False, metavar="")
 @click.option("--against", metavar="REV", help="Compare with this git revision, not the baseline.")
 @click.option("--update", is_flag=True, help="Write the baseline.")
 @click.option(
@@ -20,8 +22,9 @@ from ptxscope.cli.output import emit, progress_bar
 @click.option("--all", "everything", is_flag=True, help="Fold and cut nothing.")
 @flags.compiling
 @flags.running
-@flags.output("text", "json", "markdown", "html")
+@flags.output()
 def check(
+    stray: str | None,
     config: Path | None,
     update: bool,
     annotate: bool,
@@ -42,6 +45,10 @@ def check(
     from ptxscope.options import Options
     from ptxscope.report import checks
 
+    if stray:
+        raise PtxscopeError(
+            f"check takes its files from ptxscope.toml; did you mean --against {stray}?"
+        )
     with progress_bar() as progress:
         result = gate.check(config, Options.of(options | {"progress": progress}), update)
     emit(result, checks.of_check(result, everything), form, output)

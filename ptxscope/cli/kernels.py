@@ -1,4 +1,4 @@
-"""The commands that take kernels: diff, inspect and init."""
+"""The commands that take kernels: diff, inspect, init and roofline."""
 
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ from ptxscope.errors import PtxscopeError
 @flags.describing
 @flags.running
 @click.option("--save-witness", type=flags.PATH, metavar="FILE", help="Save a failing run as .npz.")
-@flags.output("text", "json", "markdown", "html")
+@flags.output()
 def diff(
     old: str,
     new: str | None,
@@ -40,7 +40,9 @@ def diff(
 
     An input is CUDA source, PTX, a Triton file, a binary, a folder, or REV:path.
 
-    --fail-on takes change, logic, a code verdict, regression, a finding's rule, outputs and slower.
+    --fail-on takes outputs, slower, change, logic, a code verdict, and regression or one of its
+    rules: spills, local-memory, occupancy, unlaunchable, fp64, narrower-access, lost-readonly,
+    lost-tensor-core and lost-barrier.
 
     \b
     Example:
@@ -73,7 +75,7 @@ def diff(
 @flags.compiling
 @flags.describing
 @click.option("--static", is_flag=True, hidden=True)
-@flags.output("text", "json", "markdown", "html")
+@flags.output()
 def inspect(
     source: str,
     form: str | None,
@@ -121,15 +123,13 @@ def init(source: str, output: Path | None, force: bool, **options: Any) -> None:
 @click.command(cls=flags.CompilingCommand)
 @click.argument("source", metavar="INPUT")
 @flags.compiling
-@click.option(
-    "--launch", type=flags.PATH, metavar="FILE", help="Default: the one beside the input."
-)
+@flags.launch
 @flags.running
-@flags.output("text", "json", "markdown", "html")
+@flags.output()
 def roofline(source: str, form: str | None, output: Path | None, **options: Any) -> int:
     """Give a kernel's least time on a device, and what sets it.
 
-    Exits with 2 if its FLOPs and bytes could not be had.
+    On a GPU of that name it is timed too. Exits with 2 if its FLOPs and bytes could not be had.
 
     \b
     Example:

@@ -10,7 +10,7 @@ from ptxscope.errors import PtxscopeError
 
 
 @click.command()
-@flags.output("text", "json", "markdown", "html")
+@flags.output()
 def doctor(form: str | None, output: Path | None) -> int:
     """Say which tools and GPUs were found, and how to mend the rest.
 
@@ -33,7 +33,7 @@ def doctor(form: str | None, output: Path | None) -> int:
 @click.option("--device", "more", multiple=True, hidden=True)
 @click.option("--probe", is_flag=True, help="Write a device file for a local GPU.")
 @click.option("--gpu", metavar="N", help="Which to probe. Default: the first.")
-@flags.output("text", "json", "markdown", "html")
+@flags.output()
 def devices(
     names: tuple[str, ...],
     more: tuple[str, ...],

@@ -17,7 +17,7 @@ from ptxscope.cli.output import complain, conclude, emit, format_of, progress_ba
 @flags.compiling
 @flags.gating
 @flags.running
-@flags.output("text", "json", "markdown", "html")
+@flags.output()
 def sweep(
     corpus: Path | None,
     form: str | None,
@@ -55,7 +55,7 @@ def sweep(
 @click.option("--figures", type=flags.PATH, metavar="DIR", help="Draw the figures, as SVG and PNG.")
 @click.option("--all", "everything", is_flag=True, help="Cut nothing.")
 @flags.device
-@flags.output("text", "json", "markdown", "html", "csv", "suite")
+@flags.output("csv", "suite")
 def report(
     paths: tuple[Path, ...],
     figures: Path | None,

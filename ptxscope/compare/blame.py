@@ -92,7 +92,11 @@ class Blame:
         """Where an old line is now; None if it was deleted."""
         if old.path not in self.old.texts:
             return old
-        return self._edits[0].get(old)
+        lines, line = self.old.code_lines[old.path], old.line
+        while 1 < line <= len(lines) and not lines[line - 1]:  # compilers do name blank lines
+            line -= 1
+        now = self._edits[0].get(Place(old.path, line))
+        return now and Place(now.path, now.line + old.line - line)
 
     def line_key(self, where: Where, is_old: bool) -> Place | None:
         places = (self.old if is_old else self.new).places(where)

@@ -140,7 +140,8 @@ class RoutineDiff:
             if before != after:
                 self._report(old, new, "comparison", before, after, detail=f"guard of {new.op}")
             else:
-                shown = (str(node.step.origin) if node.step else node.form for node in (old, new))
+                texts = (str(node.step.origin) if node.step else node.form for node in (old, new))
+                shown = (re.sub(r"#\d+", "", text) for text in texts)
                 self._report(old, new, "operand", *shown)
 
     def _inputs(self, old: Node, new: Node, reworked: set[Place | None]) -> None:
@@ -164,6 +165,7 @@ class RoutineDiff:
             explained = self._is_unpaired_work(a, b) or self._place(old, new)[0] in reworked
             if not explained:
                 before, after = self._name(a, old, True), self._name(b, new, False)
+                after = f"another {after.removeprefix('a ')}" if after == before else after
                 detail = None if new.kind is Kind.GLUE else f"input of {new.op}"
                 self._report(old, new, "operand", before, after, detail=detail)
 
@@ -200,8 +202,14 @@ class RoutineDiff:
                 detail = self._name(b, new, False)
             self._report(old, new, kind.get(a.op, "operand"), before, after, detail=detail)
         else:
-            used = values.used_as(new, self.users)
-            self._report(old, new, "constant", *values.show_pair(a.leaf.value, b.leaf.value, used))
+            before, after = values.show_pair(a.leaf.value, b.leaf.value, self._type_of(b, new))
+            if before == after:  # one value, spelt as two types
+                before, after = str(a.leaf.value), str(b.leaf.value)
+            self._report(old, new, "constant", before, after)
+
+    def _type_of(self, constant: Node, user: Node) -> str | None:
+        is_lane = mnemonic(user).lower() == "shfl" and constant is not user.inputs[0]
+        return "b32" if is_lane else values.used_as(user, self.users)
 
     def _name(self, node: Node, user: Node, is_old: bool) -> str:
         """A few words for a value."""
@@ -212,6 +220,8 @@ class RoutineDiff:
                 next(self._nearby(node), ())
             )
             what = "a variable" if node.kind is Kind.MERGE else node.op
+            if node.kind is Kind.LOAD and [each.op for each in node.inputs] == ["symbol", "offset"]:
+                what = "[{}+{}]".format(*(self._name(each, node, is_old) for each in node.inputs))
             return f"{what} (line {places[0].line})" if places else what
         if leaf.kind == "parameter":
             known = self.context.old_parameters if is_old else self.context.new_parameters
@@ -220,7 +230,7 @@ class RoutineDiff:
             name = known[index] if known and named else f"parameter {index}"
             return name + offset * (offset != "+0")
         if leaf.kind == "constant" and not isinstance(leaf.value, str):
-            return values.show_pair(leaf.value, leaf.value, values.used_as(user, self.users))[0]
+            return values.show_pair(leaf.value, leaf.value, self._type_of(node, user))[0]
         if leaf.kind == "symbol":
             return shown_symbol(str(leaf.value))
         return f"block {leaf.value}" if leaf.kind == "label" else str(leaf.value)

@@ -21,7 +21,7 @@ def explain(old: Program, new: Program, blame: Blame) -> Context:
     context = Context(blame, old.kernel.parameter_names, new.kernel.parameter_names)
     layouts = [program.routines[program.kernel.symbol].layout for program in (old, new)]
     if layouts[0] != layouts[1]:
-        before, after = (f"({', '.join(layout)})" for layout in layouts)
+        before, after = (f"({'; '.join(layout)})" for layout in layouts)
         fields = blame.fields(new.kernel.place)
         context.changes.append(Change(kind="signature", old=before, new=after, **fields))
     _Symbols(old, new, context).walk()
@@ -120,6 +120,9 @@ def machine_changes(old: Kernel, new: Kernel) -> list[Change]:
             for a, b in ((before, after), (after, before))
         )
         changes.append(Change(kind="machine", old=was, new=now))
+    elif not changes and old.build.cubin.code(old.symbol) != new.build.cubin.code(new.symbol):
+        detail = "the same opcodes, with another order or other operands; see --show sass"
+        changes.append(Change(kind="machine", old=None, new=None, detail=detail))
     return changes
 
 

@@ -13,6 +13,7 @@ from ptxscope.results import Finding, Metrics
 from ptxscope.words import plural
 
 LOW_OCCUPANCY = 0.25
+_SIZES = (32, 16, 8, 4, 2, 1)  # of a global access, in bytes
 
 
 class Facts(NamedTuple):
@@ -69,7 +70,9 @@ def of_change(old: Facts, new: Facts, blame: Blame) -> Iterator[Finding]:
         yield finding("lost-tensor-core", "no tensor-core instruction is left", "tensor")
     for feature, word in (("barrier", "barriers"), ("warp-barrier", "warp barriers")):
         stronger = feature == "warp-barrier" and after["barrier"] > before["barrier"]
-        if not stronger and _lost_barrier(old.features[feature], new.features[feature], blame):
+        if stronger or _has_less_to_guard(before, after, feature):
+            continue
+        if _lost_barrier(old.features[feature], new.features[feature], blame):
             yield finding("lost-barrier", f"{word} {before[feature]} -> {after[feature]}", feature)
 
 
@@ -128,7 +131,10 @@ def _narrowed(before: Counter[str], after: Counter[str], access: str) -> tuple[i
     return None
 
 
-_SIZES = (32, 16, 8, 4, 2, 1)
+def _has_less_to_guard(before: Counter[str], after: Counter[str], barrier: str) -> bool:
+    """Whether stores to shared memory fell in step with the barriers, as in a rewrite."""
+    was, now = before["shared-store"], after["shared-store"]
+    return now < was and after[barrier] * was >= before[barrier] * now
 
 
 def _lost_barrier(old: list[Where], new: list[Where], blame: Blame) -> bool:

@@ -15,6 +15,7 @@ _CONTROL = ("bra", "brx", "call", "ret", "exit")
 # Threads may part company at these, so no register is a temporary across one.
 _BREAKS = (*_CONTROL, "bar", "barrier", *warps.TABLE, *matrices.NAMES)
 _NO_EFFECT = ("nanosleep", "prefetch", "prefetchu", "pmevent", "griddepcontrol")
+_SETS_NOTHING = ("st", "red", "cp", *_NO_EFFECT, *_BREAKS)
 
 
 @dataclass
@@ -54,7 +55,7 @@ class Code:
         self._decoded: dict[int, Decoded] = {}
 
     def _temporaries(self) -> set[str]:
-        """Registers that every straight run which uses them sets first."""
+        """Registers that every straight run which uses them sets first, and with no guard."""
         lasting: set[str] = set()
         every: set[str] = set()
         fresh: set[str] = set()
@@ -62,14 +63,10 @@ class Code:
             if at in self.joins or each.name in _BREAKS:
                 fresh = set()
             targets = items(each.operands[0]) if each.operands else ()
-            sets = each.guard is None and each.name not in (
-                "st",
-                "red",
-                "cp",
-                *_NO_EFFECT,
-                *_BREAKS,
-            )
+            sets = each.name not in _SETS_NOTHING
             written = {name for name in targets if isinstance(name, str)} if sets else set()
+            if each.guard is not None:  # the threads that skip it keep what they had
+                lasting |= set(names_in(each.operands[:1]))
             read = [*each.operands[sets:], *([each.guard] if each.guard else [])]
             lasting |= set(names_in(read)) - fresh
             fresh |= written

@@ -41,12 +41,23 @@ class Guesser:
         self.obstacle = ""
         for launch in _candidates(kernel):
             if runs := self._try(kernel, launch):
-                fitted = _fitted(launch, runs)
-                spread = _one_thread_each(fitted)
-                return spread if spread and self._try(kernel, spread) else fitted
+                return self._refined(kernel, launch, runs)
             if self.steps_left <= 0 or "does not know" in self.obstacle:
                 break
         return None
+
+    def _refined(self, kernel: Kernel, launch: Launch, runs: list[Execution]) -> Launch:
+        if (filled := _with_tables(launch, target_of(kernel), runs[0])) != launch and (
+            again := self._try(kernel, filled)
+        ):
+            launch, runs = filled, again
+        launch = _fitted(launch, runs)
+        # A kernel that reads the size of the grid most likely strides over it.
+        for passes in (3, 1) if "%nctaid.x" in _names_used(kernel) else (1,):
+            spread = _grid_from_size(launch, passes)
+            if spread and (again := self._try(kernel, spread)) and _is_covered(spread, again[0]):
+                return _fitted(spread, again)
+        return launch
 
     def _try(self, kernel: Kernel, launch: Launch) -> list[Execution] | None:
         runs = []
@@ -69,40 +80,49 @@ class Guesser:
         return runs
 
 
+def _names_used(kernel: Kernel) -> set[str]:
+    return set(names_in(operand for each in kernel.ptx for operand in each.operands))
+
+
 def _candidates(kernel: Kernel) -> Iterator[Launch]:
-    target = target_of(kernel)
-    used = set(names_in(operand for each in kernel.ptx for operand in each.operands))
+    target, used = target_of(kernel), _names_used(kernel)
     variables = [each for each in kernel.reachable if isinstance(each, Variable)]
     variables += kernel.function.variables.values() if kernel.function else ()
     shared = [each.size for each in variables if each.space == "shared"]
     sizes: list[str] = []
     args = [_roomy(draft.argument(n, each), n, sizes) for n, each in enumerate(target.parameters)]
-    grid: list[Expression] = [
-        "blocks",
-        "blocks" if "%ctaid.y" in used else 1,
-        1 + ("%ctaid.z" in used),
-    ]
-    while grid[-1] == 1:
-        grid.pop()
-    for block, distinct in itertools.product(_blocks(kernel, used, shared), (True, False)):
-        if not distinct and len(sizes) < 2:
-            continue
+    grid: list[Expression] = ["blocks"]
+    if "%ctaid.y" in used or "%ctaid.z" in used:
+        grid.append("blocks" if "%ctaid.y" in used else 1)
+    if "%ctaid.z" in used:
+        grid.append(2)
+    for block, round_size, ragged in _extents(_blocks(kernel, used, shared), len(grid), len(sizes)):
+        for distinct in (True, False) if len(sizes) > 1 else (True,):
+            yield Launch(
+                kernel=target.name,
+                grid=grid,
+                block=[*block],
+                shared_bytes=_DYNAMIC_SHARED if 0 in shared else 0,
+                args=args,
+                globals=_constants(kernel, target),
+                check=[
+                    {"blocks": 2, **dict.fromkeys(sizes, round_size)},
+                    {"blocks": 3, **_ragged(sizes, ragged, distinct)},
+                ],
+            )
+
+
+def _extents(
+    blocks: list[tuple[int, ...]], axes: int, sizes: int
+) -> Iterator[tuple[tuple[int, ...], int, int]]:
+    """Each block, with a round size and a ragged one."""
+    for block in blocks if axes > 1 and sizes else ():
+        if len(block) > 1:  # several tiles each way, or a swapped block index would not show
+            yield block, 2 * max(block), 3 * max(block) - 7
+    for block in blocks:
         # A lone size may be that of a row which one block covers; several multiply, so stay small.
-        is_flat = len(block) == 1 and len(grid) == 1
-        round_size = block[0] if is_flat and len(sizes) < 3 else 32
-        ragged = round_size * 25 // 32
-        yield Launch(
-            kernel=target.name,
-            grid=grid,
-            block=[*block],
-            shared_bytes=_DYNAMIC_SHARED * (0 in shared),
-            args=args,
-            globals=_globals(kernel, target),
-            check=[
-                {"blocks": 2, **dict.fromkeys(sizes, round_size)},
-                {"blocks": 3, **_ragged(sizes, ragged, distinct)},
-            ],
-        )
+        size = block[0] if len(block) == axes == 1 and sizes < 3 else 32
+        yield block, size, size * 25 // 32
 
 
 def _roomy(argument: Argument, index: int, sizes: list[str]) -> Argument:
@@ -152,7 +172,7 @@ def _blocks(kernel: Kernel, used: set[str], shared: list[int]) -> list[tuple[int
     return [shape for shape in dict.fromkeys(shapes) if math.prod(shape) <= bound]
 
 
-def _globals(kernel: Kernel, target: Target) -> dict[str, Argument]:
+def _constants(kernel: Kernel, target: Target) -> dict[str, Argument]:
     """The host would fill these, and zeros would hide most changes."""
     loads = " ".join(each.opcode for each in kernel.ptx if each.opcode.startswith("ld.const"))
     width = next((bits for bits in (32, 64) if f".f{bits}" in loads), None)
@@ -166,47 +186,63 @@ def _globals(kernel: Kernel, target: Target) -> dict[str, Argument]:
     return fills
 
 
+def _with_tables(launch: Launch, target: Target, done: Execution) -> Launch:
+    """Likewise the `__device__` variables that turn out to be only read."""
+    tables = sorted(target.blank.keys() & done.run.read - done.run.written)
+    dtypes = {name: target.variables[name].dtype.replace("int32", "float32") for name in tables}
+    fills = {name: Argument(dtype=dtype) for name, dtype in dtypes.items()}
+    return replace(launch, globals=launch.globals | fills)
+
+
 def _fitted(launch: Launch, runs: list[Execution]) -> Launch:
-    args = []
-    for argument in launch.args:
-        if argument.shape is not None:
-            extents = [run.extents.get(argument.name, 0) for run in runs]
-            shape = _product_for(extents, launch) or argument.shape
-            if extents[0] == extents[1] and argument.name in runs[0].run.written:
-                shape = [extents[0]]
-            is_output = not any(argument.name in run.run.read for run in runs)
-            is_output = is_output and argument.name in runs[0].run.written
-            argument = replace(argument, shape=shape)
-            if is_output:
-                argument = replace(argument, output=True, fill=None, high=None)
-        args.append(argument)
-    return replace(launch, args=args)
+    """Cuts each buffer that is still roomy to what the kernel touched."""
+
+    def fit(argument: Argument) -> Argument:
+        if argument.shape != [ROOMY]:
+            return argument
+        extents = [run.extents.get(argument.name, 0) for run in runs]
+        is_written = argument.name in runs[0].run.written
+        if is_written and extents[0] == extents[1]:
+            argument = replace(argument, shape=[extents[0]])
+        else:
+            argument = replace(argument, shape=_shape_for(extents, launch) or argument.shape)
+        if is_written and not any(argument.name in each.run.read for each in runs):
+            return replace(argument, output=True, fill=None, high=None)
+        return argument
+
+    return replace(launch, args=[fit(each) for each in launch.args])
 
 
-def _product_for(extents: list[int], launch: Launch) -> list[Expression] | None:
-    """The fewest sizes, and a constant, whose product is the extent at both shapes."""
+def _shape_for(extents: list[int], launch: Launch) -> list[Expression] | None:
+    """The fewest sizes and a constant that multiply to each extent; or a size with a halo."""
     shapes = launch.check_shapes
     for count in (1, 2, 3):
         for factors in itertools.combinations(list(shapes[0])[:8], count):
             products = [math.prod(shape[name] for name in factors) for shape in shapes]
             ratios = {extent / product for extent, product in zip(extents, products, strict=True)}
             if len(ratios) == 1 and (ratio := ratios.pop()).is_integer() and ratio:
-                return [*factors, *[int(ratio)] * (ratio > 1)]
+                return [*factors, int(ratio)] if ratio > 1 else [*factors]
+    for name in shapes[0]:
+        halos = {extent - shape[name] for extent, shape in zip(extents, shapes, strict=True)}
+        if len(halos) == 1 and (halo := halos.pop()) > 0:
+            return [f"{name} + {halo}"]
     return None
 
 
-def _one_thread_each(launch: Launch) -> Launch | None:
+def _grid_from_size(launch: Launch, passes: int) -> Launch | None:
     """Where a size bounds the threads, the grid should follow from it, and span several blocks."""
-    shapes = [each.shape for each in launch.args if isinstance(each.shape, list)]
-    if (
-        launch.grid != ["blocks"]
-        or not isinstance(launch.block, list)
-        or len(launch.check_shapes[0]) != 2
-    ):
+    names = list(launch.check_shapes[0])
+    if launch.grid != ["blocks"] or not isinstance(launch.block, list) or len(names) != 2:
         return None
-    size = list(launch.check_shapes[0])[1]
-    if any("blocks" in shape for shape in shapes) or not any(size in shape for shape in shapes):
+    size = names[1]
+    words = re.findall(r"\w+", str([each.shape for each in launch.args]))
+    if "blocks" in words or size not in words:
         return None
-    threads = int(launch.block[0])
-    check: list[Shape] = [{size: 4 * threads}, {size: 4 * threads - 23}]
-    return replace(launch, grid=[f"cdiv({size}, {threads})"], check=check)
+    span = passes * int(launch.block[0])
+    check: list[Shape] = [{size: 4 * span}, {size: 4 * span - 23}]
+    return replace(launch, grid=[f"cdiv({size}, {span})"], check=check)
+
+
+def _is_covered(launch: Launch, done: Execution) -> bool:
+    """Whether the grid reaches the end of a buffer, and so is large enough."""
+    return max(done.extents.values(), default=0) >= max(launch.check_shapes[0].values())

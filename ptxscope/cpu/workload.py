@@ -32,15 +32,15 @@ def workload(kernel: Kernel, plan: Plan, seed: int, budget: Budget | None) -> Wo
         return f"--static runs nothing; {remedy}"
     blocks = math.prod(plan.grid)
     is_whole = blocks <= max(_WHOLE_THREADS // block_width(plan), _SAMPLED_BLOCKS)
-    # At random, since evenly spaced blocks can all fall on one edge of a grid.
-    picked = (
-        range(blocks)
-        if is_whole
-        else np.random.default_rng(0).choice(blocks, _SAMPLED_BLOCKS, False).tolist()
-    )
+    picked = range(blocks) if is_whole else _sample(blocks)
     done = execute(kernel, plan, seed, budget, sample=picked)
     if done.work is None:
-        return f"{done.run.fault or done.run.skipped}; or {remedy}"
+        problem = done.run.fault or done.run.skipped
+        return (
+            f"{problem}; check the launch, or {remedy}"
+            if done.run.fault
+            else f"{problem}; or {remedy}"
+        )
     scale, sizes = blocks / len(picked), {buffer.name: buffer.nbytes for buffer in plan.buffers}
     # Blocks share what they read, so the sample's traffic is scaled up only to a buffer's size.
     moved = sum(
@@ -51,6 +51,12 @@ def workload(kernel: Kernel, plan: Plan, seed: int, budget: Budget | None) -> Wo
         moved if plan.bytes_moved is None else plan.bytes_moved,
         "counted" if is_whole else "estimate",
     )
+
+
+def _sample(blocks: int) -> list[int]:
+    """One from each stretch of the grid. At random, since even steps can all hit one edge of it."""
+    edges = [blocks * part // _SAMPLED_BLOCKS for part in range(_SAMPLED_BLOCKS + 1)]
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:]).tolist()
 
 
 def _main_kind(kernel: Kernel, plan: Plan) -> str:

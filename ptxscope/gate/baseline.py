@@ -2,8 +2,9 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import structs
@@ -24,19 +25,19 @@ from ptxscope.subjects import Subject
 from ptxscope.toolchain.cache import digest
 
 FORMAT = 1
-NEEDS_REVISION = "a baseline holds no code to run; use --against REV"
+NEEDS_REVISION = "a baseline holds no code to run; use --against REV, or accept it with --update"
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True):
     input: str
     kernel: str
     arch: str
-    compiler: str
+    compiler: Annotated[str, msgspec.Meta(pattern=r"\S")]
     code: str  # a fingerprint of the canonical form
     machine: str  # and of what else `identical` needs
     counts: dict[str, int | float]  # those that are 0 are left out
     unknown: list[str] = []
-    features: dict[str, int] = {}
+    features: dict[str, Annotated[int, msgspec.Meta(ge=0, le=1 << 24)]] = {}
 
     @property
     def metrics(self) -> Metrics:
@@ -49,10 +50,17 @@ class _File(msgspec.Struct):
     kernels: list[Entry] = []
 
 
+_PAIRING_KEYS: tuple[Callable[[Entry], object], ...] = (
+    lambda entry: (entry.input, entry.kernel),
+    lambda entry: entry.code,
+    lambda entry: entry.kernel.partition("(")[0],
+)
+
+
 def entry_of(subject: Subject, options: Options) -> Entry:
     kernel = subject.kernel
     facts = code.facts(kernel, metrics.measure(kernel, subjects.geometry(subject, True, options)))
-    prints = [verdicts.fingerprints(each) for each in dict.fromkeys(kernel.variants or [kernel])]
+    prints = [verdicts.fingerprints(each) for each in kernel.distinct_variants]
     values = {name: getattr(facts.metrics, name) for name in METRICS}
     return Entry(
         input=subject.input or "",
@@ -94,20 +102,10 @@ def compare(
     stored: list[Entry], found: list[Subject], options: Options, path: Path
 ) -> list[tuple[Subject | None, KernelDiff]]:
     now = [entry_of(subject, options) for subject in found]
-    for field in ("compiler", "arch"):
-        before, after = ({getattr(each, field) for each in side} for side in (stored, now))
-        kinds = {each.split()[0] for each in before}
-        if fresh := sorted(e for e in after - before if field == "arch" or e.split()[0] in kinds):
-            raise PtxscopeError(
-                f"{path}: was written for {', '.join(sorted(before))}, not {fresh[0]}; "
-                "use the same, or write it again with --update"
-            )
-    left, partners = [each for each in stored if each.arch in {e.arch for e in now}], {}
-    for key in (
-        lambda e: (e.input, e.kernel),
-        lambda e: e.code,
-        lambda e: e.kernel.partition("(")[0],
-    ):
+    _check_comparable(stored, now, path)
+    left = [each for each in stored if each.arch in {entry.arch for entry in now}]
+    partners: dict[int, Entry] = {}
+    for key in _PAIRING_KEYS:
         for index, entry in enumerate(now):
             alike = (each for each in left if each.arch == entry.arch and key(each) == key(entry))
             if index not in partners and (partner := next(alike, None)):
@@ -120,37 +118,51 @@ def compare(
     return results + [(None, _removed(each)) for each in left if not options.kernel]
 
 
+def _check_comparable(stored: list[Entry], now: list[Entry], path: Path) -> None:
+    """A first Triton kernel among CUDA ones is welcome; another release of a compiler is not."""
+    compilers, archs = {each.compiler for each in stored}, {each.arch for each in stored}
+    kinds = {compiler.split()[0] for compiler in compilers}
+    for each in now:
+        if each.compiler not in compilers and each.compiler.split()[0] in kinds:
+            before, after = compilers, each.compiler
+        elif each.arch not in archs:
+            before, after = archs, each.arch
+        else:
+            continue
+        raise PtxscopeError(
+            f"{path}: was written for {', '.join(sorted(before))}, not {after}; "
+            "use the same, or write it again with --update"
+        )
+
+
 def _against(old: Entry | None, new: Entry, subject: Subject, options: Options) -> KernelDiff:
-    geometry = subjects.geometry(subject, True, options)
-    result = structs.replace(
-        code.unpaired(subject.kernel, geometry, is_new=True), input=subject.input
-    )
-    if old is None or result.new is None:
-        return result
+    added = code.unpaired(subject.kernel, subjects.geometry(subject, True, options), is_new=True)
+    if old is None or added.new is None:
+        return structs.replace(added, input=subject.input)
     delta = metrics.delta(old.metrics, new.metrics)
     verdict: CodeVerdict = "identical" if old.machine == new.machine else "codegen"
     if old.code != new.code:
-        verdict = verdicts.kind_of_change(delta, result.basis == "ptx")
+        verdict = verdicts.kind_of_change(delta, added.basis == "ptx")
     features: Features = defaultdict(list, {name: [()] * n for name, n in old.features.items()})
-    before, after = (
-        findings.Facts(None, old.metrics, features),
-        code.facts(subject.kernel, new.metrics),
-    )
-    after = after._replace(metrics=structs.replace(result.new, occupancy=new.metrics.occupancy))
+    before = findings.Facts(None, old.metrics, features)
+    # The stored occupancy is rounded, so today's must be too.
+    after = code.facts(subject.kernel, structs.replace(added.new, occupancy=new.metrics.occupancy))
     blame = Blame(Sources(), subject.kernel.build.sources)
-    # The same code under the same launch cannot give other outputs or another speed.
-    launch = "file" if subject.launch and verdict != "identical" else None
+    summary = "as in the baseline"
+    launch: Literal["file"] | None = None  # the same code cannot give other outputs or speed
+    if verdict != "identical":
+        summary = "not as in the baseline; --against REV names the change"
+        launch = "file" if subject.launch else None
     return structs.replace(
-        result,
-        old_name=result.name,
+        added,
+        input=subject.input,
+        old_name=added.name,
         code=verdict,
-        summary="as in the baseline"
-        if verdict == "identical"
-        else "not as in the baseline; --against REV names the change",
+        summary=summary,
         old=old.metrics,
         delta=delta,
         findings=tuple(findings.of_change(before, after, blame)),
-        outputs=Outputs(verdict="not_run", launch=launch, reason=NEEDS_REVISION),  # type: ignore[arg-type]
+        outputs=Outputs(verdict="not_run", launch=launch, reason=NEEDS_REVISION),
         speed=(Speed(verdict="not_measured", reason=NEEDS_REVISION),),
     )
 

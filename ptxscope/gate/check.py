@@ -3,11 +3,12 @@
 import contextlib
 import dataclasses
 import fnmatch
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from ptxscope import review, subjects
+from ptxscope import caveats, review, subjects
 from ptxscope.errors import PtxscopeError
 from ptxscope.gate import baseline, fail_on, rules
 from ptxscope.gate import config as configuration
@@ -29,13 +30,7 @@ def check(path: Path | None, given: Options, update: bool = False) -> Check:
     config, root = configuration.load(path), path.absolute().parent
     own = Rules().overridden(config)
     base = own if own != Rules() else _DEFAULT
-    runs = {
-        g
-        for each in (base, *config.kernels)
-        for g in fail_on.RUN_GATES
-        if each.rules.get(g, "off") != "off"
-    }
-    options = _options(config, root, given, runs)
+    options = _options(config, base, root, given)
     if update and (options.against or options.kernel):
         raise PtxscopeError(
             "--update records every kernel as it is now; drop --against and --kernel"
@@ -59,14 +54,16 @@ def check(path: Path | None, given: Options, update: bool = False) -> Check:
         if not options.kernel:
             _check_patterns(config, judged, path)
         violations, used = _violations(config, base, judged)
+        notes = caveats.of_revisions(opener.trees)
     if not any(subject.launch for subject in found):
-        reason = "no kernel has a launch file; draft one with `ptxscope init`"
+        reason = fail_on.NO_LAUNCH
         wanted = (gate for gate in fail_on.RUN_GATES if config.rules.get(gate) == "fail")
         violations += (Violation(rule=gate, state="not_judged", message=reason) for gate in wanted)
     return Check(
         against=options.against or config.baseline,
         kernels=tuple(result for _, result in judged),
         violations=tuple(violations),
+        notes=tuple(notes),
         unused_waivers=tuple(
             f"{waiver.rule} for {waiver.kernel} ({waiver.reason})"
             for waiver in config.waivers
@@ -80,7 +77,9 @@ def exit_status(result: Check) -> int:
     return 1 if "fail" in states else 2 if "not_judged" in states else 0
 
 
-def _options(config: Config, root: Path, given: Options, runs: set[str]) -> Options:
+def _options(config: Config, base: Rules, root: Path, given: Options) -> Options:
+    levels = (item for each in (base, *config.kernels) for item in each.rules.items())
+    runs = {gate for gate, level in levels if gate in fail_on.RUN_GATES and level != "off"}
     database = config.compile_commands and root / config.compile_commands
     listed = config.arch.split(",") if isinstance(config.arch, str) else config.arch
     return dataclasses.replace(
@@ -101,23 +100,12 @@ def _comparisons(config: Config, path: Path, opener: Opener) -> list[Comparison]
     root, against = path.absolute().parent, opener.options.against
     tree = opener.tree(against, root) if against else None
     names: set[str] = set()
-    for pattern in (*config.sources, *config.exclude):
-        if (
-            not pattern.strip("./")
-            or pattern.startswith("/")
-            or "**" in pattern.replace("**/", "").removesuffix("/**")
-        ):
-            raise PtxscopeError(
-                f'{path}: `{pattern}` is no relative glob; write it as in "src/**/*.cu"'
-            )
-        if not any(root.glob(pattern)):
-            raise PtxscopeError(f"{path}: `{pattern}` matches no file; correct it or remove it")
     for pattern in config.sources:
         if not (matched := configuration.source_files(config, root, pattern)):
             raise PtxscopeError(f'{path}: `{pattern}` leaves no file; name files, as in "src/*.cu"')
-        names |= matched | (
-            configuration.source_files(config, tree.moved(root), pattern) if tree else set()
-        )
+        names |= matched
+        if tree:
+            names |= configuration.source_files(config, tree.moved(root), pattern)
     shown = root.relative_to(Path.cwd()) if root.is_relative_to(Path.cwd()) else root
     return [
         opener.comparison(Named(shown / name, tree) if tree else None, Named(shown / name), name)
@@ -134,12 +122,25 @@ def _matches(pattern: str, judged: Judged) -> bool:
 
 
 def _check_patterns(config: Config, judged: list[Judged], path: Path) -> None:
-    for pattern in [each.match for each in config.kernels] + [
-        each.kernel for each in config.waivers
-    ]:
+    patterns = [each.match for each in config.kernels] + [each.kernel for each in config.waivers]
+    for pattern in patterns:
         if not any(_matches(pattern, each) for each in judged):
             hint = suggestion(pattern, dict.fromkeys(result.name for _, result in judged))
             raise PtxscopeError(f"{path}: `{pattern}` matches no kernel; remove it, or {hint}")
+
+
+def _moot_gates(one: Judged, judged: list[Judged]) -> Sequence[str]:
+    """Those that have no change to judge, and so must not hold up a pull request."""
+    subject, result = one
+    if result.outputs.verdict != "not_run" or not (subject and subject.launch):
+        return ()
+    if result.code == "identical" and subject.launch.old == subject.launch.new:
+        return ("outputs",)
+    # One kernel gone and another come may be a rewrite under a new name.
+    beside = {other.code for _, other in judged if other.input == result.input}
+    if result.code in ("added", "removed") and not {"added", "removed"} <= beside:
+        return fail_on.RUN_GATES
+    return ()
 
 
 def _violations(
@@ -156,7 +157,10 @@ def _violations(
             if _matches(waiver.kernel, each)
             and normalise(waiver.arch or result.arch) == result.arch
         ]
+        moot = _moot_gates(each, judged)
         for violation in dict.fromkeys(rules.apply(own, result, subject.new if subject else None)):
+            if violation.rule in moot:
+                continue
             names = (violation.rule, "regression" if violation.rule in FINDING_RULES else None)
             if waiver := next((w for w in waivers if w.rule in names), None):
                 used.append(waiver)

@@ -107,23 +107,37 @@ def load(path: Path) -> Config:
     if document is None:
         raise PtxscopeError(f"{path}: has no [tool.ptxscope]; add one, or {_EXAMPLE}")
     config = documents.convert(document, Config, path)
+    _check_globs(config, path)
     for rules in (config, *config.kernels):
         for table, known in _TABLES.items():
             for name, rule in getattr(rules, table).items():
                 if name not in known:
                     hint = suggestion(name, known)
                     raise PtxscopeError(f"{path}: {table}: unknown key `{name}`; {hint}")
-                if (
-                    isinstance(rule, Delta | Limit)
-                    and rule.level != "off"
-                    and rule == type(rule)(level=rule.level)
-                ):
+                if _is_unbounded(rule):
                     raise PtxscopeError(f"{path}: {table}.{name}: sets no bound; add one")
     for index, waiver in enumerate(config.waivers):
         if waiver.rule not in _RULE_NAMES:
             hint = suggestion(waiver.rule, _RULE_NAMES)
             raise PtxscopeError(f"{path}: waivers[{index}]: unknown rule `{waiver.rule}`; {hint}")
     return config
+
+
+def _check_globs(config: Config, path: Path) -> None:
+    for pattern in (*config.sources, *config.exclude):
+        has_stray_stars = any("**" in part and part != "**" for part in pattern.split("/"))
+        if not pattern.strip("./") or pattern.startswith("/") or has_stray_stars:
+            raise PtxscopeError(
+                f'{path}: `{pattern}` is no relative glob; write it as in "src/**/*.cu"'
+            )
+        if not any(path.absolute().parent.glob(pattern)):
+            raise PtxscopeError(f"{path}: `{pattern}` matches no file; correct it or remove it")
+
+
+def _is_unbounded(rule: object) -> bool:
+    if not isinstance(rule, Delta | Limit):
+        return False
+    return rule.level != "off" and rule == type(rule)(level=rule.level)
 
 
 def source_files(config: Config, root: Path, pattern: str) -> set[str]:

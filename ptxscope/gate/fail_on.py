@@ -4,17 +4,18 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.results import CODE_WORST_FIRST, FINDING_RULES, KernelDiff, KernelInfo, Speed
+from ptxscope.results import CODE_WORST_FIRST, FINDING_RULES, KernelDiff, KernelInfo, Outputs, Speed
 from ptxscope.words import suggestion
 
-_CODE_GATES: dict[str, set[str]] = {
+CODE_GATES: dict[str, set[str]] = {
     "change": set[str](CODE_WORST_FIRST) - {"identical"},
     "logic": {"semantic", "structural"},
     **{str(verdict): {verdict} for verdict in CODE_WORST_FIRST},
 }
 FINDING_GATES = ("regression", *FINDING_RULES)
 RUN_GATES = ("outputs", "slower")
-GATES = (*_CODE_GATES, *FINDING_GATES, *RUN_GATES)
+GATES = (*CODE_GATES, *FINDING_GATES, *RUN_GATES)
+NO_LAUNCH = "no kernel has a launch file; draft one with `ptxscope init`"
 
 
 class Ruling(NamedTuple):
@@ -41,8 +42,7 @@ def exit_status(rulings: Sequence[Ruling]) -> int:
 def judge(kernels: Sequence[KernelDiff | KernelInfo], gates: Sequence[str]) -> list[Ruling]:
     rulings = [ruling for gate in gates for k in kernels for ruling in judge_kernel(k, gate)]
     if not any(isinstance(k, KernelDiff) and k.outputs.launch == "file" for k in kernels):
-        reason = "no kernel has a launch file; draft one with `ptxscope init`"
-        rulings += (Ruling(gate, False, reason) for gate in gates if gate in RUN_GATES)
+        rulings += (Ruling(gate, False, NO_LAUNCH) for gate in gates if gate in RUN_GATES)
     return rulings
 
 
@@ -55,31 +55,28 @@ def judge_kernel(kernel: KernelDiff | KernelInfo, gate: str) -> Iterator[Ruling]
         yield Ruling(gate, False, unknown, kernel)
     if isinstance(kernel, KernelInfo):
         return
-    if kernel.code in _CODE_GATES.get(gate, ()):
+    if kernel.code in CODE_GATES.get(gate, ()):
         yield Ruling(gate, True, f"{kernel.code}: {kernel.summary}", kernel)
-    elif gate in _CODE_GATES and kernel.unseen_edits:
+    elif gate in CODE_GATES and kernel.unseen_edits:
         yield Ruling(gate, False, f"edited but not compiled: {kernel.unseen_edits[0]}", kernel)
-    outputs = kernel.outputs
-    if outputs.launch != "file":
+    if kernel.outputs.launch != "file":
         return
-    if gate == "outputs" and outputs.verdict != "same":
-        tripped = outputs.verdict == "differ" or (
-            outputs.verdict == "fault" and outputs.side != "old"
-        )
-        reason = outputs.reason or "the outputs differ"
-        if witness := outputs.witness:
-            reason += f": {witness.buffer}{list(witness.index)} {witness.old} -> {witness.new}"
-        yield Ruling(
-            gate,
-            tripped,
-            f"the old side faults: {reason}" if outputs.side == "old" else reason,
-            kernel,
-        )
+    if gate == "outputs" and kernel.outputs.verdict != "same":
+        yield Ruling(gate, *_judge_outputs(kernel.outputs), kernel)
     for speed in kernel.speed if gate == "slower" else ():
         if speed.verdict == "slower":
             yield Ruling(gate, True, f"{speed.delta_pct:+.1f}% on {speed.gpu}", kernel)
         elif not _is_no_slower(speed):
             yield Ruling(gate, False, speed.reason or speed.verdict, kernel)
+
+
+def _judge_outputs(outputs: Outputs) -> tuple[bool, str]:
+    if witness := outputs.witness:
+        element = f"{witness.buffer}{list(witness.index)}"
+        return True, f"the outputs differ: {element} {witness.old} -> {witness.new}"
+    if outputs.side == "old":
+        return False, f"the old side faults: {outputs.reason}"
+    return outputs.verdict != "not_run", outputs.reason or outputs.verdict
 
 
 def _unknown_figure(kernel: KernelDiff | KernelInfo, gate: str) -> str | None:

@@ -1,8 +1,9 @@
 """Applies a configuration's rules to one kernel."""
 
 import fnmatch
+import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
@@ -10,82 +11,92 @@ from ptxscope.compare.blame import located
 from ptxscope.gate import fail_on
 from ptxscope.gate.config import Delta, Level, Limit, Patterns, Rules
 from ptxscope.inputs.build import Kernel
-from ptxscope.results import FINDING_RULES, KernelDiff, Located, Violation
+from ptxscope.inputs.sources import Where
+from ptxscope.results import KernelDiff, Located, Outputs, Violation
 
 _MOST_CHANGES = 5
 _PLACE = [field.name for field in structs.fields(Located)]
+Place = dict[str, Any]  # the fields of Located
+
+
+class _Breach(NamedTuple):
+    rule: str
+    level: Level
+    message: str
+    place: Place  # empty for the kernel's own line
+    is_judged: bool = True
 
 
 def apply(rules: Rules, result: KernelDiff, kernel: Kernel | None) -> Iterator[Violation]:
     """`kernel` is the new side, if there is one."""
     home = located(kernel.build.sources, kernel.place) if kernel else {}
-    edit = next((_place(change) for change in result.changes if change.line), home)
+    for breach in (
+        *_findings(rules, result),
+        *_gates(rules, result),
+        *_deltas(rules, result),
+        *_limits(rules, result),
+        *(_instructions(rules, kernel) if kernel else ()),
+    ):
+        if breach.level != "off":
+            yield Violation(
+                rule=breach.rule,
+                state=breach.level if breach.is_judged or breach.level == "warn" else "not_judged",
+                message=breach.message,
+                kernel=result.name,
+                arch=result.arch,
+                **(breach.place or home),
+            )
 
-    def violation(
-        rule: str, level: Level, message: str, place: dict[str, Any], judged: bool = True
-    ) -> Violation:
-        state: Any = "not_judged" if level == "fail" and not judged else level
-        return Violation(
-            rule=rule, state=state, message=message, kernel=result.name, arch=result.arch, **place
-        )
 
+def _findings(rules: Rules, result: KernelDiff) -> Iterator[_Breach]:
     for finding in result.findings:
         # A finding's own rule says more than `regression` does.
-        if (level := rules.rules.get(finding.rule, rules.rules.get("regression", "off"))) != "off":
-            yield violation(
-                finding.rule, level, finding.message, _place(finding) if finding.line else home
-            )
+        level = rules.rules.get(finding.rule, rules.rules.get("regression", "off"))
+        yield _Breach(finding.rule, level, finding.message, _place(finding))
+
+
+def _gates(rules: Rules, result: KernelDiff) -> Iterator[_Breach]:
     for gate, level in rules.rules.items():
-        for ruling in fail_on.judge_kernel(result, gate) if level != "off" else ():
+        for ruling in fail_on.judge_kernel(result, gate):
             if not ruling.tripped:
-                yield violation(gate, level, ruling.reason, home, judged=False)
+                yield _Breach(gate, level, ruling.reason, {}, is_judged=False)
             elif gate in fail_on.RUN_GATES:
-                fault = gate == "outputs" and result.outputs.line
-                yield violation(
-                    gate, level, ruling.reason, _place(result.outputs) if fault else edit
-                )
-            elif gate not in ("regression", *FINDING_RULES):
+                fault = _place(result.outputs) if gate == "outputs" else {}
+                yield _Breach(gate, level, ruling.reason, fault or _first_edit(result))
+            elif gate in fail_on.CODE_GATES:
                 for change in result.changes[:_MOST_CHANGES]:
                     sides = " -> ".join(filter(None, (change.old, change.new))) or change.detail
-                    yield violation(
-                        gate,
-                        level,
-                        f"{change.kind} {sides}",
-                        _place(change) if change.line else home,
-                    )
+                    yield _Breach(gate, level, f"{change.kind} {sides}", _place(change))
                 if not result.changes:
-                    yield violation(gate, level, ruling.reason, home)
-    for name, delta in rules.deltas.items() if result.old and result.new else ():
+                    yield _Breach(gate, level, ruling.reason, {})
+
+
+def _deltas(rules: Rules, result: KernelDiff) -> Iterator[_Breach]:
+    if not (result.old and result.new) or result.code == "identical":
+        return
+    for name, delta in rules.deltas.items():
         before, after = getattr(result.old, name), getattr(result.new, name)
-        if (
-            delta.level != "off"
-            and result.code != "identical"
-            and (problem := _past_delta(delta, before, after))
-        ):
-            yield violation(
-                f"deltas.{name}",
-                delta.level,
-                f"{name} {problem}",
-                edit,
-                None not in (before, after),
+        if problem := _past_delta(delta, before, after):
+            is_known = None not in (before, after)
+            yield _Breach(
+                f"deltas.{name}", delta.level, f"{name} {problem}", _first_edit(result), is_known
             )
+
+
+def _limits(rules: Rules, result: KernelDiff) -> Iterator[_Breach]:
     for name, given in rules.limits.items() if result.new else ():
-        limit, value = (
-            given if isinstance(given, Limit) else Limit(max=given),
-            getattr(result.new, name),
-        )
-        if limit.level != "off" and (problem := _past_limit(limit, value)):
-            yield violation(
-                f"limits.{name}", limit.level, f"{name} {problem}", home, value is not None
-            )
-    for name, listed in rules.instructions.items():
-        wanted = listed if isinstance(listed, Patterns) else Patterns(patterns=listed)
-        for message, place, judged in _instructions(name, wanted, kernel) if kernel else ():
-            yield violation(f"instructions.{name}", wanted.level, message, place or home, judged)
+        limit = given if isinstance(given, Limit) else Limit(max=given)
+        value = getattr(result.new, name)
+        if problem := _past_limit(limit, value):
+            yield _Breach(f"limits.{name}", limit.level, f"{name} {problem}", {}, value is not None)
 
 
-def _place(item: object) -> dict[str, Any]:
-    return {name: getattr(item, name, None) for name in _PLACE}
+def _first_edit(result: KernelDiff) -> Place:
+    return next(filter(None, map(_place, result.changes)), {})
+
+
+def _place(item: Located | Outputs) -> Place:
+    return {name: getattr(item, name) for name in _PLACE} if item.line else {}
 
 
 def _past_delta(rule: Delta, before: float | None, after: float | None) -> str | None:
@@ -110,36 +121,36 @@ def _past_limit(rule: Limit, value: float | None) -> str | None:
         return "is not known"
     if rule.max is not None and value > rule.max:
         return f"is {value:g}, over the limit of {rule.max:g}"
-    return (
-        f"is {value:g}, under the limit of {rule.min:g}" if rule.min and value < rule.min else None
-    )
+    if rule.min is not None and value < rule.min:
+        return f"is {value:g}, under the limit of {rule.min:g}"
+    return None
 
 
-def _instructions(
-    name: str, rule: Patterns, kernel: Kernel
-) -> Iterator[tuple[str, dict[str, Any], bool]]:
-    """A pattern is a glob for an opcode, or for its leading parts: `mma.sync`, `*.f64`, `STL`."""
-    verb, _, language = name.partition("_")
-    if rule.level == "off" or not rule.patterns:
-        return
-    if language == "ptx" and not kernel.function:
-        yield "the input has no PTX", {}, False
-        return
-    for variant in dict.fromkeys(kernel.variants or [kernel]):
-        build = variant.build
-        if language == "ptx":
-            opcodes = [(each.opcode, build.where(each)) for each in variant.ptx]
-        else:
-            opcodes = [(each.opcode, each.where) for each in variant.sass]
-        for pattern in rule.patterns:
-            hits = [
-                h
-                for h in opcodes
-                if fnmatch.fnmatchcase(f"{h[0]}.".lower(), f"{pattern.lower()}.*")
-            ]
+def _instructions(rules: Rules, kernel: Kernel) -> Iterator[_Breach]:
+    for name, given in rules.instructions.items():
+        wanted = given if isinstance(given, Patterns) else Patterns(patterns=given)
+        rule, (verb, language) = f"instructions.{name}", name.split("_")
+        if wanted.level == "off" or not wanted.patterns:
+            continue
+        if language == "ptx" and not kernel.function:
+            yield _Breach(rule, wanted.level, "the input has no PTX", {}, is_judged=False)
+            continue
+        for variant, pattern in itertools.product(kernel.distinct_variants, wanted.patterns):
+            hits = _matching(variant, language, pattern)
             if verb == "require" and not hits:
-                yield f"no `{pattern}` instruction", {}, True
+                yield _Breach(rule, wanted.level, f"no `{pattern}` instruction", {})
             elif verb == "forbid" and hits:
-                places = [place for _, where in hits for place in build.sources.places(where)]
+                sources = variant.build.sources
+                place = next((p for _, where in hits for p in sources.places(where)), None)
                 message = f"{len(hits)} x `{pattern}`, such as {hits[0][0]}"
-                yield message, located(build.sources, places[0] if places else None), True
+                yield _Breach(rule, wanted.level, message, located(sources, place))
+
+
+def _matching(kernel: Kernel, language: str, pattern: str) -> list[tuple[str, Where]]:
+    """A pattern is a glob for an opcode, or for its leading parts: `mma.sync`, `*.f64`, `STL`."""
+    if language == "ptx":
+        opcodes = [(each.opcode, kernel.build.where(each)) for each in kernel.ptx]
+    else:
+        opcodes = [(each.opcode, each.where) for each in kernel.sass]
+    glob = f"{pattern.lower()}.*"
+    return [each for each in opcodes if fnmatch.fnmatchcase(f"{each[0].lower()}.", glob)]

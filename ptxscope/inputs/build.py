@@ -147,6 +147,10 @@ class Kernel:
         texts = (text.replace(" ", "") for text in spellings)
         return any(text == wanted or fnmatch.fnmatchcase(text, wanted) for text in texts)
 
+    @property
+    def distinct_variants(self) -> list["Kernel"]:
+        return list(dict.fromkeys(self.variants or [self]))
+
     def at(self, shape_index: int) -> "Kernel":
         """The code that runs at one of the launch's shapes, which Triton specialises for."""
         return self.variants[shape_index] if self.variants else self

@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ class Tree(NamedTuple):
     revision: str
     repository: Path
     root: Path  # the copy
+    has_moved_on: bool  # it has commits that HEAD lacks
 
     def moved(self, path: Path) -> Path:
         """Where a path in the working tree lies in the copy; one outside it stays."""
@@ -71,13 +73,26 @@ def repository_of(path: Path) -> Path | None:
     return Path(top).resolve() if top else None
 
 
+def _commit(repository: Path, revision: str) -> str | None:
+    words = ["--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"]
+    return _git(repository, "rev-parse", *words)
+
+
+def is_revision(word: str, near: Path) -> bool:
+    repository = repository_of(near) if shutil.which("git") else None
+    return bool(repository and _commit(repository, word))
+
+
 def export(revision: str, near: Path, scratch: Path) -> Tree:
+    """As in `git diff`, `REV...` means the commit at which HEAD parted from REV."""
     if not (repository := repository_of(near)):
         raise PtxscopeError(
             f"{near}: is not in a git repository that git will open, so `{revision}` means nothing"
         )
-    verify = ["rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"]
-    if not (commit := _git(repository, *verify)):
+    name = revision.removesuffix("...")
+    commit = _commit(repository, name)
+    fork = commit and _git(repository, "merge-base", commit, "HEAD")
+    if not (commit := fork if name != revision else commit):
         if _git(repository, "rev-parse", "--is-shallow-repository") == "true":
             raise PtxscopeError(
                 f"{repository}: is a shallow clone without `{revision}`; "
@@ -89,7 +104,7 @@ def export(revision: str, near: Path, scratch: Path) -> Tree:
     root = scratch.resolve() / commit[:12]
     if not root.exists():
         _copy(repository, commit, root, scratch / "index")
-    return Tree(revision, repository, root)
+    return Tree(revision, repository, root, has_moved_on=fork not in (None, commit))
 
 
 def _copy(repository: Path, commit: str, root: Path, index: Path) -> None:

@@ -5,8 +5,11 @@ import re
 
 import pycxxfilt
 
-# nvcc wraps private names in namespaces that hold the file's name and a hash.
-_PRIVATE_SCOPE = re.compile(r"\(anonymous namespace\)::|_INTERNAL_\w+::|_GLOBAL__N_\w+::")
+# Namespaces that nobody wrote: nvcc's hold the file's name and a hash, and CUB's and Thrust's a
+# release and the architectures.
+_PRIVATE_SCOPE = re.compile(
+    r"(\(anonymous namespace\)|_INTERNAL_\w+|_GLOBAL__N_\w+|\b(_V|CUB|THRUST)_\d{6}\w*)::"
+)
 _MADE_UP = re.compile(
     r"\$|^__(unnamed|const_|cudart)|^(assert(File|Message|Func)|printfFormat)_\d+$"
 )

@@ -29,6 +29,10 @@ class Comparison(NamedTuple):
     new: Input | None
     name: str | None = None
 
+    @property
+    def sides(self) -> list[Input]:
+        return [each for each in (self.old, self.new) if each]
+
 
 class Named(NamedTuple):
     """A path as it is in the working tree, and the revision to take it from, if any."""
@@ -51,13 +55,15 @@ class Opener:
 
     def __init__(self, options: Options) -> None:
         self.options, self._stack = options, contextlib.ExitStack()
+        self.trees: list[Tree] = []
 
     def close(self) -> None:
         self._stack.close()
 
     def tree(self, revision: str, near: Path) -> Tree:
         scratch = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="ptxscope-"))
-        return git.export(revision, near, Path(scratch))
+        self.trees.append(git.export(revision, near, Path(scratch)))
+        return self.trees[-1]
 
     def named(self, source: Source) -> Named:
         text, kernel = os.fspath(source), None

@@ -61,7 +61,9 @@ class Sources:
         if not (self.main and os.path.isabs(path)):
             return path
         relative = os.path.relpath(path, os.path.dirname(self.main))
-        return relative if path in self.texts or not relative.startswith("..") else path
+        if path in self.texts or not relative.startswith(".."):
+            return relative
+        return re.sub(r".*/include/(cccl/)?", "", os.path.normpath(path))  # a library's header
 
     def shown_path(self, path: str) -> str:
         if self.root and path.startswith(self.root):

@@ -3,45 +3,101 @@
 import ast
 import re
 
+from msgspec.structs import replace
+
+from ptxscope.launch.expressions import Expression, Shape
 from ptxscope.launch.spec import Argument, Launch
 
 _BLOCK = 128
 
 
 def draft(node: ast.FunctionDef) -> Launch:
-    accesses = _accesses(node)
-    args = []
-    for parameter in node.args.args:
-        name = parameter.arg
-        if parameter.annotation and "constexpr" in ast.unparse(parameter.annotation):
-            args.append(Argument(name=name, value=_BLOCK, constexpr=True))
-        elif name in accesses or name.lower().endswith("ptr"):
-            is_output = accesses.get(name) == {"store"}
-            args.append(Argument(name=name, dtype="float32", shape=["n"], output=is_output))
-        elif re.search("eps|scale|alpha|beta|slope", name):
-            args.append(Argument(name=name, dtype="float32", value=0.5))
-        else:
-            args.append(Argument(name=name, dtype="int32", value=1 if "stride" in name else "n"))
-    return Launch(
+    """One program for each row, if its number is multiplied by a stride; else one for a block."""
+    assigned = _assignments(node)
+    constants = {
+        each.arg
+        for each in node.args.args
+        if each.annotation and "constexpr" in ast.unparse(each.annotation)
+    }
+    parameters = [each.arg for each in node.args.args]
+    by_rows = _row_factors(node, assigned) & set(parameters) - constants
+    accesses = _accesses(node, assigned)
+
+    def argument(name: str) -> Argument:
+        if name in constants:
+            value = "next_pow2(cols)" if by_rows else _BLOCK
+            return Argument(name=name, value=value, constexpr=True)
+        if name in accesses or name.lower().endswith("ptr"):
+            operations, address = accesses.get(name, (set(), "program_id arange"))
+            axes = {"rows": "program_id", "cols": "arange"}
+            shape: list[Expression] = [axis for axis, word in axes.items() if word in address]
+            shape = (shape or [1]) if by_rows else ["n"]
+            return Argument(name=name, dtype="float32", shape=shape, output=operations == {"store"})
+        if re.search("eps|scale|alpha|beta|slope", name):
+            return Argument(name=name, dtype="float32", value=0.5)
+        if "stride" in name and name not in by_rows and (not by_rows or "row" not in name):
+            return Argument(name=name, dtype="int32", value=1)
+        size = ("rows" if re.search("rows|^M$", name) else "cols") if by_rows else "n"
+        return Argument(name=name, dtype="int32", value=size)
+
+    launch = Launch(
         kernel=node.name,
         grid=[f"cdiv(n, {_BLOCK})"],
         num_warps=4,
-        args=args,
+        args=[argument(name) for name in parameters],
         check=[{"n": 1024}, {"n": 1000}],
         time=[{"n": 1 << 24}],
     )
+    if not by_rows:
+        return launch
+    check: list[Shape] = [{"rows": 3, "cols": 128}, {"rows": 3, "cols": 100}]
+    return replace(launch, grid=["rows"], check=check, time=[{"rows": 16384, "cols": 1024}])
 
 
-def _accesses(node: ast.FunctionDef) -> dict[str, set[str]]:
-    """For each name that starts an address, the operations on it: load, store, atomic."""
+def _assignments(node: ast.FunctionDef) -> dict[str, ast.expr]:
     assigned: dict[str, ast.expr] = {}
     for each in ast.walk(node):
         if isinstance(each, ast.Assign) and isinstance(each.targets[0], ast.Name):
             assigned.setdefault(each.targets[0].id, each.value)
-    found: dict[str, set[str]] = {}
+    return assigned
+
+
+def _history(value: ast.expr, assigned: dict[str, ast.expr]) -> str:
+    """The text of an expression, and of all that it was computed from."""
+    queue, left = [value], dict(assigned)
+    for each in queue:
+        used = (name.id for name in ast.walk(each) if isinstance(name, ast.Name))
+        queue += (left.pop(name) for name in used if name in left)
+    return " ".join(map(ast.unparse, queue))
+
+
+def _row_factors(node: ast.FunctionDef, assigned: dict[str, ast.expr]) -> set[str]:
+    """The names that a program's bare number is multiplied by."""
+    found = set()
+    for each in ast.walk(node):
+        if isinstance(each, ast.BinOp) and isinstance(each.op, ast.Mult):
+            for number, factor in ((each.left, each.right), (each.right, each.left)):
+                history = _history(number, assigned)
+                if "program_id" in history and "arange" not in history:
+                    found.add(ast.unparse(factor))
+    return found
+
+
+def _accesses(
+    node: ast.FunctionDef, assigned: dict[str, ast.expr]
+) -> dict[str, tuple[set[str], str]]:
+    """For each name that starts an address: load, store or atomic, and the address's history."""
+    moves = {
+        ast.unparse(each.target): _history(each.value, assigned)
+        for each in ast.walk(node)
+        if isinstance(each, ast.AugAssign)
+    }
+    found: dict[str, tuple[set[str], str]] = {}
     for call in (each for each in ast.walk(node) if isinstance(each, ast.Call) and each.args):
         if operation := re.search(r"\b(load|store|atomic)", ast.unparse(call.func)):
-            found.setdefault(_base(call.args[0], dict(assigned)), set()).add(operation[1])
+            base = _base(call.args[0], dict(assigned))
+            operations, history = found.get(base, (set(), moves.get(base, "")))
+            found[base] = operations | {operation[1]}, history + _history(call.args[0], assigned)
     return found
 
 

@@ -8,6 +8,8 @@ from typing import TypeAlias
 
 import simpleeval
 
+from ptxscope.words import show_shape
+
 Expression: TypeAlias = int | float | str
 Shape: TypeAlias = dict[str, int | float]
 
@@ -56,15 +58,13 @@ def evaluate(expression: Expression, shape: Mapping[str, int | float]) -> int | 
         evaluator = simpleeval.SimpleEval(operators, _FUNCTIONS, names)
         value = evaluator.eval(expression, _parse(expression))
     except simpleeval.NameNotDefined as error:
-        raise ValueError(
-            f"`{error.name}` is not in the shape {show_shape(shape)}; add it"
-        ) from None
+        raise ValueError(f"`{error.name}` is not in the shape {_named(shape)}; add it") from None
     except simpleeval.FunctionNotDefined:
         raise ValueError(f"{expression!r}: the functions are {', '.join(_FUNCTIONS)}") from None
     except (simpleeval.InvalidExpression, ArithmeticError, TypeError, RecursionError) as error:
-        raise ValueError(f"{expression!r} fails at {show_shape(shape)}: {error}") from None
+        raise ValueError(f"{expression!r} fails at {_named(shape)}: {error}") from None
     if not isinstance(value, int | float):
-        raise ValueError(f"{expression!r} is not a real number at {show_shape(shape)}")
+        raise ValueError(f"{expression!r} is not a real number at {_named(shape)}")
     return value
 
 
@@ -73,9 +73,9 @@ def whole(expression: Expression, shape: Mapping[str, int | float], least: int |
     if isinstance(value, float) and not value.is_integer():
         raise ValueError(f"{expression!r} is {value}, not a whole number; use cdiv or //")
     if least is not None and value < least:
-        raise ValueError(f"{expression!r} is {value} at {show_shape(shape)}; the least is {least}")
+        raise ValueError(f"{expression!r} is {value} at {_named(shape)}; the least is {least}")
     return int(value)
 
 
-def show_shape(shape: Mapping[str, int | float]) -> str:
-    return " ".join(f"{name}={value}" for name, value in shape.items()) or "{}"
+def _named(shape: Mapping[str, int | float]) -> str:
+    return show_shape(shape) or "{}"

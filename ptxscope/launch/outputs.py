@@ -9,11 +9,10 @@ import numpy as np
 
 from ptxscope.launch import tolerance
 from ptxscope.launch.buffers import Array
-from ptxscope.launch.expressions import show_shape
 from ptxscope.launch.plan import Plan
 from ptxscope.launch.tolerance import Agreement, Side
 from ptxscope.results import Outputs, Witness
-from ptxscope.words import plural
+from ptxscope.words import plural, show_shape
 
 
 @dataclass

@@ -193,7 +193,8 @@ def _check_parameter(
         size = max(size + -size % parameter.alignment, 1)
     if size != parameter.size:
         raise ValueError(
-            f"is {size} bytes, but {takes}, of {parameter.size}; check dtype and order"
+            f"is {size} bytes, but {takes}, of {parameter.size}; check dtype and order, "
+            "and use a [new] table if the two sides differ"
         )
     if argument.fields is not None:
         return

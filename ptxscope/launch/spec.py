@@ -135,10 +135,18 @@ def across_revisions(before: list[LaunchPair], now: list[LaunchPair]) -> list[La
         if was and old == pair.new and set(was.shapes[0]) <= set(old.shapes[0]):
             today = {each.name: each for each in old.args if each.name and not each.constexpr}
             kept = ("grid", "block", "num_warps", "num_stages", "shared_bytes")
-            args = [today.get(each.name, each) for each in was.args]
+            args = [_as_taken(today.get(each.name, each), each) for each in was.args]
             old = structs.replace(old, args=args, **{name: getattr(was, name) for name in kept})
         merged.append(LaunchPair(pair.path, old, pair.new))
     return merged
+
+
+def _as_taken(today: Argument, before: Argument) -> Argument:
+    """Today's value, in the type that the old kernel takes."""
+    layouts = [(each.shape is None, len(each.fields or ())) for each in (today, before)]
+    if layouts[0] != layouts[1]:
+        return before
+    return today if today.shape is not None else structs.replace(today, dtype=before.dtype)
 
 
 def _pair(table: dict[str, Any], path: Path, place: str) -> LaunchPair:

@@ -1,5 +1,6 @@
 """What a kernel reaches, and counts over its PTX."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -19,6 +20,7 @@ _FAMILY_OF = {name: family for family, names in _FAMILIES.items() for name in na
 _FLOAT_TYPES = {"f16", "f16x2", "bf16", "bf16x2", "f32", "f32x2"}
 
 
+@functools.cache
 def family(opcode: str) -> str:
     name, *modifiers = opcode.split(".")
     if name in _FAMILY_OF:

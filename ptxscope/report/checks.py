@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ptxscope.report import reviews
 from ptxscope.report.document import Block, Heading, Paragraph, Site, Span, Tone
-from ptxscope.results import Check, Diff, Violation
+from ptxscope.results import Check, Violation
 from ptxscope.words import plural
 
 _STATES: dict[str, tuple[str, Tone, str]] = {
@@ -30,6 +30,8 @@ def _merged(result: Check) -> Iterator[tuple[Violation, str]]:
         archs = ", ".join(dict.fromkeys(each.arch or "" for each in (first, *rest)))
         who = (first.kernel or "")[:80] + f" and {len(kernels) - 1} more" * (len(kernels) > 1)
         text = first.message + f"  ({who}, {archs})" * bool(first.kernel)
+        if first.state == "not_judged":
+            text += "; to accept it, waive the rule"
         yield first, text + f"; waived: {first.waiver}" * bool(first.waiver)
 
 
@@ -58,8 +60,9 @@ def of_check(result: Check, everything: bool = False) -> Iterator[Block]:
         yield Paragraph(f"  ... and {len(merged) - _MOST_SITES} more; --all lists them")
     for waiver in result.unused_waivers:
         yield Paragraph(Span(f"  waiver no longer needed: {waiver}", "warn"))
-    compiler = dict.fromkeys(("old_input", "new_input", "old_compiler", "new_compiler"), "")
-    yield from reviews.of_diff(Diff(kernels=result.kernels, **compiler), everything, brief=True)  # type: ignore[arg-type]
+    yield from map(Paragraph, result.notes)
+    yield reviews.total(result.kernels)
+    yield from reviews.of_kernels(result.kernels, "", everything, brief=True)
 
 
 def annotations(result: Check) -> str:

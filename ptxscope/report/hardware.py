@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 
 from ptxscope.report.document import Block, Cell, Heading, Paragraph, Span, Table
-from ptxscope.report.kernels import shape_text
 from ptxscope.results import Bound, Devices, Roofline, Rooflines
+from ptxscope.words import show_shape
 
 _BASES = {
     "launch file": "from the launch file",
@@ -12,8 +12,8 @@ _BASES = {
     "estimate": "an estimate from sampled blocks",
 }
 _ROWS: dict[str, Callable[[Bound], float | str | None]] = {
-    "FLOPs": lambda each: f"{each.flops:,.0f}",
-    "DRAM bytes": lambda each: f"{each.bytes:,.0f}",
+    "FLOPs": lambda each: _amount(each.flops, each),
+    "DRAM bytes": lambda each: _amount(each.bytes, each),
     "FLOPs per byte": lambda each: each.intensity,
     "ridge": lambda each: each.ridge,
     "time at least, µs": lambda each: each.bound_us,
@@ -25,6 +25,10 @@ _ROWS: dict[str, Callable[[Bound], float | str | None]] = {
 }
 
 
+def _amount(value: float, bound: Bound) -> str:
+    return f"~{float(f'{value:.3g}'):,.0f}" if bound.basis == "estimate" else f"{value:,.0f}"
+
+
 def _figure(value: float | str | None) -> str:
     if isinstance(value, str):
         return value
@@ -33,7 +37,7 @@ def _figure(value: float | str | None) -> str:
 
 def of_roofline(roofline: Roofline, both: bool = True) -> Iterator[Block]:
     title = " at ".join(
-        filter(None, [f"roofline on {roofline.device}", shape_text(roofline.shape)])
+        filter(None, [f"roofline on {roofline.device}", show_shape(roofline.shape)])
     )
     sides = {"old": roofline.old, "new": roofline.new} if both else {"": roofline.new}
     known = {name: bound for name, bound in sides.items() if bound}

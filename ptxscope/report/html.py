@@ -10,6 +10,7 @@ import jinja2
 from ptxscope.report import kernels, reviews
 from ptxscope.report.document import Block, Span, printable, span
 from ptxscope.results import Diff, Flame, KernelDiff, Row
+from ptxscope.words import show_shape
 
 _MOST_ROWS = 4000  # of one listing
 _CONTEXT = 6
@@ -55,7 +56,7 @@ def page(
 
 
 def of_diff(result: Diff) -> str:
-    groups = sorted(reviews.by_kernel(result.kernels), key=lambda g: min(map(reviews.severity, g)))
+    groups = reviews.worst_first(result.kernels)
     folds = []
     for rank, group in enumerate(groups):
         fold = fold_of(group, reviews.compilers(result))
@@ -86,7 +87,7 @@ def _plots(group: list[KernelDiff]) -> Iterator[tuple[str, str]]:
     for entry in group:
         for each in entry.rooflines:
             points = [(side, bound) for side in ("old", "new") if (bound := getattr(each, side))]
-            title = f"Roofline on {each.device}, {kernels.shape_text(each.shape)}"
+            title = f"Roofline on {each.device}, {show_shape(each.shape)}"
             if figure := plots.roofline(points, title, f"Compiled for {entry.arch}."):
                 yield image(title, figure)
         for figure in filter(None, map(plots.distributions, entry.speed)):

@@ -13,7 +13,7 @@ from ptxscope.report.document import (
     Tone,
 )
 from ptxscope.results import Change, Finding, KernelDiff, KernelInfo, Metrics, Outputs, Row, Speed
-from ptxscope.words import plural
+from ptxscope.words import plural, show_shape
 
 MAX_SITES = 12
 TONES: dict[str, Tone] = {
@@ -77,15 +77,11 @@ def signals(entries: Sequence[KernelDiff]) -> Table:
     return Table(rows, left=3)
 
 
-def shape_text(shape: dict[str, int | float] | None) -> str:
-    return " ".join(f"{name}={value}" for name, value in (shape or {}).items())
-
-
 def outputs_text(outputs: Outputs) -> str:
     text = outputs.reason or ""
     if witness := outputs.witness:
         element = f"{witness.buffer}[{','.join(map(str, witness.index))}]"
-        text = f"{shape_text(witness.shape)}: " * bool(witness.shape)
+        text = f"{show_shape(witness.shape)}: " * bool(witness.shape)
         text += f"{element} {witness.old} -> {witness.new}, "
         text += f"{witness.differing:,} of {plural(witness.values, 'value')}"
     if outputs.side:
@@ -98,8 +94,8 @@ def outputs_text(outputs: Outputs) -> str:
 
 
 def _speed_lines(speed: Speed) -> Iterator[tuple[str, str]]:
-    where = ", ".join(filter(None, [speed.gpu, shape_text(speed.shape)]))
-    if speed.delta_pct is None or not (speed.old and speed.new):
+    where = ", ".join(filter(None, [speed.gpu, show_shape(speed.shape)]))
+    if None in (speed.delta_pct, speed.low_pct, speed.high_pct) or not (speed.old and speed.new):
         yield speed.verdict, f"{where}: " * bool(where) + (speed.reason or "")
         return
     interval = f"{speed.delta_pct:+.1f}% [{speed.low_pct:+.1f}, {speed.high_pct:+.1f}]"
@@ -190,9 +186,9 @@ def deltas(entries: Sequence[KernelDiff]) -> Iterator[Block]:
         header += [f"{entry.arch} old" if len(entries) > 1 else "old", "new", "delta"]
     yield Table(rows, header)
     ran = next((entry.executed for entry in entries if entry.executed), None)
-    yield _occupancy_note(
-        sides, f"; run counts at {shape_text(ran.old.shape)}" if ran and ran.old.shape else ""
-    )
+    if any(side.block_threads for side in sides):
+        at = f"; run counts at {show_shape(ran.old.shape)}" if ran and ran.old.shape else ""
+        yield _occupancy_note(sides, at)
     if ran and len(ran.lines) > 1:
         lines = [
             [
@@ -224,6 +220,7 @@ def _delta(entry: KernelDiff, field: str) -> Cell:
 
 
 def _occupancy_note(sides: Sequence[Metrics], more: str = "") -> Paragraph:
+    sides = [side for side in sides if side.block_threads]  # a baseline does not keep it
     blocks = " and ".join(
         dict.fromkeys(f"{s.block_threads} threads ({s.block_source})" for s in sides)
     )

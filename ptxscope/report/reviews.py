@@ -1,19 +1,20 @@
 """Whole results as blocks: the total, the worst kernels first, and the tail in a line."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from ptxscope.inputs.names import template_name
+from ptxscope.inputs.names import signature, template_name
 from ptxscope.report import hardware, kernels
 from ptxscope.report.document import Block, Cell, Heading, Paragraph, Span, Table
 from ptxscope.results import CODE_WORST_FIRST, Checkup, Diff, Inspection, KernelDiff, KernelInfo
-from ptxscope.words import plural
+from ptxscope.words import plural, show_shape
 
 K = TypeVar("K", KernelDiff, KernelInfo)
 MAX_KERNELS = 10  # shown in full
 _MAX_NAMES = 8
-_LONGEST_NAME = 140
+_LONGEST_NAME = 120
 
 
 def by_kernel(entries: Sequence[K]) -> list[list[K]]:
@@ -21,7 +22,7 @@ def by_kernel(entries: Sequence[K]) -> list[list[K]]:
     groups: dict[tuple[object, int], list[K]] = {}
     seen: Counter[tuple[object, str]] = Counter()
     for entry in entries:
-        key = entry.input, entry.symbol
+        key = entry.input, signature(entry.symbol)
         groups.setdefault((key, seen[key, entry.arch]), []).append(entry)
         seen[key, entry.arch] += 1
     return list(groups.values())
@@ -37,7 +38,23 @@ def severity(entry: KernelDiff) -> tuple[int, ...]:
 
 
 def _short(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
+    """Drops scopes within the template's arguments, then the middle."""
+    head = template_name(name)
+    if len(name) > _LONGEST_NAME:
+        name = head + re.sub(r"(\w+::)+", "", name.removeprefix(head))
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}...{name[3 - half :]}"
+
+
+def _title(old: str | None, new: str) -> str:
+    """Of two long names, the old one gives only the part that differs."""
+    if old is None or old == new:
+        return _short(new)
+    if len(old + new) <= _LONGEST_NAME or template_name(old) != template_name(new):
+        return f"{_short(old)} -> {_short(new)}"
+    before, after = (Counter(re.findall(r"\w+", name)) for name in (old, new))
+    was, now = (", ".join(list(a - b)[:3]) or "..." for a, b in ((before, after), (after, before)))
+    return f"{_short(new)} ({was} -> {now})"
 
 
 def _some(names: Sequence[str], everything: bool) -> str:
@@ -51,21 +68,17 @@ def _some(names: Sequence[str], everything: bool) -> str:
     return ", ".join(names if everything else map(_short, names))
 
 
-def is_quiet(group: Sequence[KernelDiff]) -> bool:
+def _is_quiet(group: Sequence[KernelDiff]) -> bool:
     """Nothing was found or run that a name in a list would not convey."""
-    return all(
-        entry.code == group[0].code
-        and entry.code in ("identical", "added", "removed")
-        and not (
-            entry.findings
-            or entry.listings
-            or entry.notes
-            or entry.unseen_edits
-            or entry.outputs.device
-            or entry.rooflines
-        )
-        for entry in group
-    )
+
+    def has_news(entry: KernelDiff) -> bool:
+        ran = entry.outputs.device and (entry.code, entry.outputs.verdict) != ("identical", "same")
+        timed = any(speed.gpu for speed in entry.speed)
+        extras = entry.findings, entry.listings, entry.notes, entry.unseen_edits, entry.rooflines
+        return bool(ran or timed or any(extras))
+
+    codes = {entry.code for entry in group}
+    return codes in ({"identical"}, {"added"}, {"removed"}) and not any(map(has_news, group))
 
 
 def folded(groups: list[list[KernelDiff]]) -> list[list[list[KernelDiff]]]:
@@ -89,7 +102,8 @@ def folded(groups: list[list[KernelDiff]]) -> list[list[list[KernelDiff]]]:
     return list(families.values())
 
 
-def total(groups: list[list[KernelDiff]]) -> str:
+def total(entries: Sequence[KernelDiff]) -> Paragraph:
+    groups = by_kernel(entries)
     codes = Counter(min((e.code for e in group), key=CODE_WORST_FIRST.index) for group in groups)
     parts = [f"{codes[code]:,} {code}" for code in CODE_WORST_FIRST if codes[code]]
     flagged = sum(any(entry.findings for entry in group) for group in groups)
@@ -97,7 +111,8 @@ def total(groups: list[list[KernelDiff]]) -> str:
     more = [
         f"{n:,} with {what}" for n, what in ((wrong, "other outputs"), (flagged, "findings")) if n
     ]
-    return "; ".join([f"{plural(len(groups), 'kernel')}: {', '.join(parts)}", *more])
+    text = "; ".join([f"{plural(len(groups), 'kernel')}: {', '.join(parts)}", *more])
+    return Paragraph(Span(text, "strong"))
 
 
 def compilers(result: Diff) -> str:
@@ -105,20 +120,31 @@ def compilers(result: Diff) -> str:
 
 
 def overview(result: Diff) -> Iterator[Block]:
-    yield Paragraph(Span(total(by_kernel(result.kernels)), "strong"))
+    yield total(result.kernels)
     yield from map(Paragraph, result.notes)
 
 
-def of_diff(result: Diff, everything: bool = False, brief: bool = False) -> Iterator[Block]:
-    groups = sorted(by_kernel(result.kernels), key=lambda group: min(map(severity, group)))
-    is_brief = brief or len(groups) > 1 or bool(result.notes)
-    if is_brief:
-        yield from overview(result)
-    loud = [group for group in groups if not is_brief or not is_quiet(group)]
+def worst_first(entries: Sequence[KernelDiff]) -> list[list[KernelDiff]]:
+    return sorted(by_kernel(entries), key=lambda group: min(map(severity, group)))
+
+
+def of_diff(result: Diff, everything: bool = False) -> Iterator[Block]:
+    brief = len(by_kernel(result.kernels)) > 1
+    yield from overview(result) if brief else map(Paragraph, result.notes)
+    yield from of_kernels(result.kernels, compilers(result), everything, brief)
+
+
+def of_kernels(
+    entries: Sequence[KernelDiff], compiler: str, everything: bool, brief: bool
+) -> Iterator[Block]:
+    """With `brief`, those that have nothing to show are only named."""
+    groups = worst_first(entries)
+    quiet = [group for group in groups if brief and _is_quiet(group)]
+    loud = [group for group in groups if not (brief and _is_quiet(group))]
     families = [[group] for group in loud] if everything else folded(loud)
     shown = families if everything else families[:MAX_KERNELS]
     for first, *alike in shown:
-        yield from of_kernel(first, compilers(result), everything)
+        yield from of_kernel(first, compiler, everything)
         yield from kernels.listings(first)
         if alike:
             others = _some([group[0].name for group in alike], everything)
@@ -127,16 +153,15 @@ def of_diff(result: Diff, everything: bool = False, brief: bool = False) -> Iter
     if rest := [group[0].name for family in families[len(shown) :] for group in family]:
         rows.append([Span("also changed", "bad"), f"{_some(rest, False)}; --all shows them"])
     for code in ("removed", "added", "identical"):
-        names = [g[0].name for g in groups if is_brief and is_quiet(g) and g[0].code == code]
-        caveat = " (host code is not compared)" * (code == "identical")
-        rows += [[kernels.verdict(code), _some(names, everything) + caveat]] * bool(names)
+        if names := [group[0].name for group in quiet if group[0].code == code]:
+            caveat = " (host code is not compared)" if code == "identical" else ""
+            rows.append([kernels.verdict(code), _some(names, everything) + caveat])
     if rows:
         yield Table(rows, left=2)
 
 
 def of_kernel(group: list[KernelDiff], compiler: str, everything: bool) -> Iterator[Block]:
-    name, was = group[0].name, group[0].old_name
-    title = _short(name) if was in (None, name) else f"{_short(was or '')} -> {_short(name)}"
+    title = _title(group[0].old_name, group[0].name)
     facts = group[0].input, ", ".join(entry.arch for entry in group), compiler and f"({compiler})"
     yield Heading(title, "  ".join(filter(None, facts)))
     yield kernels.signals(group)
@@ -150,7 +175,7 @@ def of_kernel(group: list[KernelDiff], compiler: str, everything: bool) -> Itera
         yield Paragraph(Span(f"  edited but not compiled: {edit}", "warn"))
     yield from kernels.deltas(group)
     if len(variants := group[0].specialisations) > 1:
-        listed = "; ".join(f"{kernels.shape_text(each.shapes[0])} {each.code}" for each in variants)
+        listed = "; ".join(f"{show_shape(each.shapes[0])} {each.code}" for each in variants)
         yield Paragraph(
             Span(
                 f"  the numbers are for the first of {len(variants)} specialisations: {listed}",

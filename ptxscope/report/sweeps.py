@@ -26,8 +26,11 @@ def of_report(report: Report, everything: bool = False) -> Iterator[Block]:
         )
     if report.notes:
         yield Paragraph(Span(f"  {' '.join(report.notes)}", "quiet"))
-    for section in report.sections:
+    for section in (each for each in report.sections if each.rows):
         yield from of_section(section, everything)
+    if empty := [each for each in report.sections if not each.rows]:
+        yield Heading("Nothing to show")
+        yield Table([[each.title, Span(each.note, "quiet")] for each in empty], left=2)
     if report.errors:
         yield Heading("Pairs that failed")
         yield Table([[" ".join(error.split("\n")[:2])] for error in report.errors])

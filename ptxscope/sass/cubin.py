@@ -53,7 +53,7 @@ class MachineKernel:
 
 class Cubin:
     def __init__(self, data: bytes, name: str) -> None:
-        self.data = data
+        self.data, self.name = data, name
         try:
             self.elf = elf = Elf(data)
             self.capability = elf.flags >> 8 & 0xFF if elf.abi_version >= 8 else elf.flags & 0xFF

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,25 +42,38 @@ def disassemble(
         with tempfile.TemporaryDirectory(prefix="ptxscope-") as scratch:
             (path := Path(scratch, "in.cubin")).write_bytes(cubin.data)
             # -ndf skips a slow analysis of indirect branches.
-            done = tools.run([nvdisasm.path, "-c", "-gi", "-ndf", "-fun", ",".join(indices), path])
+            flags = ["-c", "-gi", "-ndf", "-fun", ",".join(indices)]
+            # A damaged cubin can send it into a loop. A sound one takes a hundredth of this.
+            done = tools.run([nvdisasm.path, *flags, path], seconds=60 + len(cubin.data) / 1e4)
         if done.returncode:
             raise PtxscopeError(
-                f"{nvdisasm} cannot read a cubin for sm_{cubin.capability} "
-                f"({done.stderr.strip()}); put an nvdisasm that knows it on the PATH"
+                f"{cubin.name}: {nvdisasm} cannot read its cubin for sm_{cubin.capability} "
+                f"({done.stderr.strip()}); rebuild it, or put an nvdisasm that knows it on the PATH"
             )
         text = done.stdout
         if use_cache:
             cache.store(key, text)
-    listings = read_listing(text, cubin.spill_addresses)
-    return {
-        name: listings.get(name, [])[: len(cubin.code(name)) // INSTRUCTION_BYTES]
-        for name in functions
-    }
+    return read_listing(text, cubin, functions)
 
 
 def read_listing(
-    text: str, spills_of: Callable[[str], set[int]]
+    text: str, cubin: Cubin, functions: Collection[str]
 ) -> dict[str, list[SassInstruction]]:
+    """Each function's instructions, without the padding after them."""
+    sections = _sections(text, cubin)
+    found = {}
+    for name in functions:
+        count = len(cubin.code(name)) // INSTRUCTION_BYTES
+        found[name] = sections.get(name, [])[:count]
+        if len(found[name]) < count:  # a missing instruction could be the one that changed
+            raise PtxscopeError(
+                f"{cubin.name}: nvdisasm lists {len(found[name])} of the {count} instructions of "
+                f"{name}; rebuild the file, or put a newer nvdisasm on the PATH"
+            )
+    return found
+
+
+def _sections(text: str, cubin: Cubin) -> dict[str, list[SassInstruction]]:
     functions: dict[str, list[SassInstruction]] = {}
     current: list[SassInstruction] = []
     where: tuple[tuple[str, int], ...] = ()
@@ -78,7 +91,7 @@ def read_listing(
             chain.append((file, int(line)))
         elif section:
             current, where, chain, labels = functions.setdefault(section, []), (), [], []
-            spills = spills_of(section)
+            spills = cubin.spill_addresses(section)
         else:
             labels.append(label)
     return functions

@@ -1,19 +1,19 @@
 """One sentence on whether a timing agrees with the static counts."""
 
-from collections.abc import Mapping
-
 from ptxscope.results import Speed
+from ptxscope.words import plural
 
 _LAUNCH_BOUND = 2  # a kernel under this many times an empty one is mostly overhead
 
 
-def sentence(speed: Speed, delta: Mapping[str, int | float]) -> str | None:
+def sentence(speed: Speed) -> str | None:
     if speed.verdict in ("not_measured", "invalid") or speed.delta_pct is None:
         return None
-    count = int(delta.get("sass_instructions", 0))
-    noun = f"instruction{'s' * (abs(count) != 1)}"
-    static = f"{abs(count)} {'more' if count > 0 else 'fewer'} {noun}"
-    static = static if count else "the same instruction count"
+    count = int(speed.delta.get("sass_instructions", 0))
+    direction = "more" if count > 0 else "fewer"
+    static = (
+        plural(abs(count), f"{direction} instruction") if count else "the same instruction count"
+    )
     expected = "slower" if count > 0 else "faster" if count < 0 else "unchanged"
     if speed.verdict == "inconclusive":
         text = f"{static}; the timing neither confirms nor denies an effect"

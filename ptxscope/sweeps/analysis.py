@@ -24,6 +24,7 @@ def analyse(merged: Merged) -> Report:
         concordance(timings),
         across_architectures(kernels),
         gates(kernels),
+        each_pair(kernels),
     )
     labellers = sorted({each.labelled_by for each in merged.records if each.labelled_by})
     return Report(
@@ -150,7 +151,7 @@ def agreement_by_limit(timings: pd.DataFrame) -> Section:
         "Agreement, by what sets the roofline",
         ({"bound set by": limit, "n": len(each), "agree": each.sum()} for limit, each in agrees),
         "An instruction count says little about a kernel that waits on memory or on its launch.",
-        "Too little data: this needs timings on a known device; sweep with --device.",
+        "Too little data: this needs timings from a bundled GPU, or with --device.",
     )
 
 
@@ -261,3 +262,21 @@ def gates(kernels: pd.DataFrame) -> Section:
         "A gate that could judge no pair is left out.",
         "Too little data: no pair has a `class` in its pair.toml.",
     )
+
+
+def each_pair(kernels: pd.DataFrame) -> Section:
+    def words(values: pd.Series) -> str:
+        return ", ".join(values.dropna().unique())
+
+    rows = (
+        {
+            "pair": item,
+            "class": words(group["label"]) or None,
+            "code": words(group["code"]),
+            "outputs": words(group["outputs"]),
+            "trips": ", ".join(gate for gate in GATES if (group[f"gate_{gate}"] == 1).any()),
+        }
+        for item, group in kernels.groupby("item")
+    )
+    note = "Over every architecture and GPU."
+    return section("pairs", "Each pair", rows, note, "Too little data: no pair was compared.")

@@ -97,7 +97,7 @@ class Cluster:
             time.sleep(_POLL_SECONDS)
 
     def _submit(self, unit: Unit, address: str, machine: Machine) -> Any:
-        files = unit.pair.files(unit.options.include, unit.options.launch)
+        files = unit.pair.files(unit.options)
         if unit.options.device:
             files[unit.options.device] = read_bytes(Path(unit.options.device))
         # A partial, so that Dask does not take the tuples apart in search of its own keys.

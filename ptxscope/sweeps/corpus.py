@@ -1,8 +1,9 @@
 """A corpus is a tree of folders, each with a `correct` and a `buggy` file."""
 
+import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -12,12 +13,13 @@ import msgspec
 from ptxscope import documents
 from ptxscope.errors import PtxscopeError
 from ptxscope.files import decode, read_bytes
+from ptxscope.options import Options
 
 SIDES = ("correct", "buggy")
 _SUFFIXES = (".cu", ".py", ".ptx", ".cubin")
-_MENTION = re.compile(
-    r'#\s*include\s*["<](.+?)[">]|"([^"\n]+\.npy)"|^\s*(?:from|import)\s+(\w+)', re.M
-)
+_NAMED_FILE = re.compile(r"""#\s*include\s*["<](.+?)[">]|["']([^"'\n]+\.(?:npy|cuh|h|hpp))["']""")
+_IMPORT = re.compile(r"^\s*(?:from\s+([\w.]+)\s+)?import\s+\(?([\w., ]+)", re.MULTILINE)
+_INCLUDE_FLAG = re.compile(r"^(?:-I|-isystem|--include-path)[=\n]?(.+)", re.MULTILINE)
 
 Label = Literal["wrong-result", "performance", "harmless"]
 
@@ -52,19 +54,33 @@ class Pair(NamedTuple):
             documents.convert(documents.read_toml(path), About, path) if path.exists() else About()
         )
 
-    def files(self, include: Sequence[str], launch: Path | None) -> dict[str, bytes]:
-        """Everything that the pair reads, by real path: its folder, and what that names."""
+    def files(self, options: Options) -> dict[str, bytes]:
+        """Everything that the pair reads, by absolute path: its folder, and what that names."""
+        flags = "\n".join(options.flags)
+        with contextlib.suppress(PtxscopeError):  # running the pair meets it again, and records it
+            flags = "\n".join([flags, *self.about().flags])
+        paths = (os.environ.get(name, "") for name in ("CPATH", "PYTHONPATH"))
+        folders = [*options.include, *_INCLUDE_FLAG.findall(flags), *":".join(paths).split(":")]
         queue = [path for path in sorted(self.folder.iterdir()) if not path.name.startswith(".")]
-        queue += [launch] if launch else []
+        queue += [options.launch] if options.launch else []
         found: dict[str, bytes] = {}
         for path in queue:
-            if (name := os.path.abspath(path)) in found or not path.is_file():
-                continue
-            found[name] = read_bytes(path)
-            for header, array, module in _MENTION.findall(decode(found[name])):
-                relative = header or array or f"{module}.py"
-                queue += (Path(folder, relative) for folder in (str(path.parent), *include))
+            if (name := os.path.abspath(path)) not in found and os.path.isfile(path):
+                found[name] = read_bytes(path)
+                for relative in _mentions(path, decode(found[name])):
+                    queue += (Path(f, relative) for f in (str(path.parent), *folders) if f)
         return found
+
+
+def _mentions(path: Path, text: str) -> Iterator[str]:
+    """Relative paths that the file may mean; most will not exist."""
+    yield from (header or quoted for header, quoted in _NAMED_FILE.findall(text))
+    for package, names in _IMPORT.findall(text) if path.suffix.lower() == ".py" else ():
+        up = "../" * max(len(package) - len(package.lstrip(".")) - 1, 0)
+        base = package.strip(".").replace(".", "/")
+        for name in ("", *re.findall(r"[\w.]+", names)):
+            module = up + os.path.join(base, name.replace(".", "/")).rstrip("/")
+            yield from (f"{module}.py", os.path.join(module, "__init__.py"))
 
 
 def bundled() -> Path:

@@ -11,6 +11,7 @@ from ptxscope.gate import fail_on
 from ptxscope.results import KernelDiff
 from ptxscope.sweeps import records
 from ptxscope.sweeps.records import Record
+from ptxscope.words import show_shape
 
 PAPER_GATE = "paper"  # any change in the count of PTX registers
 GATES = (PAPER_GATE, "structural", "logic", "change", "regression", "outputs", "slower")
@@ -106,7 +107,7 @@ def from_records(found: list[Record]) -> Merged:
                 row | kernel.delta | {f"gate_{g}": gate_result(kernel, g) for g in GATES}
             )
             for speed in (each for each in kernel.speed if each.delta_pct is not None):
-                shape = " ".join(f"{k}={v}" for k, v in (speed.shape or {}).items())
+                shape = show_shape(speed.shape)
                 numbers = {n: getattr(speed, n) for n in ("delta_pct", "low_pct", "high_pct")}
                 timings.append(
                     row

@@ -15,6 +15,7 @@ from ptxscope.hardware import roofline
 from ptxscope.hardware.descriptions import Device
 from ptxscope.results import Bound, Section
 from ptxscope.sweeps.records import Record
+from ptxscope.words import show_shape
 
 Positive = Annotated[float, msgspec.Meta(gt=1e-12, lt=1e30)]
 Amount = Annotated[float, msgspec.Meta(ge=0, lt=1e30)]
@@ -70,7 +71,7 @@ def _work(entry: Entry) -> tuple[float | None, float | None]:
         r"(\d{1,9})[x×](\d{1,9})[x×](\d{1,9})", (entry.shape or "").lower().replace(" ", "")
     )
     if entry.group or not sizes:
-        return entry.flops, entry.bytes
+        return entry.flops and round(entry.flops), entry.bytes and round(entry.bytes)
     m, n, k = map(int, sizes.groups())
     width = _PRECISIONS.get((entry.precision or "").lower())
     return 2 * m * n * k, width[1] * (m * k + k * n + m * n) if width else None
@@ -146,7 +147,7 @@ def _entries(records: Iterable[Record]) -> Iterator[tuple[str, Entry]]:
         for kernel in record.result.kernels if record.result else ():
             for speed in kernel.speed:
                 shape = speed.shape or {}
-                text = " ".join(f"{name}={value}" for name, value in shape.items()) or "fixed"
+                text = show_shape(shape) or "fixed"
                 text = "{M}x{N}x{K}".format(**shape) if set(shape) == set("MNK") else text
                 placed = next((each for each in kernel.rooflines if each.shape == shape), None)
                 for side, word in (("old", "correct"), ("new", "buggy")):

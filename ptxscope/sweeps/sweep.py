@@ -86,7 +86,7 @@ def _units(pairs: list[Pair], options: Options, machines: list[Machine]) -> Iter
     )
     for pair in pairs:
         try:
-            files = pair.files(options.include, options.launch)
+            files = pair.files(options)
         except (PtxscopeError, OSError):
             files = {}  # the unit meets the same error, and records it
         names = (os.path.relpath(name, pair.folder) for name in files)

@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -21,6 +21,7 @@ _SYSTEM_FOLDERS = ("/usr/include/", "/usr/lib/", "/usr/local/include/", "/usr/lo
 _UNSAFE_PATH = re.compile(r"""[^ A-Za-z0-9_./+=@~-]""")
 _INCLUDE_FLAG = re.compile(r"(-I|-isystem|--include-path|--system-include)=?(.*)", re.DOTALL)
 _MAX_MESSAGE_LINES = 40
+_LONGEST_MESSAGE_LINE = 400
 
 
 class Compiled(msgspec.Struct, frozen=True):
@@ -101,10 +102,9 @@ def _compile(
     done = tools.run([*command, source, "-o", cubin], cwd, {"TMPDIR": str(scratch)})
     kept = [source] if is_ptx else list(keep.glob("*.ptx"))
     if done.returncode or not cubin.exists() or not kept:
-        lines = (done.stderr + done.stdout).replace(str(source), str(path)).strip().splitlines()
-        said = "\n".join(lines[:_MAX_MESSAGE_LINES]) or "it made no cubin; check the flags after --"
-        raise PtxscopeError(f"{path}: {nvcc} cannot compile it for {arch}:\n{said}")
-
+        said = (done.stderr + done.stdout).replace(str(source), str(path))
+        problem = _explained(said, include_folders)
+        raise PtxscopeError(f"{path}: {nvcc} cannot compile it for {arch}:\n{problem}")
     ptx = decode(kept[0].read_bytes())
     spelt = [] if is_ptx else dependencies.from_makefile(os.fsdecode(rule.read_bytes()))
     real = [os.path.realpath(path), *(os.path.realpath(cwd / name) for name in spelt)]
@@ -126,6 +126,18 @@ def _compile(
         Compiled(ptx, cubin.read_bytes(), sources, aliases, str(nvcc), read),
         dependencies.record([*read, *links], filter(None, searched), probes),
     )
+
+
+def _explained(said: str, include_folders: Iterable[str]) -> str:
+    lines = [
+        line if len(line) <= _LONGEST_MESSAGE_LINE else line[:_LONGEST_MESSAGE_LINE] + "..."
+        for line in said.strip().splitlines()[:_MAX_MESSAGE_LINES]
+    ]
+    if re.search(r"error.*No such file or directory", said):
+        absent = [folder for folder in include_folders if not os.path.isdir(folder)]
+        lines += (f"the include folder {folder} does not exist" for folder in absent)
+        lines.append("name the header's folder with -I, or the build folder with -p")
+    return "\n".join(lines) or "it made no cubin; check the flags after --"
 
 
 def unescape_path(name: str) -> str:

@@ -34,7 +34,10 @@ class Tool:
 
 
 def run(
-    command: Sequence[str | Path], cwd: Path | None = None, env: Mapping[str, str] | None = None
+    command: Sequence[str | Path],
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    seconds: float | None = None,
 ) -> subprocess.CompletedProcess[str]:
     """Runs a command to its end, with `env` added to this process's environment."""
     try:
@@ -54,7 +57,10 @@ def run(
     _running.add(process.pid)
     with process:
         try:
-            output, errors = process.communicate()
+            output, errors = process.communicate(timeout=seconds)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            output, errors = "", f"no answer in {seconds:.0f} s"
         except KeyboardInterrupt:
             stop_all()
             raise

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ptxscope import emulating, running, subjects
+from ptxscope import subjects
 from ptxscope.cpu.run import Budget, execute
 from ptxscope.inputs.build import Settings
 from ptxscope.inputs.load import Input
@@ -17,6 +17,7 @@ from ptxscope.launch import spec
 from ptxscope.launch.buffers import Array
 from ptxscope.launch.plan import bind
 from ptxscope.options import Options
+from ptxscope.running import jobs, on_cpu
 from ptxscope.sweeps.corpus import SIDES, bundled, find_pairs
 from studies.benchmarks.timers import Row, seconds
 
@@ -74,9 +75,8 @@ def corpus(_: Path) -> Iterator[Row]:
         (subject,) = subjects.gather([sides], Options(arch=["sm_80"]), [])
 
         def step() -> None:
-            assert subject.old and subject.new
-            plans = [(old.plan, new.plan) for old, new in running.prepare(subject, []).checks]
-            emulating.check(subject.old, subject.new, plans, 0, Budget())
+            assert subject.old and subject.new and subject.launch
+            on_cpu.check(jobs.prepare(subject.old, subject.new, subject.launch), 0, Budget())
 
         return seconds(step)
 

@@ -130,14 +130,19 @@ def test_flags_reach_nvcc(tmp_path):
         ),
         ("k.ptx", bytes(range(256)), [], "k.ptx: holds binary data"),
         ("k.txt", b"", [], "not a kind of file"),
+        ("k.cu", b"#include <gain.h>", ["-I", "inclde"], "inclde does not exist"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_bad_input(tmp_path, name, content, extra, message):
     if content is not None:
         (tmp_path / name).write_bytes(content)
     done = cli("diff", name, name, *extra, status=2, cwd=tmp_path)
     assert message in done.stderr and done.stderr.count("ptxscope: ") == 1 and not done.stdout
+
+
+def test_an_nvcc_flag_in_the_wrong_place_is_pointed_to_the_right_one():
+    assert "'-O3'. Flags for nvcc go after `--`" in cli("diff", *GELU, "-O3", status=2).stderr
 
 
 def test_missing_tools(tmp_path):

@@ -7,12 +7,13 @@ import pytest
 from scipy.special import expit, softmax
 
 import ptxscope
-from ptxscope import running, subjects
+from ptxscope import subjects
 from ptxscope.cpu import run as executor
 from ptxscope.inputs.build import Settings
 from ptxscope.inputs.load import Input
 from ptxscope.inputs.opening import Comparison
 from ptxscope.options import Options
+from ptxscope.running.jobs import prepare
 from ptxscope.sweeps.corpus import find_pairs
 from tests.support import CORPUS, pair
 
@@ -76,11 +77,9 @@ def test_pair(name):
     (subject,) = subjects.gather(
         [Comparison(*(Input(p, Settings()) for p in pair(name)))], Options(arch=["sm_80"]), []
     )
-    for index, (old, _) in enumerate(running.prepare(subject, []).checks):
-        run = executor.execute(subject.old.at(index), old.plan, 0, executor.Budget()).run
-        given = SimpleNamespace(
-            **{b.name: b.initial(0).astype(np.float64) for b in old.plan.buffers}
-        )
+    for index, (old, _) in enumerate(prepare(subject.old, subject.new, subject.launch).checks):
+        run = executor.execute(subject.old.at(index), old, 0, executor.Budget()).run
+        given = SimpleNamespace(**{b.name: b.initial(0).astype(np.float64) for b in old.buffers})
         (written,) = run.written
         np.testing.assert_allclose(
             run.buffers[written], REFERENCES[kernel.old_name](given), rtol=1e-4, atol=1e-5

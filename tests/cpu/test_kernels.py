@@ -177,3 +177,50 @@ def test_no_guess_is_kept_that_the_old_kernel_fails_under(tmp_path):
         "not_run",
         None,
     ) and "ptxscope init" in outputs.reason
+
+
+def test_a_guarded_instruction_leaves_the_other_threads_registers_alone():
+    source = """__global__ void k(short* x, short* y) {
+  short v;
+  asm volatile("{.reg .pred p; setp.lt.u32 p, %2, 5; mov.b16 %0, 7; @p ld.global.b16 %0, [%1]; @!p add.s16 %0, %0, 1;}"
+               : "=h"(v) : "l"(x + threadIdx.x), "r"(threadIdx.x));
+  y[threadIdx.x] = v;
+}"""
+    x = np.arange(100, 132, dtype=np.int16)
+    _, y = results(compiled(source)["k"], x, ("int16", 32))
+    assert np.array_equal(y, np.where(np.arange(32) < 5, x, 8))
+
+
+HARD_TO_GUESS = """
+__global__ void tiles(float* out, const float* in, int width, int height) {
+  __shared__ float tile[32][33];
+  int x = blockIdx.x * 32 + threadIdx.x, y = blockIdx.y * 32 + threadIdx.y;
+  for (int j = 0; j < 32; j += 8)
+    if (x < width && y + j < height) tile[threadIdx.y + j][threadIdx.x] = in[(y + j) * width + x];
+  __syncthreads();
+  x = blockIdx.«y¦x» * 32 + threadIdx.x, y = blockIdx.«x¦y» * 32 + threadIdx.y;
+  for (int j = 0; j < 32; j += 8)
+    if (x < height && y + j < width) out[(y + j) * height + x] = tile[threadIdx.x][threadIdx.y + j];
+}
+__global__ void strided(const float* in, float* out, int n) {
+  float v = 0;
+  for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) v «+=¦=» in[i];
+  atomicAdd(out, v);
+}
+__global__ void halo(const float* in, float* out, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) out[i] = in[i] + in[i + «2¦3»];
+}
+__device__ float weights[4];
+__global__ void table(float* y) { y[blockIdx.x * blockDim.x + threadIdx.x] *= weights[«0¦1»]; }
+"""
+
+
+def test_a_guess_spans_tiles_repeats_loops_and_fills_tables(tmp_path):
+    kernels = ptxscope.diff(*write_pair(tmp_path, HARD_TO_GUESS), cpu=True).kernels
+    assert {k.name: k.outputs.verdict for k in kernels} == {
+        "tiles": "fault",
+        "strided": "differ",
+        "halo": "fault",
+        "table": "differ",
+    }

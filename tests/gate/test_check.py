@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from ptxscope.toolchain import tools
-from tests.support import CORPUS, ROOT, WHEELS, cli, cli_json
+from tests.support import CORPUS, ROOT, WHEELS, cli, cli_json, commit_all, git
 
 FILES = {
     "CMakeLists.txt": """cmake_minimum_required(VERSION 3.20)
@@ -62,29 +62,13 @@ SPILL = ("src/kernels.cu", "(256)", "(1024)")
 DOUBLE = ("src/kernels.cu", "0.1f", "0.1")
 
 
-def git(folder, *words):
-    who = [
-        "-c",
-        "user.name=test",
-        "-c",
-        "user.email=test@example.org",
-        "-c",
-        "protocol.file.allow=always",
-    ]
-    return subprocess.run(
-        ["git", *who, *words], cwd=folder, check=True, capture_output=True, text=True
-    ).stdout
-
-
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     root = tmp_path_factory.mktemp("project")
     for name, text in FILES.items():
         (root / name).parent.mkdir(exist_ok=True)
         (root / name).write_text(text)
-    git(root, "init", "-q", "-b", "main")
-    git(root, "add", ".")
-    git(root, "commit", "-qm", "first")
+    commit_all(root)
     settings = [
         f"-DCMAKE_CUDA_COMPILER={tools.find_nvcc().path}",
         "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",

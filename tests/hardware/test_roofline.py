@@ -94,3 +94,13 @@ def test_the_fusion_case(tmp_path):
     for name in ("fusion-roofline.svg", "fusion-times.svg"):
         drawing = (tmp_path / name).read_text()
         assert "MODEL" in drawing and "mathdefault" not in drawing
+
+
+def test_idle_blocks_do_not_skew_the_estimate(tmp_path):
+    source = "__global__ void k(float* y) { if (blockIdx.x < gridDim.x / 2) y[blockIdx.x * 256 + threadIdx.x] = 1; }"
+    launch = (
+        'grid = 4096\nblock = 256\nargs = [{ dtype = "float32", shape = "2**20", output = true }]'
+    )
+    path, _ = write_pair(tmp_path, source, launch)
+    (kernel,) = cli_json("roofline", path, "--device", "a100")["kernels"]
+    assert kernel["rooflines"][0]["new"]["bytes"] == 2 << 20

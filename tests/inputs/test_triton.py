@@ -123,3 +123,23 @@ def test_the_papers_verdicts_under_its_triton(name):
     assert (result.new_compiler, kernel.code) == ("Triton 3.0.0", PUBLISHED.loc[name, "class"])
     if constant := {"softmax": ("-inf", "0"), "leaky_relu": ("0.01", "0.1")}.get(name):
         assert [(c.kind, c.old, c.new) for c in kernel.changes] == [("constant", *constant)]
+
+
+ROWS = """import triton
+import triton.language as tl
+
+@triton.jit
+def row_max(x_ptr, y_ptr, stride, width, BLOCK: tl.constexpr):
+    row = tl.program_id(0)
+    at = tl.arange(0, BLOCK)
+    x = tl.load(x_ptr + row * stride + at, mask=at < width, other=«-100.0¦100.0»)
+    tl.store(y_ptr + row, tl.max(x, axis=0))
+"""
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_a_drafted_row_launch_sees_what_a_masked_load_fills_in(tmp_path, dtype):
+    paths = write_pair(tmp_path, ROWS, suffix=".py")
+    (tmp_path / "launch.toml").write_text(cli("init", paths[0]).stdout.replace("float32", dtype))
+    witness = ptxscope.diff(*paths, cpu=True, arch="sm_80").kernels[0].outputs.witness
+    assert (witness.shape["cols"], witness.new, witness.values) == (100, 100, 3)

@@ -164,6 +164,15 @@ __global__ void no_barrier(float* y, int k) {
   y[I] = s[k];
 }
 
+// expect shuffle_for_shared: structural; ...
+__global__ void shuffle_for_shared(float* y) {
+  «__shared__ float s[32]; s[threadIdx.x] = y[I]; __syncthreads();¦»
+  y[I] = «s[threadIdx.x ^ 1]¦__shfl_xor_sync(~0u, y[I], 1)»;
+}
+
+// expect shuffle_distance: semantic; constant 16 -> 8
+__global__ void shuffle_distance(float* y) { y[I] += __shfl_down_sync(~0u, y[I], «16¦8»); }
+
 // expect double_literal: structural; !fp64; ...
 __global__ void double_literal(float* y) { y[I] *= «0.1f¦0.1»; }
 

@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 import scipy.stats
+from msgspec.structs import replace
 
 from ptxscope.gate.fail_on import exit_status, judge
 from ptxscope.results import KernelDiff, Outputs, Speed
@@ -69,11 +70,11 @@ def test_the_slower_gate(verdict, high, status):
 def test_the_agreement_sentence():
     unchanged = Speed(verdict="unchanged", delta_pct=0.1, margin_pct=1.0)
     assert (
-        agreement.sentence(unchanged, {"sass_instructions": -8})
+        agreement.sentence(replace(unchanged, delta={"sass_instructions": -8}))
         == "8 fewer instructions, but unchanged within 1%"
     )
     slower = Speed(verdict="slower", delta_pct=4.0)
     assert (
-        agreement.sentence(slower, {"sass_instructions": 1})
+        agreement.sentence(replace(slower, delta={"sass_instructions": 1}))
         == "1 more instruction, and 4.0% slower"
     )

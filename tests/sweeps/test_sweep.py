@@ -9,7 +9,9 @@ import time
 import pytest
 
 import ptxscope
+from ptxscope.options import Options
 from ptxscope.sweeps import records
+from ptxscope.sweeps.corpus import Pair
 from tests.support import cli, cli_json
 
 PTX = """.version 8.0
@@ -184,3 +186,21 @@ def test_dask_workers_with_one_killed(tmp_path, standin):
     ] * 5
     # The workers used copies, not these files.
     assert str(tmp_path) not in json.dumps(stored) and stored[0]["gpu"] == "Stand-in A"
+
+
+def test_a_pair_knows_the_files_behind_its_flags_and_imports(tmp_path):
+    files = {
+        "pair/correct.cu": '#define NAME "by_macro.h"\n#include NAME\n#include <far.h>',
+        "pair/buggy.py": "from lib.math import helpers\nfrom ..common import scale",
+        "pair/pair.toml": f'flags = ["-I", "{tmp_path}/include"]',
+        "pair/lib/math/helpers.py": "",
+        "common.py": "",
+        "include/far.h": "",
+        "include/by_macro.h": "",
+    }
+    for name, text in (files | {"include/unused.h": ""}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert set(Pair("pair", tmp_path / "pair").files(Options())) == {
+        str(tmp_path / n) for n in files
+    }

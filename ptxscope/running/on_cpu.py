@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -14,28 +13,25 @@ from ptxscope.cpu.run import Budget, execute
 from ptxscope.errors import PtxscopeError
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Place, Sources
-from ptxscope.inputs.targets import target_of
 from ptxscope.launch import draft, outputs
 from ptxscope.launch.outputs import Trial
-from ptxscope.launch.plan import Plan, bind
+from ptxscope.launch.spec import LaunchPair
+from ptxscope.options import Options
 from ptxscope.results import Executed, LineDelta, Outputs, Work
+from ptxscope.running.jobs import Checked, Job, prepare
 from ptxscope.words import plural
 
-CODEGEN = "the CPU runs PTX, which is the same on both sides; only a GPU can tell them apart"
+
+def budget(options: Options) -> Budget:
+    return Budget(int(options.max_steps), options.max_memory)
 
 
-class Checked(NamedTuple):
-    outputs: Outputs
-    trial: Trial | None = None  # the one that decided it
-    executed: Executed | None = None
+def check(job: Job, seed: int, budget: Budget) -> Checked:
+    old, new = job.old, job.new
 
-
-def check(
-    old: Kernel, new: Kernel, plans: Sequence[tuple[Plan, Plan]], seed: int, budget: Budget
-) -> Checked:
     def attempt(rough: bool) -> tuple[list[Trial], list[tuple[Work, Work]]]:
         trials, works = [], []
-        for index, sides in enumerate(plans):
+        for index, sides in enumerate(job.checks):
             before = execute(old.at(index), sides[0], seed, budget, rough=rough)
             after = execute(new.at(index), sides[1], seed, budget, rough=rough)
             trials.append(Trial(sides, (before.run, after.run), seed))
@@ -70,7 +66,7 @@ def _unreached_edits(
 
     def idle(kernel: Kernel, done: Iterable[Work]) -> set[Place]:
         sources = kernel.build.sources
-        wheres = {each.build.where(i) for each in kernel.variants or [kernel] for i in each.ptx}
+        wheres = {each.build.where(i) for each in kernel.distinct_variants for i in each.ptx}
         compiled = {place for where in wheres for place in sources.places(where)[:1]}
         return compiled - {_place(sources, n.file, n.line) for work in done for n in work.lines}
 
@@ -96,24 +92,14 @@ def check_guessed(old: Kernel, new: Kernel, guesser: guess.Guesser) -> Checked |
     if not (launch := guesser.guess(old)):
         return guesser.obstacle
     try:
-        plans = [
-            (
-                bind(launch, target_of(old), shape, guess.NAME),
-                bind(launch, target_of(new), shape, guess.NAME),
-            )
-            for shape in launch.check_shapes
-        ]
+        job = prepare(old, new, LaunchPair(guess.NAME, launch, launch))
     except PtxscopeError:
         return "the two sides take different launches"
-    budget = Budget(max(guesser.steps_left, guess.STEPS // 2) // 2)
-    checked = check(old, new, plans, guesser.seed, budget)
+    checked = check(job, guesser.seed, Budget(max(guesser.steps_left, guess.STEPS // 2) // 2))
     guesser.steps_left -= guess.STEPS // 50 + 2 * guesser.last_cost
     reason = checked.outputs.reason and checked.outputs.reason.partition("; use a smaller shape")[0]
-    return checked._replace(
-        outputs=replace(
-            checked.outputs, launch="guessed", guess=draft.to_toml([launch]), reason=reason
-        )
-    )
+    found = replace(checked.outputs, launch="guessed", guess=draft.to_toml([launch]), reason=reason)
+    return checked._replace(outputs=found)
 
 
 def _executed(old: Work, new: Work, blame: Blame) -> Executed:

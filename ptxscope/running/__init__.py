@@ -1,0 +1,1 @@
+"""Running kernels: the `outputs` and `speed` signals, and rooflines."""

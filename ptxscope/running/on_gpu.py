@@ -1,0 +1,121 @@
+"""The `outputs` and `speed` signals on each GPU that can run a kernel."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ptxscope.gpu import discovery, runner
+from ptxscope.gpu.client import Worker, exclusive
+from ptxscope.gpu.discovery import Survey
+from ptxscope.gpu.messages import Gpu, Loadable, TimePair
+from ptxscope.launch import outputs
+from ptxscope.options import Options
+from ptxscope.results import Speed
+from ptxscope.running.jobs import Checked, Job, Plans
+from ptxscope.words import show_shape
+
+
+class Measured(NamedTuple):
+    """One job on one GPU."""
+
+    checked: Checked | None  # None under --cpu
+    speeds: list[Speed]  # one for each of the job's timings
+
+
+def obstacle(job: Job, survey: Survey, gpus: Sequence[Gpu]) -> str | None:
+    """Why none of these GPUs can run the job."""
+    if survey.problem or not survey.driver:
+        return survey.problem
+    arch, cubins = job.old.build.arch, (job.old.build.cubin, job.new.build.cubin)
+    if not any(gpu.arch == arch.rstrip("af") for gpu in gpus):
+        present = ",".join(dict.fromkeys(gpu.arch for gpu in gpus))
+        return f"no GPU here is {arch}; use --arch {present}, with a compiler that knows it"
+    if not all(cubin.is_linked for cubin in cubins):
+        return "code built with -rdc cannot be loaded before it is linked; give the linked binary"
+    return discovery.too_old(survey.driver, max(cubin.cuda_major for cubin in cubins))
+
+
+def measure(jobs: Sequence[Job], survey: Survey, options: Options) -> dict[Job, list[Measured]]:
+    """For each job, a result from each GPU that can run it. The GPUs work side by side."""
+    queues = {gpu: [j for j in jobs if not obstacle(j, survey, [gpu])] for gpu in survey.gpus}
+    queues = {gpu: queue for gpu, queue in queues.items() if queue}
+    session = _Session(queues, survey, options)
+    workers = {gpu: Worker(gpu.ordinal, options.timeout) for gpu in queues}
+    with ThreadPoolExecutor(max(len(workers), 1)) as pool:
+        try:
+            by_gpu = list(pool.map(session.serve, workers, workers.values()))
+        finally:
+            for worker in workers.values():
+                worker.cancel()
+    return {job: [done[job] for done in by_gpu if job in done] for job in jobs}
+
+
+class _Session:
+    def __init__(self, queues: dict[Gpu, list[Job]], survey: Survey, options: Options) -> None:
+        self.queues, self.survey, self.options = queues, survey, options
+        everything = [job for queue in queues.values() for job in queue]
+        timings = sum(len(job.timings) for job in everything)
+        self.comparisons = max(timings, 1) if options.joint else 1
+        self.done, self.total = 0, timings + len(everything)
+        self.lock = threading.Lock()
+
+    def serve(self, gpu: Gpu, worker: Worker) -> dict[Job, Measured]:
+        results = {}
+        with exclusive(gpu):
+            for job in self.queues[gpu]:
+                checked = None if self.options.cpu else self._check(job, gpu, worker)
+                self._report(f"{gpu.name}: {job.new.name}", finished=True)
+                numbered = enumerate(job.timings, len(job.checks))
+                speeds = [self._time(job, *each, gpu, worker) for each in numbered]
+                results[job] = Measured(checked, speeds)
+            worker.stop()
+        return results
+
+    def _report(self, text: str, finished: bool = False) -> None:
+        with self.lock:
+            self.done += finished
+            if self.options.progress:
+                self.options.progress(self.done, self.total, text)
+
+    def _check(self, job: Job, gpu: Gpu, worker: Worker) -> Checked:
+        trials = [
+            runner.trial(worker, *_loadables(job, index, plans), self.options.seed)
+            for index, plans in enumerate(job.checks)
+        ]
+        verdict, trial = outputs.judge(trials)
+        return Checked(replace(verdict, launch="file", device=gpu.name), trial)
+
+    def _time(self, job: Job, index: int, plans: Plans, gpu: Gpu, worker: Worker) -> Speed:
+        options, plan = self.options, plans[0]
+        label = f"{gpu.name}: {job.new.name} at {show_shape(plan.shape)}"
+        request = TimePair(
+            *_loadables(job, index, plans),
+            helpers=runner.helper_cubin(gpu, options.cache),
+            seed=options.seed,
+            cold=options.l2 == "cold",
+            margin=options.margin,
+            max_time=options.max_time,
+            comparisons=self.comparisons,
+        )
+        speed = runner.time_pair(worker, request, lambda text: self._report(f"{label}, {text}"))
+        self._report(label, finished=True)
+        return replace(
+            speed,
+            gpu=gpu.name,
+            pci_bus_id=gpu.pci_bus_id,
+            driver="CUDA {}.{}".format(*self.survey.driver or ()),
+            toolchain=job.new.build.compiler,
+            shape=plan.shape,
+            dtype=next((buffer.dtype for buffer in plan.buffers), None),
+            seed=options.seed,
+            l2=options.l2,
+            margin_pct=options.margin,
+        )
+
+
+def _loadables(job: Job, index: int, plans: Plans) -> tuple[Loadable, Loadable]:
+    old, new = (kernel.at(index).build.cubin.data for kernel in (job.old, job.new))
+    return Loadable(old, plans[0]), Loadable(new, plans[1])

@@ -1,0 +1,82 @@
+"""Everyday pull requests under the default rules: right ones pass, and wrong ones do not."""
+
+import pytest
+
+from tests.support import cli, cli_json, commit_all, git
+
+KERNEL = """__global__ void twice(float* y, int n) {
+  if (threadIdx.x < n) y[threadIdx.x] *= 2;
+}"""
+LAUNCH = """grid = 1
+block = 32
+args = [{ name = "y", dtype = "float32", shape = 20 }, { name = "n", dtype = "int32", value = 20 }]
+"""
+WRONG = KERNEL.replace("2;", "3;")
+OTHER = KERNEL.replace("twice", "other")
+MOVED = {"a.cu": None, "a.launch.toml": None, "b.launch.toml": LAUNCH}
+
+
+@pytest.fixture
+def repo(tmp_path):
+    (tmp_path / "ptxscope.toml").write_text('sources = ["*.cu"]')
+    apply(tmp_path, {"a.cu": KERNEL, "a.launch.toml": LAUNCH})
+    commit_all(tmp_path)
+    return tmp_path
+
+
+def apply(repo, files):
+    for name, text in files.items():
+        (repo / name).unlink() if text is None else (repo / name).write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("files", "status", "words"),
+    [
+        ({"b.cu": OTHER, "b.launch.toml": LAUNCH}, 0, "alone, it runs with no fault"),
+        ({"b.cu": OTHER.replace("<", "<="), "b.launch.toml": LAUNCH}, 1, "out of bounds"),
+        ({"a.cu": None, "b.cu": "__global__ void empty() {}"}, 0, "1 removed"),
+        (MOVED | {"b.cu": KERNEL}, 0, "1 kernel: 1 identical"),
+        (MOVED | {"b.cu": WRONG}, 1, "the outputs differ"),
+        (
+            {
+                "a.cu": KERNEL.replace("int n", "size_t n"),
+                "a.launch.toml": LAUNCH.replace("int32", "uint64"),
+            },
+            0,
+            "bit for bit",
+        ),
+    ],
+    ids=["added", "added with a fault", "removed", "moved", "moved and broken", "widened"],
+)
+def test_a_change(repo, files, status, words):
+    apply(repo, files)
+    assert words in cli("check", "--against", "main", "--cpu", cwd=repo, status=status).stdout
+
+
+def test_an_untouched_kernel_holds_nothing_up_and_takes_one_line(repo):
+    apply(repo, {"a.cu": KERNEL.replace("2;", "clock();")})
+    commit_all(repo)
+    (kernel,) = cli_json("check", "--against", "main", "--cpu", cwd=repo)["kernels"]
+    assert kernel["outputs"]["verdict"] == "not_run"
+    git(repo, "checkout", "-q", "HEAD~1")
+    assert "twice (host code" in cli("check", "--against", "HEAD", "--cpu", cwd=repo).stdout
+
+
+def test_a_base_that_has_moved_on(repo):
+    apply(repo, {"a.cu": WRONG})
+    commit_all(repo)
+    git(repo, "checkout", "-qb", "mine", "HEAD~1")
+    assert "--against main..." in cli("check", "--against", "main", cwd=repo, status=1).stdout
+    cli("check", "--against", "main...", cwd=repo)
+
+
+def test_a_revision_in_the_place_of_a_file(repo):
+    for words in (["diff", "main", "a.cu"], ["check", "main"]):
+        assert "--against main" in cli(*words, cwd=repo, status=2).stderr
+
+
+def test_a_baseline_shows_no_unknown_block_size(repo):
+    cli("check", "--update", cwd=repo)
+    apply(repo, {"a.cu": WRONG})
+    shown = cli("check", cwd=repo, status=2).stdout
+    assert "--update" in shown and "None" not in shown
