@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ptxscope.cpu.formats import DTYPES, UNSIGNED, Array, bits
+from ptxscope.cpu.formats import TYPES, UNSIGNED, Array, bits, dtype_of
 from ptxscope.cpu.memory import Part, cells_of
 from ptxscope.cpu.opcodes import Opcode
 from ptxscope.cpu.state import Action, Operands, State, items
@@ -153,12 +153,12 @@ def _by_cell(differences: Array, cell: int) -> Array:
 
 def _access(op: Opcode, order: str | None, is_flag: bool) -> tuple[Access, str]:
     """Volatile shared memory is checked like any other, but for a flag that a loop waits on."""
-    kind, is_cached = op.type(DTYPES), bool(op.take("nc"))
+    kind, is_cached = op.type(TYPES), bool(op.take("nc"))
     drop_hints(op)
     strong: tuple[str, ...] = ("global",) if order == "volatile" else ()
     if is_flag or order in ("relaxed", "acquire", "release"):
         strong = ("global", "shared")
-    return Access(space_of(op), DTYPES[kind].itemsize, lanes_of(op), strong, is_cached), kind
+    return Access(space_of(op), dtype_of(kind).itemsize, lanes_of(op), strong, is_cached), kind
 
 
 def load(op: Opcode, operands: Sequence[Operand], make: Operands, is_flag: bool) -> Action:
@@ -182,7 +182,7 @@ def load(op: Opcode, operands: Sequence[Operand], make: Operands, is_flag: bool)
         for n, write in enumerate(writers):
             write(
                 state,
-                place(data[n]).view(DTYPES[kind]),
+                place(data[n]).view(dtype_of(kind)),
                 None if poison is None else place(poison[n]),
             )
 

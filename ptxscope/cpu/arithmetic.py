@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ptxscope.cpu import conversions, floats, integers, logic
-from ptxscope.cpu.formats import DTYPES, UNSIGNED, Array, bits, pack
+from ptxscope.cpu.formats import TYPES, UNSIGNED, Array, bits, dtype_of, pack
 from ptxscope.cpu.opcodes import Opcode, Rule, moving, ones_where
 from ptxscope.cpu.state import Action, Operands, State, Value, items
 from ptxscope.ptx.model import Operand
@@ -45,8 +45,8 @@ def decode(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action | 
 
 
 def _move(op: Opcode, targets: int, sources: int) -> Rule:
-    kind = op.type(DTYPES)
-    size = DTYPES[kind].itemsize // max(targets, sources)
+    kind = op.type(TYPES)
+    size = dtype_of(kind).itemsize // max(targets, sources)
     part = f"b{8 * size}"
     if targets == sources == 1:
         return moving(Rule(lambda a: a, [kind], [kind]), 1)

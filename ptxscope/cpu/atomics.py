@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ptxscope.cpu.accesses import SCOPES, drop_hints, lanes_of, note_poison, space_of
-from ptxscope.cpu.formats import DTYPES, FLOATS, Array, bits
+from ptxscope.cpu.formats import FLOATS, TYPES, Array, bits, dtype_of
 from ptxscope.cpu.memory import Part, cells_of
 from ptxscope.cpu.opcodes import Opcode, ones_where
 from ptxscope.cpu.state import Action, Operands, State, items
@@ -26,7 +26,7 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
 
 
 def decode(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action:
-    name, packed, space = op.need(*_OPERATIONS), op.type(DTYPES), space_of(op)
+    name, packed, space = op.need(*_OPERATIONS), op.type(TYPES), space_of(op)
     order = op.take("relaxed", "acquire", "release", "acq_rel")
     scope = op.take(*SCOPES)
     op.take("noftz")
@@ -38,14 +38,14 @@ def decode(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action:
     readers = [
         [make.reader(item, packed) for item in items(each)] for each in given[: 1 + (name == "cas")]
     ]
-    size = DTYPES[packed].itemsize * count
+    size = dtype_of(packed).itemsize * count
 
     def action(state: State) -> None:
         lanes, ordering = state.lanes, state.memory.order
         values = [[read(state) for read in row] for row in readers]
         # [operand, thread, element], with packed pairs taken apart
         inputs = np.stack([np.stack([lanes.pick(v.data) for v in row], 1) for row in values]).view(
-            DTYPES[kind]
+            dtype_of(kind)
         )
         spoilt = np.zeros(lanes.count, bool)
         for value in (v for row in values for v in row if v.poison is not None):
@@ -64,7 +64,7 @@ def decode(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action:
         if writers:
             ordering.receive(lanes.index)
             state.polled = True
-        for write, old in zip(writers, olds.view(DTYPES[packed]).T, strict=False):
+        for write, old in zip(writers, olds.view(dtype_of(packed)).T, strict=False):
             write(state, lanes.place(old), lanes.place(ones_where(spoilt, old.dtype)))
         if name == "add" and kind in FLOATS:
             state.tally.flops[kind] += olds.size

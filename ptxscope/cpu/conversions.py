@@ -6,10 +6,10 @@ import numpy as np
 
 from ptxscope.cpu.floats import Compute, clamped
 from ptxscope.cpu.formats import (
-    DTYPES,
     FLOATS,
     TO_INTEGER,
     Array,
+    dtype_of,
     flush,
     halves,
     pack,
@@ -23,7 +23,7 @@ _WHOLE = ("rni", "rzi", "rmi", "rpi")
 
 
 def _integer_to_integer(op: Opcode, target: str, source: str) -> Rule:
-    to, of = np.iinfo(DTYPES[target]), np.iinfo(DTYPES[source])
+    to, of = np.iinfo(dtype_of(target)), np.iinfo(dtype_of(source))
     if op.take("sat"):
         low, high = max(to.min, of.min), min(to.max, of.max)
         return Rule(lambda a: np.clip(a, low, high).astype(to.dtype), [source], [target])
@@ -31,7 +31,7 @@ def _integer_to_integer(op: Opcode, target: str, source: str) -> Rule:
 
 
 def _float_to_integer(op: Opcode, target: str, source: str) -> Compute:
-    whole, limits = TO_INTEGER[op.need(*_WHOLE)[:2]], np.iinfo(DTYPES[target])
+    whole, limits = TO_INTEGER[op.need(*_WHOLE)[:2]], np.iinfo(dtype_of(target))
     op.take("sat")  # it saturates either way
     # NaN gives 0, but the top bit alone where 64 bits are involved.
     top = np.array(1 << limits.bits - 1).astype(limits.dtype)

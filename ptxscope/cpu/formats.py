@@ -1,31 +1,30 @@
 """PTX's types as NumPy's, and IEEE rounding in every mode."""
 
 import math
+import sys
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, NamedTuple, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from ptxscope.launch.dtypes import numpy_type
+
 Array: TypeAlias = NDArray[Any]
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    **{
-        f"{letter}{bits}": np.dtype(f"{'int' if letter == 's' else 'uint'}{bits}")
-        for letter in "bus"
-        for bits in (8, 16, 32, 64)
-    },
-    **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
-    **dict.fromkeys(("f16x2", "bf16x2", "u16x2", "s16x2"), np.dtype(np.uint32)),
-    **dict.fromkeys(("e4m3x2", "e5m2x2"), np.dtype(np.uint16)),
-    "f32x2": np.dtype(np.uint64),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "tf32": np.dtype(np.float32),
-    "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
-    "e5m2": np.dtype(ml_dtypes.float8_e5m2),
-    "pred": np.dtype(bool),
+TYPES = {
+    **{f"s{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"{letter}{bits}": f"uint{bits}" for letter in "bu" for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **dict.fromkeys(("f16x2", "bf16x2", "u16x2", "s16x2"), "uint32"),
+    **dict.fromkeys(("e4m3x2", "e5m2x2"), "uint16"),
+    "f32x2": "uint64",
+    "bf16": "bfloat16",
+    "tf32": "float32",
+    "e4m3": "float8_e4m3fn",
+    "e5m2": "float8_e5m2",
+    "pred": "bool",
 }
 UNSIGNED = {size: np.dtype(f"uint{8 * size}") for size in (1, 2, 4, 8)}
 
@@ -37,11 +36,14 @@ class Format(NamedTuple):
 
 
 FLOATS = {
-    name: Format(info.nmant + 1, info.minexp, float(info.max))
-    for name in ("f16", "bf16", "f32", "f64", "e4m3", "e5m2")
-    for info in [ml_dtypes.finfo(DTYPES[name])]
+    "f16": Format(11, -14, 65504),
+    "bf16": Format(8, -126, (2 - 2**-7) * 2.0**127),
+    "tf32": Format(11, -126, (2 - 2**-10) * 2.0**127),
+    "f32": Format(24, -126, (2 - 2**-23) * 2.0**127),
+    "f64": Format(53, -1022, sys.float_info.max),
+    "e4m3": Format(4, -6, 448),
+    "e5m2": Format(3, -14, 57344),
 }
-FLOATS["tf32"] = Format(11, -126, (2 - 2**-10) * 2.0**127)
 TO_INTEGER: dict[str, Callable[[Array], Array]] = {
     "rn": np.rint,
     "rz": np.trunc,
@@ -49,6 +51,10 @@ TO_INTEGER: dict[str, Callable[[Array], Array]] = {
     "rp": np.ceil,
     "rna": lambda x: np.trunc(x + np.copysign(0.5, x)),
 }
+
+
+def dtype_of(kind: str) -> np.dtype[Any]:
+    return numpy_type(TYPES[kind])
 
 
 def bits(values: Array) -> Array:
@@ -61,7 +67,7 @@ def wide(values: Array) -> Array:
 
 def halves(packed: Array, kind: str) -> list[Array]:
     """The low and high elements of a packed pair."""
-    pairs = np.ascontiguousarray(packed).view(DTYPES[kind])
+    pairs = np.ascontiguousarray(packed).view(dtype_of(kind))
     return [pairs[0::2], pairs[1::2]]
 
 
@@ -96,14 +102,14 @@ def rounded(value: Array, kind: str, mode: str = "rn", error: Array | None = Non
         return value if mode == "rn" or error is None else _directed_double(value, error, mode)
     value = value if error is None else to_odd(value, error)
     if mode == "rn" and kind in ("f32", "f16"):
-        return value.astype(DTYPES[kind])
+        return value.astype(dtype_of(kind))
     precision, least, largest = FLOATS[kind]
     unit = np.maximum(np.frexp(value)[1] - 1, least) - (precision - 1)
     result = np.ldexp(TO_INTEGER[mode](np.ldexp(value, -unit)), unit)
     stays_finite = {"rz": True, "rm": value > 0, "rp": value < 0}.get(mode, False)
     limit = np.where(np.isfinite(value) & stays_finite, largest, np.inf)
     return np.where(np.abs(result) > largest, np.copysign(limit, value), result).astype(
-        DTYPES[kind]
+        dtype_of(kind)
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ptxscope.cpu.formats import DTYPES, Array, bits, halves
+from ptxscope.cpu.formats import Array, bits, dtype_of, halves
 from ptxscope.cpu.opcodes import INTEGERS, Opcode, Rule, paired, uniform
 
 CARRY = "<carry>"  # the register that `.cc` writes and `addc` reads
@@ -78,7 +78,7 @@ def _product(op: Opcode, kind: str) -> tuple[Callable[[Array, Array], Array], st
 
         return narrow, kind
     if part == "wide":
-        dtype = DTYPES[_wider(kind)]
+        dtype = dtype_of(_wider(kind))
         return lambda a, b: a.astype(dtype) * b.astype(dtype), _wider(kind)
     return np.multiply if part == "lo" else _high, kind
 

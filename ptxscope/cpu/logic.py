@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ptxscope.cpu.formats import DTYPES, FLOATS, Array, bits, flush, halves, pack
+from ptxscope.cpu.formats import FLOATS, Array, bits, dtype_of, flush, halves, pack
 from ptxscope.cpu.opcodes import BITS, INTEGERS, Opcode, Rule, moving, ones_where, paired, uniform
 
 _BOOLEAN = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
@@ -176,7 +176,9 @@ def _set(op: Opcode) -> Rule:
     def compute(a: Array, b: Array, *other: Array) -> Array:
         holds = _BOOLEAN[join](compare(a, b), *other) if join else compare(a, b)
         return (
-            holds.astype(DTYPES[result]) if result in FLOATS else ones_where(holds, DTYPES[result])
+            holds.astype(dtype_of(result))
+            if result in FLOATS
+            else ones_where(holds, dtype_of(result))
         )
 
     rule = Rule(compute, [kind, kind] + ["pred"] * bool(join), [result])

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ptxscope.cpu.accesses import Access, space_of
-from ptxscope.cpu.formats import DTYPES, UNSIGNED, Array, bits, rounded, wide
+from ptxscope.cpu.formats import UNSIGNED, Array, bits, dtype_of, rounded, wide
 from ptxscope.cpu.opcodes import Opcode, ones_where
 from ptxscope.cpu.state import Action, Operands, State, items
 from ptxscope.cpu.stops import Fault
@@ -30,7 +30,7 @@ class Fragment:
     """A list of 32-bit registers, seen as [thread, element] over the threads that run."""
 
     def __init__(self, operand: Operand, kind: str, make: Operands) -> None:
-        self.registers, self.make, self.dtype = items(operand), make, DTYPES[kind]
+        self.registers, self.make, self.dtype = items(operand), make, dtype_of(kind)
         self.elements = len(self.registers) * 4 // self.dtype.itemsize
         self.readers = [make.reader(each, "b32") for each in self.registers]
 
@@ -140,7 +140,7 @@ def _multiply(op: Opcode, operands: Sequence[Operand], make: Operands, shape: st
         a, b, c = matrices
         unknown = spoilt[0].any(axis=2)[:, :, None] | spoilt[1].any(axis=1)[:, None] | spoilt[2]
         result, masks = (each.reshape(len(a), -1)[:, layouts[0]] for each in (a @ b + c, unknown))
-        fragments[0].write(state, rounded(result, kinds[0]), ones_where(masks, DTYPES[kinds[0]]))
+        fragments[0].write(state, rounded(result, kinds[0]), ones_where(masks, dtype_of(kinds[0])))
         state.tally.flops[f"tensor_{kinds[1]}"] += 2 * m * n * k * len(a)
 
     return action

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ptxscope.cpu.formats import DTYPES, UNSIGNED, Array, bits, halves, pack
+from ptxscope.cpu.formats import TYPES, UNSIGNED, Array, bits, halves, pack
 from ptxscope.cpu.stops import CannotRun
 
 INTEGERS = [f"{letter}{size}" for letter in "us" for size in (16, 32, 64)]
@@ -18,8 +18,8 @@ class Opcode:
     def __init__(self, text: str, sources: int = 0, rough: bool = False) -> None:
         self.text, self.sources, self.rough = text, sources, rough
         self.name, *words = text.split(".")
-        self.types = [word for word in words if word in DTYPES]
-        self.left = [word for word in words if word not in DTYPES]
+        self.types = [word for word in words if word in TYPES]
+        self.left = [word for word in words if word not in TYPES]
 
     def take(self, *choices: str) -> str | None:
         word = next((word for word in self.left if word in choices), None)

@@ -17,7 +17,7 @@ from ptxscope.cpu.threads import block_width, coordinates
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Place
 from ptxscope.launch.buffers import Buffer
-from ptxscope.launch.dtypes import DTYPES
+from ptxscope.launch.dtypes import numpy_type
 from ptxscope.launch.outputs import Run
 from ptxscope.launch.plan import Plan
 from ptxscope.ptx.model import Instruction
@@ -93,7 +93,7 @@ def execute(
 
 
 def _content(region: Region, buffer: Buffer) -> Array:
-    return region.data[: buffer.nbytes].view(DTYPES[buffer.dtype].numpy).reshape(buffer.shape)
+    return region.data[: buffer.nbytes].view(numpy_type(buffer.dtype)).reshape(buffer.shape)
 
 
 def _extent(region: Region) -> int:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ptxscope.cpu.formats import DTYPES, UNSIGNED, Array, bits
+from ptxscope.cpu.formats import UNSIGNED, Array, bits, dtype_of
 from ptxscope.cpu.memory import Memory
 from ptxscope.cpu.opcodes import ones_where
 from ptxscope.cpu.stops import CannotRun, Fault
@@ -93,7 +93,7 @@ class Operands:
         )
 
     def reader(self, operand: Operand, kind: str) -> Reader:
-        dtype = DTYPES[kind]
+        dtype = dtype_of(kind)
         if isinstance(operand, int | Float):
             constant = Value(_literal(operand, kind))
             return lambda _: constant
@@ -181,7 +181,7 @@ def items(operand: Operand) -> tuple[Operand, ...]:
 
 
 def _literal(value: int | Float, kind: str) -> Array:
-    dtype = DTYPES[kind]
+    dtype = dtype_of(kind)
     if kind == "pred":
         return np.array([bool(value)])
     if isinstance(value, int) and kind in ("f32", "f64"):

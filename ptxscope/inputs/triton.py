@@ -13,6 +13,7 @@ from ptxscope.hardware.architectures import WARP_SIZE, capability
 from ptxscope.inputs.build import Build, Kernel, Settings
 from ptxscope.inputs.sources import Sources
 from ptxscope.launch import spec
+from ptxscope.launch.dtypes import dtype_name
 from ptxscope.launch.expressions import Shape, evaluate, whole
 from ptxscope.launch.spec import Argument, Launch
 from ptxscope.ptx.parser import parse_ptx
@@ -156,9 +157,7 @@ def _request(call: Call, shape: Shape) -> dict[str, Any]:
 def _value(argument: Argument, shape: Shape) -> dict[str, Any]:
     """The Python value that a caller would pass."""
     value = argument.value
-    dtype = (
-        spec.dtype_name(argument.dtype) if argument.dtype or argument.shape is not None else None
-    )
+    dtype = dtype_name(argument.dtype) if argument.dtype or argument.shape is not None else None
     if argument.shape is not None:
         return {"pointer": dtype}
     if value is None or isinstance(value, list):

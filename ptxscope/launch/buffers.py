@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxscope.launch.dtypes import DTYPES
+from ptxscope.launch.dtypes import dtype_name, is_float, numpy_type
 from ptxscope.launch.expressions import Shape, evaluate, whole
-from ptxscope.launch.spec import Argument, dtype_name
+from ptxscope.launch.spec import Argument
 
 Array: TypeAlias = NDArray[Any]
 MAX_BUFFER_BYTES = 1 << 40
@@ -34,16 +34,16 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * DTYPES[self.dtype].numpy.itemsize
+        return math.prod(self.shape) * numpy_type(self.dtype).itemsize
 
     @property
     def poison_byte(self) -> int:
         """All ones is a NaN in every float type, but in an integer it is too likely a result."""
-        return 0xFF if DTYPES[self.dtype].is_float else 0xA5
+        return 0xFF if is_float(self.dtype) else 0xA5
 
     def initial(self, seed: int) -> Array:
         """Seeded by name, so that two sides agree even when their parameters are reordered."""
-        dtype, fill = DTYPES[self.dtype].numpy, self.fill
+        dtype, fill = numpy_type(self.dtype), self.fill
         random = np.random.default_rng([seed, zlib.crc32(self.name.encode())])
         draw = np.float64 if self.dtype == "float64" else np.float32
         values: Any
@@ -78,7 +78,7 @@ def numbers(argument: Argument, shape: Shape, given: Any) -> tuple[int | float, 
     items = given if isinstance(given, list) else [given]
     if not items:
         raise ValueError("`value` is an empty list; give it numbers")
-    if DTYPES[name].is_float:
+    if is_float(name):
         return tuple(
             float(max(min(v, 2**1023), -(2**1023)))
             if isinstance(v := evaluate(item, shape), int)
@@ -93,7 +93,7 @@ def numbers(argument: Argument, shape: Shape, given: Any) -> tuple[int | float, 
 def _integer_range(name: str) -> tuple[int, int]:
     if name == "bool":
         return 0, 1
-    limits = np.iinfo(np.int64 if DTYPES[name].is_float else DTYPES[name].numpy)
+    limits = np.iinfo(np.int64 if is_float(name) else numpy_type(name))
     return limits.min, limits.max
 
 
@@ -110,7 +110,7 @@ def describe(argument: Argument, name: str, shape: Shape, folder: Path) -> Buffe
     sizes = tuple(whole(size, shape, 0) for size in given if size is not None)
     if len(sizes) > 16 or math.prod(max(size, 1) for size in sizes) > MAX_BUFFER_BYTES:
         raise ValueError("the shape is larger than any device's memory; shrink it")
-    default = "poison" if argument.output else "normal" if DTYPES[dtype].is_float else "integers"
+    default = "poison" if argument.output else "normal" if is_float(dtype) else "integers"
     text = default if argument.fill is None else argument.fill
     word = text.strip().lower() if isinstance(text, str) else ""
     fill: str | Path | tuple[int | float, ...]
@@ -131,7 +131,7 @@ def describe(argument: Argument, name: str, shape: Shape, folder: Path) -> Buffe
 
 
 def _bounds(argument: Argument, shape: Shape, fill: object, dtype: str) -> tuple[float, float]:
-    if fill in ("normal", "uniform") and not DTYPES[dtype].is_float:
+    if fill in ("normal", "uniform") and not is_float(dtype):
         raise ValueError(f'fill = "{fill}" makes fractions; use "integers" for {dtype}')
     if fill not in ("uniform", "integers"):
         if (argument.low, argument.high) != (None, None):
@@ -155,6 +155,6 @@ def _checked_npy(path: Path, sizes: tuple[int, ...], dtype: str) -> Path:
         raise ValueError(f"cannot read {path} ({reason}); write it with numpy.save") from None
     if not isinstance(array, np.ndarray) or array.size != math.prod(sizes):
         raise ValueError(f"{path} does not hold the {math.prod(sizes)} elements of {list(sizes)}")
-    if array.dtype.kind not in ("fiub" if DTYPES[dtype].is_float else "iub"):
+    if array.dtype.kind not in ("fiub" if is_float(dtype) else "iub"):
         raise ValueError(f"{path} holds {array.dtype}, which is not {dtype}; convert it")
     return path.absolute()

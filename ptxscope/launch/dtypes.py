@@ -1,32 +1,48 @@
 """The element types that a launch file can name."""
 
-from typing import Any, NamedTuple
+import functools
+from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
-import numpy as np
+from ptxscope.words import suggestion
 
+if TYPE_CHECKING:
+    import numpy as np
 
-class Dtype(NamedTuple):
-    numpy: np.dtype[Any]
-    rtol: float  # wide enough for a reordered sum; 0 for the exact types
-
-    @property
-    def is_float(self) -> bool:
-        return self.rtol > 0
-
-
-DTYPES = {
-    **{
-        name: Dtype(np.dtype(name), 0)
-        for name in (
-            "bool",
-            *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-        )
-    },
-    "float16": Dtype(np.dtype(np.float16), 2e-3),
-    "bfloat16": Dtype(np.dtype(ml_dtypes.bfloat16), 1.6e-2),
-    "float32": Dtype(np.dtype(np.float32), 5e-5),
-    "float64": Dtype(np.dtype(np.float64), 1e-11),
-    "float8_e4m3fn": Dtype(np.dtype(ml_dtypes.float8_e4m3fn), 0.125),
-    "float8_e5m2": Dtype(np.dtype(ml_dtypes.float8_e5m2), 0.25),
+# The default relative tolerances: wide enough for a reordered sum, and 0 for the exact types.
+RTOLS = {
+    "float16": 2e-3,
+    "float32": 5e-5,
+    "float64": 1e-11,
+    "bfloat16": 1.6e-2,
+    "float8_e4m3fn": 0.125,
+    "float8_e5m2": 0.25,
+    "bool": 0,
+    **{f"{sign}int{bits}": 0 for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
+_C_NAMES = {"float": "float32", "double": "float64", "half": "float16", "int": "int32"}
+
+
+def dtype_name(text: str | None) -> str:
+    """Raises ValueError with a message for the user."""
+    if text is None:
+        raise ValueError('has no `dtype`; add one, such as dtype = "float32"')
+    name = text.strip().lower()
+    if (name := _C_NAMES.get(name, name)) not in RTOLS:
+        raise ValueError(f"unknown dtype {text!r}; {suggestion(text, RTOLS)}")
+    return name
+
+
+def is_float(name: str) -> bool:
+    return "float" in name
+
+
+@functools.cache
+def numpy_type(name: str) -> "np.dtype[Any]":
+    """Imports late: a static diff needs no NumPy, and ml_dtypes can take a second to load."""
+    import numpy as np
+
+    if name.startswith(("bfloat", "float8")):
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, name))
+    return np.dtype(name)

@@ -11,14 +11,13 @@ from ptxscope.errors import PtxscopeError
 from ptxscope.hardware.occupancy import occupancy
 from ptxscope.launch import buffers
 from ptxscope.launch.buffers import Buffer
-from ptxscope.launch.dtypes import DTYPES
+from ptxscope.launch.dtypes import dtype_name, is_float, numpy_type
 from ptxscope.launch.expressions import Shape, evaluate
 from ptxscope.launch.spec import (
     Argument,
     Launch,
     Triple,
     block_of,
-    dtype_name,
     grid_of,
     naming,
     shared_bytes_of,
@@ -90,7 +89,7 @@ def bind(launch: Launch, target: Target, shape: Shape, path: Path, side: str = "
 
 def _with_tolerances(buffer: Buffer, launch: Launch) -> Buffer:
     """Those at the top of the file are for floats: an index that is nearly right is wrong."""
-    if not DTYPES[buffer.dtype].is_float:
+    if not is_float(buffer.dtype):
         return buffer
     return replace(
         buffer,
@@ -158,7 +157,7 @@ def _pack(argument: Argument, name: str, shape: Shape, folder: Path) -> _Packed:
         return _pack_struct(argument.fields, name, shape, folder)
     if argument.value is None:
         raise ValueError("needs a `shape` (a buffer), a `value` (a scalar) or `fields` (a struct)")
-    dtype = DTYPES[dtype_name(argument.dtype)].numpy
+    dtype = numpy_type(dtype_name(argument.dtype))
     with np.errstate(over="ignore"):
         values = np.array(buffers.numbers(argument, shape, argument.value), dtype)
     return _Packed(values.tobytes(), dtype.itemsize)
@@ -204,8 +203,8 @@ def _check_parameter(
     if parameter.is_pointer and not is_buffer and any(packed.data):
         raise ValueError(f"is a number, but {takes}; give a `shape` in place of `value`")
     if parameter.dtype and is_buffer == bool(parameter.is_pointer) and dtype != parameter.dtype:
-        wants_float = DTYPES[parameter.dtype].is_float
-        if wants_float or (DTYPES[dtype].is_float and not is_buffer):
+        wants_float = is_float(parameter.dtype)
+        if wants_float or (is_float(dtype) and not is_buffer):
             raise ValueError(f'is {dtype}, but {takes}; use dtype = "{parameter.dtype}"')
 
 
@@ -226,7 +225,7 @@ def _globals(
                     raise ValueError("a global cannot hold a buffer; pass that as an argument")
                 buffer = Buffer(name, "uint8", (len(packed.data),), packed.data)
             else:
-                count = variable.nbytes // DTYPES[dtype_name(argument.dtype)].numpy.itemsize
+                count = variable.nbytes // numpy_type(dtype_name(argument.dtype)).itemsize
                 sized = structs.replace(argument, shape=argument.shape or count)
                 buffer = buffers.describe(sized, name, shape, folder)
             if not 0 < buffer.nbytes <= variable.nbytes:
@@ -241,5 +240,5 @@ def _whole_variable(given: Buffer, variable: Buffer) -> Buffer:
     """What the file leaves out keeps its initializer, and is compared like the rest."""
     if given.nbytes == variable.nbytes:
         return replace(given, symbol=variable.symbol)
-    count = variable.nbytes // DTYPES[given.dtype].numpy.itemsize
+    count = variable.nbytes // numpy_type(given.dtype).itemsize
     return replace(given, shape=(count,), fill=variable.fill, symbol=variable.symbol, head=given)

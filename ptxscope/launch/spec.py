@@ -13,19 +13,10 @@ from ptxscope import documents
 from ptxscope.errors import PtxscopeError
 from ptxscope.hardware.architectures import MAX_BLOCK, MAX_GRID, WARP_SIZE
 from ptxscope.launch.expressions import Expression, Shape, whole
-from ptxscope.words import suggestion
 
 Triple = tuple[int, int, int]
 Tolerance = Annotated[float, Meta(ge=0, le=1e300)]
 Dimensions = Annotated[list[Expression], Meta(min_length=1, max_length=3)] | Expression
-
-
-DTYPE_NAMES = (
-    *(f"float{bits}" for bits in (16, 32, 64)),
-    *("bfloat16", "float8_e4m3fn", "float8_e5m2", "bool"),
-    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-)
-_C_NAMES = {"float": "float32", "double": "float64", "half": "float16", "int": "int32"}
 
 
 class Argument(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -98,16 +89,6 @@ def find(old_input: Path, given: Path | None) -> Path | None:
 def init_command(path: Path, *more: str) -> str:
     draft = path.with_name(f"{path.stem}.launch.toml")
     return shlex.join(["ptxscope", "init", str(path), "-o", str(draft), *more])
-
-
-def dtype_name(text: str | None) -> str:
-    """Raises ValueError with a message for the user."""
-    if text is None:
-        raise ValueError('has no `dtype`; add one, such as dtype = "float32"')
-    name = text.strip().lower()
-    if (name := _C_NAMES.get(name, name)) not in DTYPE_NAMES:
-        raise ValueError(f"unknown dtype {text!r}; {suggestion(text, DTYPE_NAMES)}")
-    return name
 
 
 def load(path: Path) -> list[LaunchPair]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptxscope.launch.buffers import Array, Buffer
-from ptxscope.launch.dtypes import DTYPES
+from ptxscope.launch.dtypes import RTOLS
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Agreement:
 def compare(old: Side, new: Side) -> Agreement:
     rtol = new.spec.rtol
     if rtol is None:
-        rtol = max(DTYPES[side.spec.dtype].rtol for side in (old, new))
+        rtol = max(RTOLS[side.spec.dtype] for side in (old, new))
     with np.errstate(all="ignore"):
         before, after = old.values.astype(np.float64), new.values.astype(np.float64)
         atol = new.spec.atol

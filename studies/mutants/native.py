@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ptxscope.launch.buffers import Array
-from ptxscope.launch.dtypes import DTYPES
+from ptxscope.launch.dtypes import numpy_type
 from ptxscope.launch.plan import Plan
 
 # More inputs than `outputs` tries, and threads in both orders, so that races show.
@@ -47,7 +47,7 @@ def run(source: Path, kernel: str, plans: Sequence[Plan]) -> list[Array] | None:
     if done.returncode:
         return None
     parts = np.split(np.frombuffer(done.stdout, np.uint8), np.cumsum([b.nbytes for b in buffers]))
-    return [part.view(DTYPES[b.dtype].numpy) for part, b in zip(parts, buffers, strict=False)]
+    return [part.view(numpy_type(b.dtype)) for part, b in zip(parts, buffers, strict=False)]
 
 
 def agree(original: list[Array], mutant: list[Array] | None) -> bool:

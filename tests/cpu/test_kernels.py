@@ -6,6 +6,7 @@ import pytest
 import scipy.special
 
 import ptxscope
+from ptxscope.cpu.formats import FLOATS, dtype_of
 from ptxscope.cpu.run import Budget
 from tests.cpu.running import compiled, launch, results
 from tests.support import KERNELS, cli, cli_json, pair, write_pair
@@ -224,3 +225,9 @@ def test_a_guess_spans_tiles_repeats_loops_and_fills_tables(tmp_path):
         "halo": "fault",
         "table": "differ",
     }
+
+
+@pytest.mark.parametrize("kind", sorted(FLOATS.keys() - {"tf32"}))
+def test_the_float_formats_are_those_of_ml_dtypes(kind):
+    info = ml_dtypes.finfo(dtype_of(kind))
+    assert FLOATS[kind] == (info.nmant + 1, info.minexp, float(info.max))
