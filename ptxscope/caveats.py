@@ -48,7 +48,8 @@ def of_launch(subject: Subject) -> Iterator[str]:
     if given != declared and sorted(given) == sorted(declared):
         yield f"`args` goes by position, and the kernel's order is {', '.join(declared)}"
     path = subject.new.build.path
-    own, used = path.with_name(f"{path.stem}.launch.toml"), subject.launch.path
+    own = path.with_name(f"{path.stem}.launch.toml")
+    used = subject.launch.path
     is_shared = subject.launch.old == subject.launch.new and path != subject.old.build.path
     if is_shared and own.is_file() and read_bytes(own) != read_bytes(used):
         yield f"{own} is not used; put what differs in a [new] table in {used}"

@@ -6,7 +6,8 @@ import fnmatch
 from msgspec.structs import replace
 
 from ptxscope import subjects
-from ptxscope.cpu.guess import ROOMY, Guesser
+from ptxscope.cpu.fitting import ROOMY
+from ptxscope.cpu.guess import Guesser
 from ptxscope.errors import PtxscopeError
 from ptxscope.inputs import triton, triton_draft
 from ptxscope.inputs.build import Kernel
@@ -62,7 +63,8 @@ def _guessed(kernel: Kernel) -> Launch | None:
 
 
 def _for_triton(source: Input, options: Options) -> list[Launch]:
-    defined, names = triton.functions(source.path), triton.entry_points(source.path)
+    defined = triton.functions(source.path)
+    names = triton.entry_points(source.path)
     if patterns := [source.kernel] if source.kernel else options.kernel:
         names = [name for name in defined if any(fnmatch.fnmatchcase(name, p) for p in patterns)]
         if not names:

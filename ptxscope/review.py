@@ -235,7 +235,7 @@ def _nothing_run(
     elif options.static:
         reason = speed_reason = "--static runs nothing"
     else:
-        reason = f"no launch file; draft one with `{init_command(subject, options, several)}`"
+        reason = f"no launch file; draft one with `{_init_command(subject, options, several)}`"
         speed_reason = survey.problem or "no launch file"
     return replace(
         result,
@@ -246,12 +246,15 @@ def _nothing_run(
     )
 
 
-def init_command(subject: Subject, options: Options, several: bool) -> str:
+def _init_command(subject: Subject, options: Options, several: bool) -> str:
     kernel = subject.old or subject.kernel
-    words = ["--kernel", kernel.name] * (several and bool(options.kernel))
-    words += ["-p", str(options.compile_commands)] * bool(options.compile_commands)
-    words += ["--arch", kernel.build.arch] * bool(options.arch)
-    words += [f"-I{each}" for each in options.include] + [f"-D{each}" for each in options.define]
-    return spec.init_command(
-        kernel.build.path, *words, *["--", *options.flags] * bool(options.flags)
-    )
+    words = [f"-I{each}" for each in options.include] + [f"-D{each}" for each in options.define]
+    if several and options.kernel:
+        words += ["--kernel", kernel.name]
+    if options.compile_commands:
+        words += ["-p", str(options.compile_commands)]
+    if options.arch:
+        words += ["--arch", kernel.build.arch]
+    if options.flags:
+        words += ["--", *options.flags]
+    return spec.init_command(kernel.build.path, *words)

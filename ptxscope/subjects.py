@@ -204,7 +204,8 @@ def geometry(subject: Subject, is_new: bool, options: Options, shape_index: int 
         found = Geometry(variant.threads, "launch file", variant.shared_bytes)
     elif subject.launch:
         launch = subject.launch.new if is_new else subject.launch.old
-        shape, place = launch.shapes[shape_index], str(subject.launch.path)
+        shape = launch.shapes[shape_index]
+        place = str(subject.launch.path)
         threads = math.prod(spec.block_of(launch, shape, place))
         found = Geometry(threads, "launch file", spec.shared_bytes_of(launch, shape, place))
     return found._replace(threads=options.block, source="--block") if options.block else found

@@ -1,7 +1,7 @@
 """Phrases that messages and reports share."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 
 def plural(number: int, noun: str) -> str:
@@ -16,3 +16,13 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 def show_shape(shape: Mapping[str, int | float] | None) -> str:
     return " ".join(f"{name}={value}" for name, value in (shape or {}).items())
+
+
+def cut(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[:longest]}..."
+
+
+def first_few(items: Sequence[str], most: int | None) -> str:
+    """`a, b and 3 more`; with None, all of them."""
+    shown = ", ".join(items[:most])
+    return f"{shown} and {len(items) - most:,} more" if most and len(items) > most else shown

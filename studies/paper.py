@@ -152,7 +152,8 @@ def table_4(grid: pd.DataFrame, source: str) -> Section:
 def regenerate(out: Path, pythons: list[str], swept: Path | None) -> str:
     timings = swept_timings(swept) if swept else published_timings()
     source = "Measured by ptxscope sweep." if swept else CREDIT
-    static, grid = compile_pairs(out, pythons), analysis.timing_grid(timings)
+    static = compile_pairs(out, pythons)
+    grid = analysis.timing_grid(timings)
     first_gpu = timings[timings["gpu"] == grid.columns[0]]
     figures.save(figures.scatter(first_gpu, "ptx_unpredicated", source), out, "figure-1")
     figures.save(figures.heat_map(grid, source), out, "figure-2")

@@ -92,11 +92,11 @@ def inspect(
     """
     from ptxscope import review
     from ptxscope.gate import fail_on as gate
-    from ptxscope.report import reviews
+    from ptxscope.report.inspections import of_inspection
 
     gates = gate.parse(fail_on, gate.FINDING_GATES)
     result = review.inspect(source, **options)
-    emit(result, reviews.of_inspection(result, everything), form, output)
+    emit(result, of_inspection(result, everything), form, output)
     return conclude(gate.judge(result.kernels, gates))
 
 
@@ -141,6 +141,4 @@ def roofline(source: str, form: str | None, output: Path | None, **options: Any)
     with progress_bar() as progress:
         result = review.roofline(source, progress=progress, **options)
     emit(result, of_rooflines(result), form, output)
-    return 2 * any(
-        each.reason is not None for kernel in result.kernels for each in kernel.rooflines
-    )
+    return 2 if any(each.reason for kernel in result.kernels for each in kernel.rooflines) else 0

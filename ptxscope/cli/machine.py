@@ -21,11 +21,11 @@ def doctor(form: str | None, output: Path | None) -> int:
       ptxscope doctor
     """
     from ptxscope.doctor import examine
-    from ptxscope.report.reviews import of_checkup
+    from ptxscope.report.inspections import of_checkup
 
     result = examine()
     emit(result, of_checkup(result), form, output)
-    return 2 * any(not probe.ok and probe.needed_for == "code" for probe in result.probes)
+    return 2 if any(not each.ok and each.needed_for == "code" for each in result.probes) else 0
 
 
 @click.command()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ptxscope.gate.fail_on import Ruling
     from ptxscope.report.document import Block
 
-_ENDINGS = {".json": "json", ".md": "markdown", ".html": "html", ".csv": "csv"}
+_ENDINGS = {".json": "json", ".md": "markdown", ".html": "html", ".htm": "html", ".csv": "csv"}
 _INPUT_ENDINGS = (".cu", ".cuh", ".ptx", ".py", ".cubin", ".toml")
 _MOST_RULINGS = 20
 
@@ -70,9 +70,8 @@ def conclude(rulings: Sequence["Ruling"]) -> int:
     """Says which gates tripped or could not be judged, and gives the exit status."""
     from ptxscope.gate.fail_on import exit_status
 
-    for gate, tripped, reason, kernel in sorted(rulings, key=lambda r: not r.tripped)[
-        :_MOST_RULINGS
-    ]:
+    tripped_first = sorted(rulings, key=lambda ruling: not ruling.tripped)
+    for gate, tripped, reason, kernel in tripped_first[:_MOST_RULINGS]:
         subject = f"{kernel.name[:100]} ({kernel.arch}): " if kernel else ""
         complain(
             f"--fail-on {gate} {'tripped' if tripped else 'cannot be judged'}: {subject}{reason}"

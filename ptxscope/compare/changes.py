@@ -14,6 +14,7 @@ from ptxscope.compare.steps import Kind, Leaf
 from ptxscope.inputs import names
 from ptxscope.inputs.sources import Place, Where
 from ptxscope.results import Change, Side
+from ptxscope.words import first_few
 
 _COMPARISON = re.compile(r"\.(?:eq|ne|lt|le|gt|ge|lo|ls|hi|hs|num|nan)u?(?=\.|$)", re.IGNORECASE)
 _MODIFIER_MEANINGS = {
@@ -105,7 +106,7 @@ class RoutineDiff:
             listed = [
                 op if len(ops) == 1 or n == 1 else f"{n} x {op}" for op, n in ops.most_common()
             ]
-            text = ", ".join(listed[:4] + [f"{len(listed) - 4} more"] * (len(listed) > 4))
+            text = first_few(listed, 4)
             self.context.changes.append(
                 Change(
                     kind="removed" if side == "old" else "added",
@@ -225,7 +226,8 @@ class RoutineDiff:
             return f"{what} (line {places[0].line})" if places else what
         if leaf.kind == "parameter":
             known = self.context.old_parameters if is_old else self.context.new_parameters
-            index, offset = int(str(leaf.value)), leaf.detail.partition(" ")[0]
+            index = int(str(leaf.value))
+            offset = leaf.detail.partition(" ")[0]
             named = known and not self.callee and index < len(known)
             name = known[index] if known and named else f"parameter {index}"
             return name + offset * (offset != "+0")

@@ -1,6 +1,5 @@
 """The `code` signal for one kernel: its verdict, changes, findings and numbers."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from ptxscope.compare import explain, features, findings, metrics
@@ -13,6 +12,7 @@ from ptxscope.compare.program import Program
 from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel
 from ptxscope.results import Change, CodeVerdict, Finding, KernelDiff, KernelInfo, Metrics
+from ptxscope.words import plural
 
 _NOUNS = {"swapped": "swap", "order": "reordering", "memory": "memory size"}
 
@@ -137,12 +137,9 @@ def _summary(
         for name in (verdicts.PTX_COUNTS if use_ptx else verdicts.SASS_COUNTS)
         if delta.get(name)
     ]
-    kinds = Counter(c.kind for c in changes if c.kind not in ("added", "removed"))
-    what = f"{len(changes)} change{'s' * (len(changes) != 1)}"
-    if len(kinds) == 1 and kinds.total() == len(changes):
-        kind = changes[0].kind
-        what = f"{len(changes)} {kind}{'s' * (len(changes) > 1)} changed"
-        what = (
-            f"{len(changes)} {_NOUNS[kind]}{'s' * (len(changes) > 1)}" if kind in _NOUNS else what
-        )
+    what = plural(len(changes), "change")
+    if len(kinds := {change.kind for change in changes}) == 1 and not kinds & {"added", "removed"}:
+        (kind,) = kinds
+        what = plural(len(changes), _NOUNS.get(kind, kind))
+        what = what if kind in _NOUNS else f"{what} changed"
     return ", ".join([*(counts[:2] or ["same counts"]), what])

@@ -63,7 +63,8 @@ class _Symbols:
         """True when the new side uses a different thing, not the same one under a new name."""
         if (old in self.old.data) != (new in self.new.data):
             return True
-        data, spellings = self.old.data.get(old), {names.signature(old), names.signature(new)}
+        data = self.old.data.get(old)
+        spellings = {names.signature(old), names.signature(new)}
         if not (data and data.is_named) or len(spellings) == 1:
             return False
         return "extern" in data.traits or bool(spellings & self.on_both_sides)

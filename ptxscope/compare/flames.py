@@ -40,7 +40,11 @@ def _stacks(kernel: Kernel, blame: Blame, is_old: bool) -> Iterator[Stack]:
         now = blame.forward(place) if is_old and line else place
         is_main = place.path == sources.main
         text = "no line" if not line else f"line {(now or place).line}"
-        return ("" if is_main else f"{os.path.basename(file)} ") + text + " (gone)" * (now is None)
+        return (
+            ("" if is_main else f"{os.path.basename(file)} ")
+            + text
+            + (" (gone)" if now is None else "")
+        )
 
     if not (module and kernel.function):
         for each in kernel.sass:

@@ -2,13 +2,13 @@
 
 import itertools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
 from ptxscope.compare.align import aligned
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Where
-from ptxscope.ptx.model import Function, Instruction
+from ptxscope.ptx.model import Instruction
 from ptxscope.results import Row
 
 LANGUAGES = ("source", "ptx", "sass")
@@ -41,37 +41,38 @@ def side_by_side(
 
 
 def _lines(kernel: Kernel, language: str) -> list[_Line]:
-    def line(where: Where) -> int | None:
-        sources = kernel.build.sources
-        places = sources.places(where)
-        return next((p.line for p in places if p.path == sources.main or not sources.main), None)
+    return list({"source": _source, "ptx": _ptx, "sass": _sass}[language](kernel))
 
-    lines = []
-    if language == "source":
-        wheres = [kernel.build.where(i) for i in kernel.ptx] or [each.where for each in kernel.sass]
-        used = [
-            *filter(None, map(line, wheres)),
-            *(
-                [kernel.place.line]
-                if kernel.place and kernel.place.path == kernel.build.sources.main
-                else []
-            ),
-        ]
-        text_lines = kernel.build.sources.lines.get(kernel.build.sources.main, [])
-        numbers = (
-            range(max(min(used) - 3, 1), min(max(used) + 1, len(text_lines)) + 1) if used else ()
-        )
-        return [_Line(text_lines[n - 1], text_lines[n - 1].strip(), n) for n in numbers]
-    if language == "sass":
-        for each in kernel.sass:
-            lines.append(_Line(str(each), _SASS_NAME.sub("", str(each)), line(each.where)))
-        return lines
-    for function in kernel.reachable:
-        for item in function.body or () if isinstance(function, Function) else ():
+
+def _line_of(kernel: Kernel, where: Where) -> int | None:
+    sources = kernel.build.sources
+    places = sources.places(where)
+    return next((p.line for p in places if p.path == sources.main or not sources.main), None)
+
+
+def _source(kernel: Kernel) -> Iterator[_Line]:
+    """The stretch of the input that the kernel's code comes from."""
+    sources = kernel.build.sources
+    wheres = [kernel.build.where(i) for i in kernel.ptx] or [each.where for each in kernel.sass]
+    used = [line for where in wheres if (line := _line_of(kernel, where))]
+    if kernel.place and kernel.place.path == sources.main:
+        used.append(kernel.place.line)
+    first, last = max(min(used, default=0) - 3, 1), max(used, default=-1) + 1
+    for number, text in enumerate(sources.lines.get(sources.main, [])[first - 1 : last], first):
+        yield _Line(text, text.strip(), number)
+
+
+def _ptx(kernel: Kernel) -> Iterator[_Line]:
+    for function in kernel.functions:
+        for item in function.body or ():
             if isinstance(item, Instruction):
                 text = re.sub(r"#\d+", "", str(item).replace(f"{function.name}_param", "param"))
-                key = _PTX_NAME.sub("", text)
-                lines.append(_Line(text, key, line(kernel.build.where(item)), id(item)))
+                line = _line_of(kernel, kernel.build.where(item))
+                yield _Line(text, _PTX_NAME.sub("", text), line, id(item))
             else:
-                lines.append(_Line(f"{item.name.partition('#')[0]}:", ":", None))
-    return lines
+                yield _Line(f"{item.name.partition('#')[0]}:", ":", None)
+
+
+def _sass(kernel: Kernel) -> Iterator[_Line]:
+    for each in kernel.sass:
+        yield _Line(str(each), _SASS_NAME.sub("", str(each)), _line_of(kernel, each.where))

@@ -58,7 +58,9 @@ def data_of(symbol: Variable | Function) -> Data:
         name = next(counts.names_in([operand]), "")
         pointers.append((offset, name, str(operand).replace(name, "_")))
     is_extern = symbol.linkage == "extern"
-    traits = " ".join([f"align {symbol.alignment}", *symbol.qualifiers, *["extern"] * is_extern])
+    traits = " ".join(
+        [f"align {symbol.alignment}", *symbol.qualifiers, *(["extern"] if is_extern else [])]
+    )
     is_named = symbol.space in ("global", "const") and not names.is_made_up(symbol.name)
     return Data(symbol.space, symbol.size, traits, content.rstrip(b"\0"), tuple(pointers), is_named)
 
@@ -211,7 +213,8 @@ class Translator:
             formal = (self.function.parameters + self.function.returns)[int(str(first.value))]
             if step.spaces == ("param",) and step.span and formal.name not in self.writable:
                 detail = f"+{step.span.start} {step.op.rpartition('.')[2]}"
-                step.kind, step.reads = Kind.COPY, [first._replace(detail=detail)]
+                step.kind = Kind.COPY
+                step.reads = [first._replace(detail=detail)]
 
 
 def _is_result(name: str, first: Operand) -> bool:

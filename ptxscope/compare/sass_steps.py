@@ -6,6 +6,7 @@ not exact. It shapes the list of changes; `identical` never rests on it alone.
 
 import functools
 import re
+from collections.abc import Sequence
 
 from ptxscope.compare.steps import Data, Kind, Leaf, Routine, Step
 from ptxscope.inputs import names
@@ -34,6 +35,8 @@ _PURE = re.compile(
     r"|F(ADD|MUL|FMA|MNMX|SET|SEL|RND|CHK|2[FI])|D(ADD|MUL|FMA|SETP)|H(ADD|MUL|FMA|SET|MNMX)|MUFU|VABS)"
 )
 _PINNED = re.compile(r"SHFL|VOTE|MATCH|REDUX|R2UR|[HIDB]MMA|S2U?R")
+_COMMUTATIVE = ("FADD", "FMUL", "FFMA", "IMAD")
+_MOVES = ("MOV", "UMOV", "LDC", "LDCU", "ULDC")
 _PARAMETER_BANK, _LITERAL_BANK, _USER_BANK, _ADDRESS_BANK = 0, 2, 3, 4
 ALL_CONSTANTS = "constant memory"
 
@@ -46,24 +49,19 @@ def _classify(opcode: str) -> tuple[Kind, tuple[str, ...], int, int]:
     if name in ("DADD", "DMUL", "DFMA", "DSETP"):
         return Kind.PURE, (), 2, 2
     if name in ("F2F", "I2F", "F2I", "FRND"):
-        sized = [word for word in words if re.fullmatch(r"[FSU]\d+", word)]
-        own = "F" if name != "F2I" else "SU"
-        is_wide = bool(sized) and sized[0].endswith("64") and sized[0][0] in own
-        return (
-            Kind.PURE,
-            (),
-            1 + is_wide,
-            1
-            + (
-                bool(sized)
-                and sized[-1].endswith("64")
-                and (len(sized) > 1 or not is_wide or name == "FRND")
-            ),
-        )
+        return Kind.PURE, (), *_conversion_widths(name, words)
     if (access := re.fullmatch(r"(LD|ST)([GSL]?)", name)) and "STRONG" not in words:
         return Kind.LOAD if access[1] == "LD" else Kind.STORE, _SPACES[access[2]], width, width
     kind = Kind.PURE if _PURE.match(name) else Kind.PINNED if _PINNED.match(name) else Kind.ORDERED
     return kind, (), width, 1
+
+
+def _conversion_widths(name: str, words: list[str]) -> tuple[int, int]:
+    """The result's type comes first, but one of 32 bits may be left out."""
+    types = [word for word in words if re.fullmatch(r"[FSU]\d+", word)] or ["32"]
+    wide_result = types[0].endswith("64") and types[0][0] in ("SU" if name == "F2I" else "F")
+    names_source = len(types) > 1 or not wide_result or name == "FRND"
+    return 1 + wide_result, 1 + (names_source and types[-1].endswith("64"))
 
 
 def _run_of(register: str, count: int) -> list[str]:
@@ -71,6 +69,17 @@ def _run_of(register: str, count: int) -> list[str]:
         return [register]
     prefix = register.rstrip("0123456789")
     return [f"{prefix}{int(register.removeprefix(prefix)) + n}" for n in range(count)]
+
+
+def _result_count(opcode: str, operands: list[str]) -> int:
+    if _NO_RESULT.match(opcode) or not operands:
+        return 0
+    count = 1
+    if len(operands) > 2 and (_IS_PREDICATE.match(operands[0]) or "VOTE" in opcode):
+        count = 1 if opcode.startswith("FCHK") else 2
+    while "PLOP" not in opcode and operands[count:-2] and _IS_PREDICATE.match(operands[count]):
+        count += 1  # carries out
+    return count
 
 
 class Translator:
@@ -101,15 +110,7 @@ class Translator:
         opcode, self.has_places = each.opcode, False
         kind, spaces, result_width, source_width = _classify(opcode)
         operands = each.operands.replace(".reuse", "").split(", ") if each.operands else []
-        count = 0 if _NO_RESULT.match(opcode) or not operands else 1
-        if count and len(operands) > 2 and (_IS_PREDICATE.match(operands[0]) or "VOTE" in opcode):
-            count = 1 if opcode.startswith("FCHK") else 2
-        while (
-            0 < count < len(operands) - 2
-            and "PLOP" not in opcode
-            and _IS_PREDICATE.match(operands[count])
-        ):
-            count += 1  # carries out
+        count = _result_count(opcode, operands)
         targets = [re.fullmatch(r"U?[RP]\d+|B\d+", text) for text in operands[:count]]
         writes = [name for match in targets if match for name in _run_of(match[0], result_width)]
         forms = ["_" if match else text for match, text in zip(targets, operands, strict=False)]
@@ -122,17 +123,8 @@ class Translator:
             form += " @" + self._read(each.guard[1:], 1, each, reads)
         if opcode.startswith(("LD.", "CALL.ABS")) or opcode == "LD":  # it may reach any constant
             reads += self._all_constants()
-        step = Step(
-            opcode,
-            kind,
-            writes,
-            reads,
-            form,
-            bool(each.guard),
-            spaces=spaces,
-            where=each.where,
-            origin=each,
-        )
+        step = Step(opcode, kind, writes, reads, form, guarded=bool(each.guard), spaces=spaces)
+        step.where, step.origin = each.where, each
         self._simplify(step, operands)
         if self.has_places:
             self.placed[each.address] = re.sub(r"(c\[0x[34]\])\[.*?\]|\(.*\)", r"\1", str(each))
@@ -141,68 +133,46 @@ class Translator:
     def _simplify(self, step: Step, operands: list[str]) -> None:
         if step.op.startswith("IMAD.MOV") and step.form.startswith("_,_,_,_"):
             step.op, step.reads, step.form = "MOV", step.reads[2:], "_," + step.form[6:]
-        step.commutes = step.form.startswith("_,_,_") and step.op[:4] in (
-            "FADD",
-            "FMUL",
-            "FFMA",
-            "IMAD",
-        )
-        is_certain = not step.guarded and not (
-            operands and _IS_PREDICATE.match(operands[0].lstrip("!"))
-        )
-        step.falls_through = not (is_certain and step.op in ("BRA", "EXIT"))
+        step.commutes = step.form.startswith("_,_,_") and step.op.startswith(_COMMUTATIVE)
+        has_condition = step.guarded or (operands and _IS_PREDICATE.match(operands[0].lstrip("!")))
+        step.falls_through = bool(has_condition) or step.op not in ("BRA", "EXIT")
         for register in step.writes:
             self.known.pop(register, None)
-        if (
-            step.op in ("MOV", "UMOV", "LDC", "LDCU", "ULDC")
-            and step.form == "_,_"
-            and len(step.reads) == 1
-            and step.writes
-        ):
-            step.kind, source = Kind.COPY, step.reads[0]
-            if (
-                isinstance(source, Leaf)
-                and source.kind == "constant"
-                and isinstance(source.value, int)
-            ):
-                self.known[step.writes[0]] = source.value
-                assert isinstance(step.origin, SassInstruction)
-                if source.value in self.returns and 0 < source.value - step.origin.address <= 0x100:
-                    step.reads = [Leaf("special", "return address")]
+        if step.op in _MOVES and step.form == "_,_" and len(step.reads) == 1 and step.writes:
+            step.kind = Kind.COPY
+            self._note_literal(step)
+
+    def _note_literal(self, move: Step) -> None:
+        source = move.reads[0]
+        if isinstance(source, Leaf) and source.kind == "constant" and isinstance(source.value, int):
+            self.known[move.writes[0]] = source.value
+            assert isinstance(move.origin, SassInstruction)
+            if source.value in self.returns and 0 < source.value - move.origin.address <= 0x100:
+                move.reads = [Leaf("special", "return address")]
 
     def _read(self, text: str, width: int, each: SassInstruction, reads: list[str | Leaf]) -> str:
-        span = max(_classify(each.opcode)[2:])  # the most words that a constant may be
+        """Appends what the operand reads, and returns its form."""
+        for match in _TOKEN.finditer(text):
+            reads += self._meaning(match, width, each.opcode)
+        return _TOKEN.sub("_", text)
 
-        def take(match: re.Match[str]) -> str:
-            if match["register"]:
-                reads.extend(_run_of(match["register"], 2 if match["pair"] else width))
-            elif match["bank"]:
-                reads.extend(
-                    self._constant(
-                        int(match["bank"], 16),
-                        match["index"],
-                        int(match["at"] or "0", 16),
-                        width,
-                        span,
-                    )
-                )
-            elif match["integer"]:
-                number = int(match["integer"], 16)
-                reads.append(
-                    Leaf("offset", str(number)) if "[" in text else Leaf("constant", number)
-                )
-            elif match["real"]:
-                real = Float.of(float(match["real"]))
-                reads.append(
-                    Leaf("constant", real if width == 2 else Float(literal_bits(real, 32), 32))
-                )
-            elif match["zero"]:
-                reads.append(Leaf("constant", 0))
-            else:
-                reads.append(self._named(match["label"] or match["linked"]))
-            return "_"
-
-        return _TOKEN.sub(take, text)
+    def _meaning(self, token: re.Match[str], width: int, opcode: str) -> Sequence[str | Leaf]:
+        if token["register"]:
+            return _run_of(token["register"], 2 if token["pair"] else width)
+        if token["bank"]:
+            bank, at = int(token["bank"], 16), int(token["at"] or "0", 16)
+            span = max(_classify(opcode)[2:])  # the most words that a constant may be
+            return self._constant(bank, token["index"], at, width, span)
+        if token["integer"]:
+            number = int(token["integer"], 16)
+            is_offset = "[" in token.string
+            return [Leaf("offset", str(number)) if is_offset else Leaf("constant", number)]
+        if token["real"]:
+            real = Float.of(float(token["real"]))
+            return [Leaf("constant", real if width == 2 else Float(literal_bits(real, 32), 32))]
+        if token["zero"]:
+            return [Leaf("constant", 0)]
+        return [self._named(token["label"] or token["linked"] or "")]
 
     def _named(self, text: str) -> Leaf:
         if text in self.labels:

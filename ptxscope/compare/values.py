@@ -11,16 +11,8 @@ from ptxscope.ptx.constants import signed
 from ptxscope.ptx.data import literal_bits
 from ptxscope.ptx.model import Float, type_bits
 
-_CARRIERS = (
-    "mov",
-    "selp",
-    "shfl",
-    "st",
-    "ld",
-    "MOV",
-    "SEL",
-    "SHFL",
-)  # these pass bits on, whatever they mean
+# These pass bits on, whatever they mean.
+_CARRIERS = ("mov", "selp", "shfl", "st", "ld", "MOV", "SEL", "SHFL")
 _SASS_TYPES = {"F": "f32", "D": "f64", "I": "s32"}
 _SEARCH_LIMIT = 200
 

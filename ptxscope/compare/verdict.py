@@ -86,7 +86,8 @@ def same_bytes(old: Kernel, new: Kernel) -> bool:
 
 
 def compare(old: Kernel, new: Kernel) -> Likeness:
-    use_ptx, same_resources = uses_ptx(old, new), _resources(old) == _resources(new)
+    use_ptx = uses_ptx(old, new)
+    same_resources = _resources(old) == _resources(new)
     if not use_ptx and same_bytes(old, new):
         return Likeness(True, same_resources, None)
     translate = program.from_ptx if use_ptx else program.from_sass
@@ -145,7 +146,8 @@ def _without_places(of: Program) -> list[object]:
     """The bytes, but for instructions that hold a data offset, which count by their meaning."""
     parts: list[object] = []
     for function in of.kernel.machine.functions:
-        code, placed = of.kernel.build.cubin.code(function), of.placed[function]
+        code = of.kernel.build.cubin.code(function)
+        placed = of.placed[function]
         starts = range(0, len(code), INSTRUCTION_BYTES)
         parts += (placed.get(at) or code[at : at + INSTRUCTION_BYTES] for at in starts)
     return parts

@@ -1,4 +1,4 @@
-"""Loads, stores and asynchronous copies."""
+"""Loads and stores."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -77,7 +77,8 @@ class Access:
                 raise Fault(
                     f"{{thread}} writes {region.label}, which is read-only", part.threads[0]
                 )
-            new, spoilt = data[:, part.at], None if poison is None else poison[:, part.at]
+            new = data[:, part.at]
+            spoilt = None if poison is None else poison[:, part.at]
             memory = cells_of(region.data, self.size)
             changed = memory[index] ^ new
             memory[index] = new
@@ -164,13 +165,12 @@ def _access(op: Opcode, order: str | None, is_flag: bool) -> tuple[Access, str]:
 def load(op: Opcode, operands: Sequence[Operand], make: Operands, is_flag: bool) -> Action:
     op.take(*SCOPES)
     access, kind = _access(op, op.take(*_ORDERS), is_flag)
-    writers, address = (
-        [make.writer(each) for each in items(operands[0])],
-        make.reader(operands[1], "u64"),
-    )
+    writers = [make.writer(each) for each in items(operands[0])]
+    address = make.reader(operands[1], "u64")
 
     def action(state: State) -> None:
-        lanes, addresses = state.lanes, state.defined(address(state), "an address")
+        lanes = state.lanes
+        addresses = state.defined(address(state), "an address")
         # One value serves all threads, which keeps what is computed from it cheap too.
         is_uniform = addresses.size == 1 and state.frame.caller is None and access.space == "param"
         is_uniform = is_uniform and state.memory.space_at(int(addresses[0])) == "param"
@@ -199,7 +199,8 @@ def store(op: Opcode, operands: Sequence[Operand], make: Operands, is_flag: bool
 
     def action(state: State) -> None:
         lanes, values = state.lanes, [read(state) for read in readers]
-        data, poison = np.stack([lanes.pick(bits(value.data)) for value in values]), None
+        data = np.stack([lanes.pick(bits(value.data)) for value in values])
+        poison = None
         if any(value.poison is not None for value in values):
             clean = np.zeros(1, data.dtype)
             poison = np.stack([lanes.pick(clean if v.poison is None else v.poison) for v in values])
@@ -209,73 +210,5 @@ def store(op: Opcode, operands: Sequence[Operand], make: Operands, is_flag: bool
             state.memory.order.fence(lanes.index, scope)
         if order not in (None, "weak"):
             state.memory.order.publish(lanes.index)
-
-    return action
-
-
-@dataclass
-class _Copy:
-    groups: Array
-    addresses: Array
-    threads: Array
-    data: Array
-    poison: Array
-
-
-def copy(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action:
-    """cp.async. The destination is poison until its group is waited for."""
-    op.need("async")
-    if step := op.take("commit_group", "wait_group", "wait_all"):
-        return _finish_copies(step, operands)
-    has_policy = "L2::cache_hint" in op.left
-    drop_hints(op)
-    if {space_of(op), space_of(op)} != {"shared", "global"} or not isinstance(
-        size := operands[2], int
-    ):
-        raise op.unknown()
-    target, source = (make.reader(each, "u64") for each in operands[:2])
-    given = operands[3] if len(operands) - has_policy > 3 else size
-    is_switch = make.is_register(given) and make.storage(str(given)).kind == "b"
-    wanted = make.reader(given, "pred" if is_switch else "u32")
-
-    def action(state: State) -> None:
-        lanes = state.lanes
-        to, of, count = (
-            lanes.pick(state.defined(r(state), "an address")) for r in (target, source, wanted)
-        )
-        count = size * ~count if is_switch else count
-        data, poison = np.zeros((2, lanes.count, size), np.uint8)  # the rest is filled with zeros
-        for length in np.unique(count[count > 0]).tolist():
-            at, unit = np.flatnonzero(count == length), size if length >= size else 1
-            for start in range(0, min(length, size), unit):
-                access = Access("global", min(unit, 4), max(unit // 4, 1))
-                for into, got in zip(
-                    (data, poison), access.load(state, of[at] + start, lanes.index[at]), strict=True
-                ):
-                    if got is not None:
-                        into[at, start : start + unit] = np.ascontiguousarray(got.T).view(np.uint8)
-        words, masks = data.view(np.uint32).T, poison.view(np.uint32).T
-        Access("shared", 4, size // 4).store(state, to, lanes.index, words, ~np.zeros_like(words))
-        state.copies.append(_Copy(lanes.pick(state.committed), to, lanes.index, words, masks))
-
-    return action
-
-
-def _finish_copies(step: str, operands: Sequence[Operand]) -> Action:
-    allowed = operands[0] if operands and isinstance(operands[0], int) else 0
-
-    def action(state: State) -> None:
-        if step != "wait_group":
-            state.committed = state.committed + state.lanes.mask
-        if step == "commit_group":
-            return
-        committed, flying = np.broadcast_to(state.committed, state.threads.count), []
-        for each in state.copies:
-            due = state.lanes.mask[each.threads] & (each.groups < committed[each.threads] - allowed)
-            arrival = each.addresses[due], each.threads[due], each.data[:, due], each.poison[:, due]
-            Access("shared", 4, len(each.data)).store(state, *arrival)
-            if not due.all():
-                flying.append(_Copy(*(values[..., ~due] for values in vars(each).values())))
-        state.copies = flying
 
     return action

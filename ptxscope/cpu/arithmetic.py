@@ -15,7 +15,8 @@ _SPACES = ("global", "shared", "shared::cta", "local", "const", "param", "param:
 
 
 def decode(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action | None:
-    targets, sources = list(items(operands[0])) if operands else [], list(operands[1:])
+    targets = list(items(operands[0])) if operands else []
+    sources = list(operands[1:])
     if op.name == "mov":
         sources = list(items(sources[0]))
         rule = _move(op, len(targets), len(sources))
@@ -35,10 +36,11 @@ def decode(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action | 
         }
         if op.name not in table:
             return None
-        carries = ".cc" in op.text, op.name in ("addc", "subc", "madc")
         rule = table[op.name](op)
-        targets += [integers.CARRY] * carries[0]
-        sources += [integers.CARRY] * carries[1]
+        if ".cc" in op.text:
+            targets.append(integers.CARRY)
+        if op.name in ("addc", "subc", "madc"):
+            sources.append(integers.CARRY)
     if len(sources) != len(rule.sources) or len(targets) > len(rule.results):
         raise op.unknown()
     return _apply(rule, targets, sources, make)

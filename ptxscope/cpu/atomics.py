@@ -26,7 +26,9 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
 
 
 def decode(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action:
-    name, packed, space = op.need(*_OPERATIONS), op.type(TYPES), space_of(op)
+    name = op.need(*_OPERATIONS)
+    packed = op.type(TYPES)
+    space = space_of(op)
     order = op.take("relaxed", "acquire", "release", "acq_rel")
     scope = op.take(*SCOPES)
     op.take("noftz")
@@ -34,7 +36,8 @@ def decode(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action:
     count, kind = lanes_of(op), packed.removesuffix("x2")
     targets = items(operands[0]) if op.name == "atom" else ()
     place, *given = operands[op.name == "atom" :]
-    address, writers = make.reader(place, "u64"), [make.writer(each) for each in targets]
+    address = make.reader(place, "u64")
+    writers = [make.writer(each) for each in targets]
     readers = [
         [make.reader(item, packed) for item in items(each)] for each in given[: 1 + (name == "cas")]
     ]
@@ -50,10 +53,8 @@ def decode(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action:
         spoilt = np.zeros(lanes.count, bool)
         for value in (v for row in values for v in row if v.poison is not None):
             spoilt |= lanes.pick(np.asarray(value.poison)) != 0
-        olds, addresses = (
-            np.empty_like(inputs[0]),
-            lanes.pick(state.defined(address(state), "an address")),
-        )
+        olds = np.empty_like(inputs[0])
+        addresses = lanes.pick(state.defined(address(state), "an address"))
         for part in state.memory.locate(addresses, lanes.index, size, space, "updates"):
             olds[part.at], spoilt[part.at] = _update(
                 state, part, name, scope, inputs[:, part.at], spoilt[part.at]
@@ -103,7 +104,8 @@ def _update(
 
 def _in_turn(memory: Array, index: Array, name: str, inputs: Array) -> tuple[Array, int]:
     """The value that each access found, and how many passes that took."""
-    operation, olds = _OPERATIONS[name], np.empty(index.size, memory.dtype)
+    operation = _OPERATIONS[name]
+    olds = np.empty(index.size, memory.dtype)
     waiting = np.argsort(index, kind="stable")
     cells, starts, counts = np.unique(index[waiting], return_index=True, return_counts=True)
     if isinstance(operation, np.ufunc) and cells.size < counts.max():

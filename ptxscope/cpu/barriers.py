@@ -71,10 +71,10 @@ class Barriers:
     def _release(self, named: _Named) -> Iterator[Group]:
         state, threads = self.state, self.state.threads
         shape = (len(threads.blocks), -1, WARP)
-        steps, live = named.arrived.reshape(shape).max(axis=2), threads.live.mask.reshape(shape)
-        is_whole = ((named.arrived > 0).reshape(shape) | ~live).all(
-            axis=2
-        )  # exits count as arrivals
+        steps = named.arrived.reshape(shape).max(axis=2)
+        live = threads.live.mask.reshape(shape)
+        # Exits count as arrivals.
+        is_whole = ((named.arrived > 0).reshape(shape) | ~live).all(axis=2)
         came = is_whole & (steps > 0)
         has_enough = (named.wanted > 0) & (WARP * came.sum(axis=1) >= named.wanted)
         opens = came.any(axis=1) & (is_whole.all(axis=1) | has_enough)
@@ -87,7 +87,9 @@ class Barriers:
             each.reshape(len(opens), -1).sum(axis=1)[threads.block]
             for each in (named.votes * passing, passing)
         )
-        waited, groups, named.waiting = np.zeros_like(passing), named.waiting, []
+        waited = np.zeros_like(passing)
+        groups = named.waiting
+        named.waiting = []
         for group, code, decoded in groups:
             going, staying = Lanes(group.lanes.mask & passing), Lanes(group.lanes.mask & ~passing)
             if staying.count:
@@ -101,7 +103,8 @@ class Barriers:
                         state, result[decoded.barrier.mode], None
                     )
                 yield Group(group.frame, group.at + 1, going)
-        order, gone = state.memory.order, ~live.any(axis=2) & (named.wanted == 0)[:, None]
+        order = state.memory.order
+        gone = ~live.any(axis=2) & (named.wanted == 0)[:, None]
         arrivals = np.where(gone, order.now, steps * came) * opens[:, None]
         order.barrier(arrivals, waited.reshape(shape).any(axis=2) | (gone & opens[:, None]))
         named.arrived[passing] = 0

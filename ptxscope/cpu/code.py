@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ptxscope.cpu import accesses, arithmetic, atomics, matrices, warps
+from ptxscope.cpu import accesses, arithmetic, atomics, copies, matrices, warps
 from ptxscope.cpu.opcodes import Opcode
 from ptxscope.cpu.state import Action, Operands, Reader, State, Tally, items
 from ptxscope.cpu.stops import Fault
@@ -115,12 +115,11 @@ class Code:
             self._decode_barrier(op, operands, into)
         elif name in warps.TABLE:
             op.need("sync")
-            into.action, into.members = (
-                warps.TABLE[name](op, operands, make),
-                make.reader(operands[-1], "b32"),
-            )
+            into.action = warps.TABLE[name](op, operands, make)
+            into.members = make.reader(operands[-1], "b32")
         elif name in matrices.NAMES:
-            into.action, into.members = matrices.decode(op, operands, make), make.reader(-1, "b32")
+            into.action = matrices.decode(op, operands, make)
+            into.members = make.reader(-1, "b32")
         elif name in ("ld", "ldu"):
             into.action = accesses.load(op, operands, make, operands[1] in self.flags)
         elif name == "st":
@@ -129,7 +128,7 @@ class Code:
         elif name in ("atom", "red"):
             into.action = atomics.decode(op, operands, make)
         elif name == "cp":
-            into.action = accesses.copy(op, operands, make)
+            into.action = copies.decode(op, operands, make)
         elif name in _NO_EFFECT:
             op.left = []
         else:
@@ -144,7 +143,8 @@ class Code:
             write = self.make.writer(operands[0])
             return lambda state: write(state, warps.ballot(state.lanes.mask), None)
         if op.name == "isspacep":
-            space, write = accesses.space_of(op), self.make.writer(operands[0])
+            space = accesses.space_of(op)
+            write = self.make.writer(operands[0])
             read = self.make.reader(operands[1], "u64")
 
             def test(state: State) -> None:
@@ -163,21 +163,18 @@ class Code:
         op.take("aligned")
         mode = op.need("sync", "arrive", "red")
         if op.take("warp"):
-            into.control, into.members = "syncwarp", make.reader(operands[0], "b32")
+            into.control = "syncwarp"
+            into.members = make.reader(operands[0], "b32")
             return
         result = vote = None
         if mode == "red":
-            mode, result, vote = (
-                op.need("popc", "and", "or"),
-                operands[0],
-                make.reader(operands[-1], "pred"),
-            )
+            mode = op.need("popc", "and", "or")
+            result = operands[0]
+            vote = make.reader(operands[-1], "pred")
             operands = operands[1:-1]
         count = make.reader(operands[1], "u32") if operands[1:] else None
-        into.control, into.barrier = (
-            "barrier",
-            Barrier(mode, make.reader(operands[0], "u32"), count, vote, result),
-        )
+        into.control = "barrier"
+        into.barrier = Barrier(mode, make.reader(operands[0], "u32"), count, vote, result)
 
 
 def _trap(state: State) -> None:

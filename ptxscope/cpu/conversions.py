@@ -31,7 +31,8 @@ def _integer_to_integer(op: Opcode, target: str, source: str) -> Rule:
 
 
 def _float_to_integer(op: Opcode, target: str, source: str) -> Compute:
-    whole, limits = TO_INTEGER[op.need(*_WHOLE)[:2]], np.iinfo(dtype_of(target))
+    whole = TO_INTEGER[op.need(*_WHOLE)[:2]]
+    limits = np.iinfo(dtype_of(target))
     op.take("sat")  # it saturates either way
     # NaN gives 0, but the top bit alone where 64 bits are involved.
     top = np.array(1 << limits.bits - 1).astype(limits.dtype)

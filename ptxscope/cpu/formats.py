@@ -108,9 +108,8 @@ def rounded(value: Array, kind: str, mode: str = "rn", error: Array | None = Non
     result = np.ldexp(TO_INTEGER[mode](np.ldexp(value, -unit)), unit)
     stays_finite = {"rz": True, "rm": value > 0, "rp": value < 0}.get(mode, False)
     limit = np.where(np.isfinite(value) & stays_finite, largest, np.inf)
-    return np.where(np.abs(result) > largest, np.copysign(limit, value), result).astype(
-        dtype_of(kind)
-    )
+    result = np.where(np.abs(result) > largest, np.copysign(limit, value), result)
+    return result.astype(dtype_of(kind))
 
 
 def _directed_double(value: Array, error: Array, mode: str) -> Array:
@@ -141,7 +140,9 @@ def exact_error(formula: Callable[..., Fraction], result: Array, *inputs: Array)
 def fused_double(a: Array, b: Array, c: Array) -> Array:
     """a * b + c rounded once, by Boldo and Melquiond's method of rounding to odd."""
     a, b, c = np.broadcast_arrays(a, b, c)
-    (a_high, a_low), (b_high, b_low), product = _split(a), _split(b), a * b
+    (a_high, a_low) = _split(a)
+    (b_high, b_low) = _split(b)
+    product = a * b
     lost = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
     high, low = two_sum(c, product)
     tail = to_odd(*two_sum(low, lost))

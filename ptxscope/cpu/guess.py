@@ -4,7 +4,6 @@ Each candidate is tried with roomy buffers, at one round size and one ragged. Th
 which the kernel runs cleanly is kept, and its buffers are then cut to what it touched.
 """
 
-import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -12,6 +11,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ptxscope.cpu import fitting
+from ptxscope.cpu.fitting import ROOMY
 from ptxscope.cpu.run import Budget, Execution, execute
 from ptxscope.errors import PtxscopeError
 from ptxscope.inputs.build import Kernel
@@ -26,7 +27,6 @@ from ptxscope.ptx.model import Variable
 
 STEPS = 150_000_000  # about two seconds, for all the guessing in one diff
 NAME = Path("the guessed launch")
-ROOMY = 1 << 17
 _DYNAMIC_SHARED = 16384
 _STRIDE = re.compile(r"stride|pitch|^ld", re.IGNORECASE)
 
@@ -47,16 +47,19 @@ class Guesser:
         return None
 
     def _refined(self, kernel: Kernel, launch: Launch, runs: list[Execution]) -> Launch:
-        if (filled := _with_tables(launch, target_of(kernel), runs[0])) != launch and (
-            again := self._try(kernel, filled)
-        ):
+        filled = fitting.with_tables(launch, target_of(kernel), runs[0])
+        if filled != launch and (again := self._try(kernel, filled)):
             launch, runs = filled, again
-        launch = _fitted(launch, runs)
+        launch = fitting.fitted(launch, runs)
         # A kernel that reads the size of the grid most likely strides over it.
         for passes in (3, 1) if "%nctaid.x" in _names_used(kernel) else (1,):
-            spread = _grid_from_size(launch, passes)
-            if spread and (again := self._try(kernel, spread)) and _is_covered(spread, again[0]):
-                return _fitted(spread, again)
+            spread = fitting.grid_from_size(launch, passes)
+            if (
+                spread
+                and (again := self._try(kernel, spread))
+                and fitting.is_covered(spread, again[0])
+            ):
+                return fitting.fitted(spread, again)
         return launch
 
     def _try(self, kernel: Kernel, launch: Launch) -> list[Execution] | None:
@@ -128,24 +131,18 @@ def _extents(
 def _roomy(argument: Argument, index: int, sizes: list[str]) -> Argument:
     """Every buffer is large and filled, and every integer a size of its own, added to `sizes`."""
     if argument.fields is not None:
-        return replace(
-            argument, fields=[_roomy(f, n, sizes) for n, f in enumerate(argument.fields)]
-        )
+        fields = [_roomy(each, n, sizes) for n, each in enumerate(argument.fields)]
+        return replace(argument, fields=fields)
     if argument.shape is not None:
-        argument = replace(argument, shape=[ROOMY], output=False)
-        return (
-            replace(argument, fill="integers", high=16)
-            if "int" in str(argument.dtype)
-            else argument
-        )
+        if "int" in str(argument.dtype):  # small, since they may be indices
+            argument = replace(argument, fill="integers", high=16)
+        return replace(argument, shape=[ROOMY], output=False)
     if argument.value == "n":
         sizes.append(argument.name)
         return replace(argument, value=argument.name)
-    return (
-        replace(argument, value=0.5 + 0.25 * index)
-        if isinstance(argument.value, float)
-        else argument
-    )
+    if isinstance(argument.value, float):
+        return replace(argument, value=0.5 + 0.25 * index)
+    return argument
 
 
 def _ragged(sizes: list[str], largest: int, distinct: bool) -> Shape:
@@ -162,7 +159,7 @@ def _blocks(kernel: Kernel, used: set[str], shared: list[int]) -> list[tuple[int
         return [required]
     bound = math.prod(attributes.get("maxntid", (1024,)))
     tiles = sorted((size // 4 for size in shared if size), reverse=True)  # one float for a thread
-    counts = [bound] * (bound < 1024) + [n for n in tiles if n % 32 == 0 and n > 32]
+    counts = ([bound] if bound < 1024 else []) + [n for n in tiles if n % 32 == 0 and n > 32]
     counts += [32 * n for n in tiles if n in (4, 8, 16)]  # one for a warp
     shapes: list[tuple[int, ...]] = [(n,) for n in (*counts, 128, 256, 32, 1024)]
     # A kernel that reads all three axes is more likely ranking its threads than using them.
@@ -184,65 +181,3 @@ def _constants(kernel: Kernel, target: Target) -> dict[str, Argument]:
         else:
             fills[name] = Argument(dtype=variable.dtype, fill="integers", low=1, high=8)
     return fills
-
-
-def _with_tables(launch: Launch, target: Target, done: Execution) -> Launch:
-    """Likewise the `__device__` variables that turn out to be only read."""
-    tables = sorted(target.blank.keys() & done.run.read - done.run.written)
-    dtypes = {name: target.variables[name].dtype.replace("int32", "float32") for name in tables}
-    fills = {name: Argument(dtype=dtype) for name, dtype in dtypes.items()}
-    return replace(launch, globals=launch.globals | fills)
-
-
-def _fitted(launch: Launch, runs: list[Execution]) -> Launch:
-    """Cuts each buffer that is still roomy to what the kernel touched."""
-
-    def fit(argument: Argument) -> Argument:
-        if argument.shape != [ROOMY]:
-            return argument
-        extents = [run.extents.get(argument.name, 0) for run in runs]
-        is_written = argument.name in runs[0].run.written
-        if is_written and extents[0] == extents[1]:
-            argument = replace(argument, shape=[extents[0]])
-        else:
-            argument = replace(argument, shape=_shape_for(extents, launch) or argument.shape)
-        if is_written and not any(argument.name in each.run.read for each in runs):
-            return replace(argument, output=True, fill=None, high=None)
-        return argument
-
-    return replace(launch, args=[fit(each) for each in launch.args])
-
-
-def _shape_for(extents: list[int], launch: Launch) -> list[Expression] | None:
-    """The fewest sizes and a constant that multiply to each extent; or a size with a halo."""
-    shapes = launch.check_shapes
-    for count in (1, 2, 3):
-        for factors in itertools.combinations(list(shapes[0])[:8], count):
-            products = [math.prod(shape[name] for name in factors) for shape in shapes]
-            ratios = {extent / product for extent, product in zip(extents, products, strict=True)}
-            if len(ratios) == 1 and (ratio := ratios.pop()).is_integer() and ratio:
-                return [*factors, int(ratio)] if ratio > 1 else [*factors]
-    for name in shapes[0]:
-        halos = {extent - shape[name] for extent, shape in zip(extents, shapes, strict=True)}
-        if len(halos) == 1 and (halo := halos.pop()) > 0:
-            return [f"{name} + {halo}"]
-    return None
-
-
-def _grid_from_size(launch: Launch, passes: int) -> Launch | None:
-    """Where a size bounds the threads, the grid should follow from it, and span several blocks."""
-    names = list(launch.check_shapes[0])
-    if launch.grid != ["blocks"] or not isinstance(launch.block, list) or len(names) != 2:
-        return None
-    size = names[1]
-    words = re.findall(r"\w+", str([each.shape for each in launch.args]))
-    if "blocks" in words or size not in words:
-        return None
-    span = passes * int(launch.block[0])
-    check: list[Shape] = [{size: 4 * span}, {size: 4 * span - 23}]
-    return replace(launch, grid=[f"cdiv({size}, {span})"], check=check)
-
-
-def _is_covered(launch: Launch, done: Execution) -> bool:
-    """Whether the grid reaches the end of a buffer, and so is large enough."""
-    return max(done.extents.values(), default=0) >= max(launch.check_shapes[0].values())

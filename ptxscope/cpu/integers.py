@@ -54,7 +54,9 @@ def _with_carry(op: Opcode, kind: str, first: Callable[..., Array], count: int) 
             total, out = a + b + carry, (a + b < a) | (a + b + carry < carry)
         return (total, out) if writes else total
 
-    return Rule(compute, [kind] * count + ["pred"] * reads, [kind] + ["pred"] * writes)
+    return Rule(
+        compute, [kind] * count + (["pred"] if reads else []), [kind] + (["pred"] if writes else [])
+    )
 
 
 def _add(op: Opcode) -> Rule:
@@ -95,7 +97,8 @@ def _multiply(op: Opcode) -> Rule:
 
 def _extreme(op: Opcode) -> Rule:
     kind = op.type([*INTEGERS, "u16x2", "s16x2"])
-    pick, floor = np.minimum if op.name == "min" else np.maximum, op.take("relu")
+    pick = np.minimum if op.name == "min" else np.maximum
+    floor = op.take("relu")
     rule = uniform(
         (lambda a, b: np.maximum(pick(a, b), 0)) if floor else pick, kind.removesuffix("x2"), 2
     )

@@ -65,7 +65,8 @@ class Launch:
         self.parameters.poison = None
 
     def begin(self, blocks: Array) -> State:
-        threads, frame = Threads(self.plan, blocks), Frame(self.function)
+        threads = Threads(self.plan, blocks)
+        frame = Frame(self.function)
         self.memory.order.begin(threads)
         self.memory.begin(threads)
         self._shared = {}
@@ -121,7 +122,8 @@ class Launch:
     def _initialise(self, region: Region, variable: Variable, key: str | None = None) -> None:
         self._symbols[key or variable.name] = region.base
         content, addresses = data.image(variable)
-        region.data[: len(content)], region.poison = np.frombuffer(content, np.uint8), None
+        region.data[: len(content)] = np.frombuffer(content, np.uint8)
+        region.poison = None
         size = variable.element_bytes
         for offset, operand in addresses:
             value = self._evaluate(operand) % 256**size
@@ -168,9 +170,8 @@ class Launch:
         if len(caller.path) > 2 * _MAX_DEPTH:
             raise CannotRun(f"its calls nest deeper than {_MAX_DEPTH}")
         if (at, name) not in caller.callees:
-            self.memory.reserve(
-                4 * lanes.mask.size * len(function.instructions), "local"
-            )  # registers
+            register_bytes = 4 * lanes.mask.size * len(function.instructions)
+            self.memory.reserve(register_bytes, "local")
             frame = Frame(function, (*caller.path, at, len(caller.callees)), caller)
             formals = (each.name for each in function.returns + function.parameters)
             frame.addresses.update(zip(formals, filter(None, addresses), strict=True))

@@ -45,9 +45,8 @@ def _lop3(a: Array, b: Array, c: Array, table: Array) -> Array:
     result = np.zeros(1, np.uint32)
     for row in range(8):
         if table[0] >> row & 1:
-            result = result | (a if row & 4 else ~a) & (b if row & 2 else ~b) & (
-                c if row & 1 else ~c
-            )
+            x, y, z = (v if row & bit else ~v for v, bit in ((a, 4), (b, 2), (c, 1)))
+            result = result | x & y & z
     return result
 
 
@@ -162,7 +161,7 @@ def _set_predicate(op: Opcode) -> Rule:
             results = list(map(compare, halves(a, kind), halves(b, kind)))
         return tuple(_BOOLEAN[join](each, *other) if join else each for each in results)
 
-    return Rule(compute, [packed, packed] + ["pred"] * bool(join), ["pred", "pred"])
+    return Rule(compute, [packed, packed] + (["pred"] if join else []), ["pred", "pred"])
 
 
 def _set(op: Opcode) -> Rule:
@@ -171,7 +170,8 @@ def _set(op: Opcode) -> Rule:
     target, source = op.types
     kind, result = source.removesuffix("x2"), target.removesuffix("x2")
     result = "u16" if kind != source and result not in FLOATS else result
-    compare, join = _comparison(op, kind), op.take(*_BOOLEAN) if kind == source else None
+    compare = _comparison(op, kind)
+    join = op.take(*_BOOLEAN) if kind == source else None
 
     def compute(a: Array, b: Array, *other: Array) -> Array:
         holds = _BOOLEAN[join](compare(a, b), *other) if join else compare(a, b)
@@ -181,7 +181,7 @@ def _set(op: Opcode) -> Rule:
             else ones_where(holds, dtype_of(result))
         )
 
-    rule = Rule(compute, [kind, kind] + ["pred"] * bool(join), [result])
+    rule = Rule(compute, [kind, kind] + (["pred"] if join else []), [result])
     return rule if kind == source else paired(rule, source)
 
 

@@ -30,12 +30,15 @@ class Fragment:
     """A list of 32-bit registers, seen as [thread, element] over the threads that run."""
 
     def __init__(self, operand: Operand, kind: str, make: Operands) -> None:
-        self.registers, self.make, self.dtype = items(operand), make, dtype_of(kind)
+        self.registers = items(operand)
+        self.make = make
+        self.dtype = dtype_of(kind)
         self.elements = len(self.registers) * 4 // self.dtype.itemsize
         self.readers = [make.reader(each, "b32") for each in self.registers]
 
     def read(self, state: State) -> tuple[Array, Array]:
-        values, clean = [read(state) for read in self.readers], np.zeros(1, np.uint32)
+        values = [read(state) for read in self.readers]
+        clean = np.zeros(1, np.uint32)
         data = np.stack([state.lanes.pick(value.data) for value in values], axis=1)
         poison = np.stack(
             [state.lanes.pick(clean if v.poison is None else v.poison) for v in values], 1
@@ -70,12 +73,15 @@ def _transfer(
 
 
 def _matrix_move(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action:
-    is_load, space, transposes = op.name == "ldmatrix", space_of(op), op.take("trans")
+    is_load = op.name == "ldmatrix"
+    space = space_of(op)
+    transposes = op.take("trans")
     op.need("m8n8")
     op.need("x1", "x2", "x4")
     op.type(["b16"])
     fragment = Fragment(operands[not is_load], "b16" if transposes else "b32", make)
-    address, element = make.reader(operands[is_load], "u64"), np.arange(fragment.elements)
+    address = make.reader(operands[is_load], "u64")
+    element = np.arange(fragment.elements)
     # The lane whose address starts each element's row, and the element's place in that row.
     if transposes:
         giver, offset = 8 * (element // 2) + 2 * (_LANE % 4) + element % 2, 2 * (_LANE // 4)
@@ -96,7 +102,9 @@ def _matrix_move(op: Opcode, operands: Sequence[Operand], make: Operands) -> Act
 
 def _mma_layout(matrix: str, elements: int, run: int, columns: int) -> Array:
     """[lane, element] -> the position along the rows. `run` elements lie side by side."""
-    element, group, within = np.arange(elements), _LANE // 4, _LANE % 4
+    element = np.arange(elements)
+    group = _LANE // 4
+    within = _LANE % 4
     along, register = within * run + element % run, element // run
     if matrix == "b":
         return np.asarray((along + 4 * run * register) * columns + group)
@@ -147,7 +155,8 @@ def _multiply(op: Opcode, operands: Sequence[Operand], make: Operands, shape: st
 
 
 def _wmma_move(op: Opcode, operands: Sequence[Operand], make: Operands, shape: str) -> Action:
-    is_load, matrix = op.need("load", "store") == "load", op.need("a", "b", "c", "d")
+    is_load = op.need("load", "store") == "load"
+    matrix = op.need("a", "b", "c", "d")
     by_rows, space = op.need("row", "col") == "row", space_of(op)
     m, n, k = map(int, re.findall(r"\d+", shape))
     rows, columns = {"a": (m, k), "b": (k, n)}.get(matrix, (m, n))

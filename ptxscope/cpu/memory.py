@@ -62,7 +62,8 @@ class Memory:
     def __init__(self, order: Ordering, budget: int, check_races: bool) -> None:
         self.order, self.budget, self.check_races = order, budget, check_races
         self.regions: dict[int, Region] = {}  # by the start of their slot of addresses
-        self.used, self.costs = 0, _BYTES_PER_BYTE if check_races else {}
+        self.used = 0
+        self.costs = _BYTES_PER_BYTE if check_races else {}
         self.slots = {"shared": 0, "other": 0}
 
     def begin(self, threads: Threads) -> None:
@@ -95,7 +96,8 @@ class Memory:
         start = self.slots[kind] << shift
         region = Region(name, space, size, start + (1 << shift - 1), np.empty(0), None, element)
         if is_sparse:
-            region.data, region.is_sparse = _sparse_zeros(region.stride, np.uint8), True
+            region.data = _sparse_zeros(region.stride, np.uint8)
+            region.is_sparse = True
         else:
             self.reserve(copies * region.stride, space)
             region.data = np.zeros(copies * region.stride, np.uint8)
@@ -124,7 +126,9 @@ class Memory:
             )
             groups = [(np.flatnonzero(slots == slot), int(slot)) for slot in np.unique(slots)]
         for at, slot in groups:
-            own, who, region = addresses[at], threads[at], self.regions.get(slot)
+            own = addresses[at]
+            who = threads[at]
+            region = self.regions.get(slot)
             if region is None:
                 place = f"address {int(own[0]) % 2**64:#x}, in no buffer"
                 raise Fault(f"out of bounds: {{thread}} {verb} {place}", who[0])
@@ -164,9 +168,11 @@ class Memory:
             }
             if region.shadow:
                 region.shadow.split(factor)
-        cells, threads = part.offsets >> region.cell.bit_length() - 1, part.threads
+        cells = part.offsets >> region.cell.bit_length() - 1
+        threads = part.threads
         if (count := size // region.cell) > 1:
-            cells, threads = (cells[:, None] + np.arange(count)).ravel(), np.repeat(threads, count)
+            cells = (cells[:, None] + np.arange(count)).ravel()
+            threads = np.repeat(threads, count)
         for use in uses if region.space == "global" else ():
             if use not in region.touched:
                 zeros = _sparse_zeros if region.is_sparse else np.zeros

@@ -50,10 +50,8 @@ class Shadow:
         self.cells *= factor
         self.written = None if self.written is None else np.repeat(self.written, factor)
         for crowd in self.crowds.values():
-            crowd.latest, crowd.other = (
-                np.repeat(crowd.latest, factor),
-                np.repeat(crowd.other, factor),
-            )
+            crowd.latest = np.repeat(crowd.latest, factor)
+            crowd.other = np.repeat(crowd.other, factor)
         self.repeats = [
             (step, (cells[:, None] * factor + np.arange(factor)).ravel(), np.repeat(who, factor))
             for step, cells, who in self.repeats

@@ -94,7 +94,8 @@ class Scheduler:
         if earlier := self.parked.pop((*frame.path, at), None):
             lanes = Lanes(lanes.mask | earlier.lanes.mask)
         self._apply_guard(decoded, lanes)
-        masks, taking_part = self._members(decoded), self.state.lanes.mask
+        masks = self._members(decoded)
+        taking_part = self.state.lanes.mask
         own = self.state.threads.special("%lanemask_eq")
         if (outside := taking_part & (masks & own == 0)).any():
             raise Fault(
@@ -128,7 +129,8 @@ class Scheduler:
         return going
 
     def _stuck(self) -> NoReturn:
-        waiting, parked = self.barriers.waiting, list(self.parked.values())
+        waiting = self.barriers.waiting
+        parked = list(self.parked.values())
         opcodes = [self.launch.code(g.frame.function).instructions[g.at].opcode for g in parked]
         group = (parked or waiting)[0]
         self.launch.current = self.launch.code(group.frame.function).instructions[group.at]

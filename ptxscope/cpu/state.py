@@ -120,7 +120,8 @@ class Operands:
         def read(state: State) -> Value:
             data, poison = state.frame.registers.get(name, unwritten)
             if storage != raw:  # cvt and st take the low part of a wider register
-                data, poison = data.astype(raw), None if poison is None else poison.astype(raw)
+                data = data.astype(raw)
+                poison = None if poison is None else poison.astype(raw)
             return Value(data.view(dtype), poison)
 
         return read
@@ -151,7 +152,8 @@ class Operands:
         if not self.is_register(operand):
             raise CannotRun(f"the CPU executor cannot write to `{operand}`")
         name = str(operand)
-        storage, is_temporary = self.storage(name), name in self.temporaries
+        storage = self.storage(name)
+        is_temporary = name in self.temporaries
         unwritten = Value(np.zeros(1, storage), ones_where(np.ones(1, bool), storage))
 
         def write(state: State, data: Array, poison: Array | None) -> None:

@@ -48,7 +48,9 @@ def coordinates(number: Array | int, sizes: tuple[int, int, int]) -> tuple[Array
 
 class Threads:
     def __init__(self, plan: Plan, blocks: Array) -> None:
-        self.plan, self.blocks, self.width = plan, blocks, block_width(plan)
+        self.plan = plan
+        self.blocks = blocks
+        self.width = block_width(plan)
         self.count = len(blocks) * self.width
         self.block, self.within = np.divmod(np.arange(self.count), self.width)
         self.live = Lanes(self.within < math.prod(plan.block))

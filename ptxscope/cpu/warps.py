@@ -51,7 +51,8 @@ def _spoilt(state: State, poison: Array | None, members: Array, like: Array) -> 
 
 
 def _shuffle(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action:
-    mode, kind = op.need("up", "down", "bfly", "idx"), op.type(["b32"])
+    mode = op.need("up", "down", "bfly", "idx")
+    kind = op.type(["b32"])
     writers = [make.writer(each) for each in items(operands[0])]
     source, *controls, mask = (make.reader(each, kind) for each in operands[1:])
 
@@ -62,11 +63,9 @@ def _shuffle(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action:
         lane, b, segment = state.threads.within % WARP, b & 31, c >> 8 & 31
         first = lane & segment
         limit = first | c & 31 & ~segment
-        other = {"up": lane - b, "down": lane + b, "bfly": lane ^ b, "idx": first | b & ~segment}[
-            mode
-        ]
-        is_valid = other >= limit if mode == "up" else other <= limit
-        other = np.where(is_valid, other, lane)
+        named = {"up": lane - b, "down": lane + b, "bfly": lane ^ b, "idx": first | b & ~segment}
+        is_valid = named[mode] >= limit if mode == "up" else named[mode] <= limit
+        other = np.where(is_valid, named[mode], lane)
         index = np.arange(lane.size) - lane + other
         data, poison = source(state)
         # A lane that takes no part has no value to give.
@@ -85,7 +84,8 @@ def _shuffle(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action:
 
 
 def _vote(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action:
-    mode, write = op.need("all", "any", "uni", "ballot"), make.writer(operands[0])
+    mode = op.need("all", "any", "uni", "ballot")
+    write = make.writer(operands[0])
     source, mask = make.reader(operands[1], "pred"), make.reader(operands[2], "b32")
 
     def action(state: State) -> None:
@@ -101,14 +101,10 @@ def _vote(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action:
 
 
 def _match(op: Opcode, operands: Sequence[Operand], make: Operands) -> Action:
-    is_all, writers = (
-        op.need("any", "all") == "all",
-        [make.writer(each) for each in items(operands[0])],
-    )
-    source, mask = (
-        make.reader(operands[1], op.type(["b32", "b64"])),
-        make.reader(operands[2], "b32"),
-    )
+    is_all = op.need("any", "all") == "all"
+    writers = [make.writer(each) for each in items(operands[0])]
+    source = make.reader(operands[1], op.type(["b32", "b64"]))
+    mask = make.reader(operands[2], "b32")
 
     def action(state: State) -> None:
         (data, poison), members = source(state), _members(state, mask)

@@ -41,7 +41,8 @@ def workload(kernel: Kernel, plan: Plan, seed: int, budget: Budget | None) -> Wo
             if done.run.fault
             else f"{problem}; or {remedy}"
         )
-    scale, sizes = blocks / len(picked), {buffer.name: buffer.nbytes for buffer in plan.buffers}
+    scale = blocks / len(picked)
+    sizes = {buffer.name: buffer.nbytes for buffer in plan.buffers}
     # Blocks share what they read, so the sample's traffic is scaled up only to a buffer's size.
     moved = sum(
         min(count * scale, sizes.get(name, count)) for (name, _), count in done.distinct.items()

@@ -122,7 +122,9 @@ class LoadedKernel:
 
 def copy_bandwidth(size: int) -> float:
     """GB/s, reads and writes together, at the best of ten copies."""
-    source, target, stream = cuda.mem_alloc(size), cuda.mem_alloc(size), cuda.Stream()
+    source = cuda.mem_alloc(size)
+    target = cuda.mem_alloc(size)
+    stream = cuda.Stream()
     start, stop, times = cuda.Event(), cuda.Event(), []
     for _ in range(10):
         start.record(stream)

@@ -17,7 +17,8 @@ def bound(
 ) -> Bound:
     """`flops` is by kind. Kinds run on units of their own, so the busiest sets the peak."""
     busy = {kind: count / device.teraflops(kind) / 1e6 for kind, count in flops.items() if count}
-    compute_us, total = max(busy.values(), default=0.0), sum(flops.values())
+    compute_us = max(busy.values(), default=0.0)
+    total = sum(flops.values())
     memory_us = dram_bytes / device.gigabytes_per_second / 1e3
     given = device.numbers.get("launch_overhead_us") if launch_us is None else launch_us
     overhead_us = launches * (ASSUMED_LAUNCH_US if given is None else given)

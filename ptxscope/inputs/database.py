@@ -90,7 +90,8 @@ def _command(entry: _Entry, folder: Path) -> Command:
     start = next((n for n, word in enumerate(words[:4]) if Path(word).stem == "nvcc"), None)
     flags: list[str] = []
     archs: list[str] = []
-    rest, source = iter(words[(start or 0) + 1 :]), os.path.realpath(folder / entry.file)
+    rest = iter(words[(start or 0) + 1 :])
+    source = os.path.realpath(folder / entry.file)
     for word in rest:
         if match := _DROPPED_WITH_VALUE.fullmatch(word):
             value = match[2] or next(rest, "")
@@ -106,8 +107,10 @@ def _command(entry: _Entry, folder: Path) -> Command:
             word.startswith("-X") and "=" not in word and start is not None
         ):
             flags += [word, next(rest, "")]
-        elif os.path.realpath(folder / word) != source and not _DROPPED.match(word):
-            flags += [word] * (start is not None or word.startswith(_PORTABLE))
+        elif os.path.realpath(folder / word) == source or _DROPPED.match(word):
+            continue
+        elif start is not None or word.startswith(_PORTABLE):
+            flags.append(word)
     nvcc = None if start is None or not os.path.isabs(words[start]) else words[start]
     named = tuple(dict.fromkeys(f"sm_{arch}" for arch in archs))
     return Command(tuple(flags), named, nvcc if nvcc and os.access(nvcc, os.X_OK) else None)

@@ -39,7 +39,8 @@ class Tree(NamedTuple):
                 value = match[2] or next(words, "")
                 for path in map(Path, [value] if os.path.exists(value) else value.split(",")):
                     copy = self.moved(path)
-                    fallbacks.extend([str(path)] * (copy != path and copy.is_dir()))
+                    if copy != path and copy.is_dir():
+                        fallbacks.append(str(path))
                     yield from (match[1], str(copy if copy.exists() else path))
 
         own = list(translated())

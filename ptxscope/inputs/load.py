@@ -59,9 +59,9 @@ class Input:
             return True
         if self.kind == "binary":
             return any(arch in (held, held.rstrip("af")) for held in self.architectures)
-        return arch.rstrip("af") in tools.architectures(
-            tools.find_nvcc(self.settings.nvcc)
-        ) and all(
+        if arch.rstrip("af") not in tools.architectures(tools.find_nvcc(self.settings.nvcc)):
+            return False
+        return all(
             capability(held) <= capability(arch) if held[-1].isdigit() else held == arch
             for held in (self.architectures if self.kind == "ptx" else ())
         )

@@ -79,7 +79,7 @@ class Sources:
         for text in names.split_list(match[1]) if match else []:
             head = re.split(r"[=\[]|(?<!:):(?!:)", re.sub(r"__restrict_*", "", text))[0].strip()
             name = re.split(r"\W", head)[-1]
-            found.append((head.removesuffix(name).strip() + "*" * ("[" in text), name))
+            found.append((head.removesuffix(name).strip() + ("*" if "[" in text else ""), name))
         return found
 
 

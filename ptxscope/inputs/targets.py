@@ -109,30 +109,23 @@ def _parameters(kernel: Kernel) -> list[Parameter]:
     c_types = names.parameter_types(kernel.symbol)
     if len(c_types) != len(layout):
         c_types = [kind for kind, _ in kernel.declarations or []]
+    rows = zip(layout, declared, kernel.parameter_names or nothing, c_types or nothing, strict=True)
     parameters: list[Parameter] = []
-    for (offset, size), variable, name, c_type in zip(
-        layout, declared, kernel.parameter_names or nothing, c_types or nothing, strict=True
-    ):
+    for index, ((offset, size), variable, name, c_type) in enumerate(rows):
         known = element_type(c_type) if c_type else None
-        dtype = known[0] if known else None
-        is_pointer = (
-            True if c_type and re.search(r"\*[\w\s]*$", c_type) else False if known else None
-        )
-        if (variable and not variable.dimensions and size < 8) or (
-            variable and variable.type == "f64"
-        ):
-            is_pointer = False
-            dtype = dtype or _PTX_DTYPES.get(variable.type)
-        alignment = variable.alignment if variable else size & -size
-        is_struct = variable and variable.dimensions and not known
-        fields = (
-            _fields(kernel, variable.name, name or f"arg{len(parameters)}")
-            if variable and is_struct
-            else ()
-        )
-        parameters.append(
-            Parameter(offset, size, alignment, name, c_type, is_pointer, dtype, fields)
-        )
+        found = Parameter(offset, size, size & -size, name, c_type, dtype=known and known[0])
+        if c_type and re.search(r"\*[\w\s]*$", c_type):
+            found = found._replace(is_pointer=True)
+        elif known:
+            found = found._replace(is_pointer=False)
+        if variable:
+            found = found._replace(alignment=variable.alignment)
+            if variable.type == "f64" or (size < 8 and not variable.dimensions):
+                dtype = found.dtype or _PTX_DTYPES.get(variable.type)
+                found = found._replace(is_pointer=False, dtype=dtype)
+            elif variable.dimensions and not known:
+                found = found._replace(fields=_fields(kernel, variable.name, name or f"arg{index}"))
+        parameters.append(found)
     return parameters
 
 

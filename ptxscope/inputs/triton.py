@@ -110,7 +110,8 @@ def _compile(
     for variant in made.variants:
         module = parse_ptx(variant.ptx, f"{path} (its PTX for {arch})")
         sources.aliases |= {n: os.path.realpath(unescape_path(n)) for n in module.files.values()}
-        cubin, compiler = Cubin(variant.cubin, str(path)), f"Triton {made.version}"
+        cubin = Cubin(variant.cubin, str(path))
+        compiler = f"Triton {made.version}"
         build = Build(path, arch, compiler, cubin, module, sources, settings.use_cache, variant)
         variants.append(build.kernels[0])
     first = variants[made.chosen[0]]

@@ -63,7 +63,8 @@ def argument(index: int, parameter: Parameter) -> Argument:
 def to_toml(launches: Sequence[Launch], comments: Sequence[str] = ()) -> str:
     lines = [f"# {comment}" for comment in comments]
     for launch in launches:
-        lines += ["", "[[kernels]]"] * (len(launches) > 1)
+        if len(launches) > 1:
+            lines += ["", "[[kernels]]"]
         for key, value in _given(launch).items():
             if key == "args":
                 lines += ["args = [", *(f"  {_value(each)}," for each in value), "]"]

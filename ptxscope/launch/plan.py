@@ -187,7 +187,8 @@ def _pack_struct(fields: list[Argument], name: str, shape: Shape, folder: Path) 
 def _check_parameter(
     argument: Argument, packed: _Packed, parameter: Parameter, kernel: str
 ) -> None:
-    size, takes = len(packed.data), f"{kernel} takes `{parameter}` there"
+    size = len(packed.data)
+    takes = f"{kernel} takes `{parameter}` there"
     if argument.fields is not None:
         size = max(size + -size % parameter.alignment, 1)
     if size != parameter.size:
@@ -197,7 +198,8 @@ def _check_parameter(
         )
     if argument.fields is not None:
         return
-    dtype, is_buffer = dtype_name(argument.dtype), argument.shape is not None
+    dtype = dtype_name(argument.dtype)
+    is_buffer = argument.shape is not None
     if parameter.is_pointer is False and is_buffer and parameter.dtype:
         raise ValueError(f"is a buffer, but {takes}; give a `value` in place of `shape`")
     if parameter.is_pointer and not is_buffer and any(packed.data):

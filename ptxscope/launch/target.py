@@ -29,7 +29,7 @@ def element_type(c_type: str) -> tuple[str, int] | None:
     match = re.fullmatch(rf"(unsigned|u)?({'|'.join(_C_TYPES)})([1-4])?(?:_\d+a)?", text)
     if not match:
         return None
-    return "u" * bool(match[1]) + _C_TYPES[match[2]], int(match[3] or 1)
+    return ("u" if match[1] else "") + _C_TYPES[match[2]], int(match[3] or 1)
 
 
 class Parameter(NamedTuple):

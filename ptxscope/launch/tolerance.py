@@ -48,7 +48,8 @@ def compare(old: Side, new: Side) -> Agreement:
         atol = new.spec.atol
         if atol is None:
             atol = rtol * _typical_sizes(before, old.changed)
-        allowed, error = atol + rtol * np.abs(before), np.abs(after - before)
+        allowed = atol + rtol * np.abs(before)
+        error = np.abs(after - before)
         if not allowed.any() and old.values.dtype == new.values.dtype:
             close = old.values == new.values  # a double cannot hold every 64-bit integer
         else:

@@ -257,7 +257,7 @@ def _variable(
     )
     if initializer is None:
         return variable
-    row = [n or 1 for n in dimensions[1:]] + [lanes] * (lanes > 1 and bool(dimensions))
+    row = [n or 1 for n in dimensions[1:]] + ([lanes] if lanes > 1 and dimensions else [])
     values = _flat(initializer, row)
     if dimensions and dimensions[0] is None:
         dimensions = (-(-len(values) // math.prod(row)), *dimensions[1:])

@@ -1,1 +1,1 @@
-"""Results as text, Markdown and JSON. Renderers compute nothing."""
+"""Results as text, Markdown, JSON, HTML and figures. Renderers compute nothing."""

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from ptxscope.report import reviews
 from ptxscope.report.document import Block, Heading, Paragraph, Site, Span, Tone
+from ptxscope.report.kernels import place_text
 from ptxscope.results import Check, Violation
-from ptxscope.words import plural
+from ptxscope.words import cut, first_few, plural
 
 _STATES: dict[str, tuple[str, Tone, str]] = {
     "fail": ("failed", "bad", "error"),
@@ -25,14 +26,17 @@ def _merged(result: Check) -> Iterator[tuple[Violation, str]]:
         groups.setdefault(
             (each.state, each.rule, each.path, each.line, each.line or each.message), []
         ).append(each)
-    for first, *rest in groups.values():
-        kernels = list(dict.fromkeys(each.kernel for each in (first, *rest)))
-        archs = ", ".join(dict.fromkeys(each.arch or "" for each in (first, *rest)))
-        who = (first.kernel or "")[:80] + f" and {len(kernels) - 1} more" * (len(kernels) > 1)
-        text = first.message + f"  ({who}, {archs})" * bool(first.kernel)
-        if first.state == "not_judged":
+    for group in groups.values():
+        first, text = group[0], group[0].message
+        if first.kernel:
+            kernels = dict.fromkeys(cut(each.kernel or "", 80) for each in group)
+            archs = dict.fromkeys(each.arch or "" for each in group)
+            text += f"  ({first_few(list(kernels), 1)}, {', '.join(archs)})"
+        if first.state == "not_judged" and first.kernel:
             text += "; to accept it, waive the rule"
-        yield first, text + f"; waived: {first.waiver}" * bool(first.waiver)
+        if first.waiver:
+            text += f"; waived: {first.waiver}"
+        yield first, text
 
 
 def of_check(result: Check, everything: bool = False) -> Iterator[Block]:
@@ -50,12 +54,8 @@ def of_check(result: Check, everything: bool = False) -> Iterator[Block]:
     yield Heading(f"check {outcome}", f"against {result.against}{counts}")
     for violation, text in merged if everything else merged[:_MOST_SITES]:
         word, tone, _ = _STATES[violation.state]
-        place = f"{violation.path}:{violation.line}" + " (old)" * (violation.side == "old")
-        yield Site(
-            place if violation.line else "",
-            violation.source,
-            [(Span(f"{word}: {violation.rule}", tone), text)],
-        )
+        remark = Span(f"{word}: {violation.rule}", tone), text
+        yield Site(place_text(violation.path, violation), violation.source, [remark])
     if len(merged) > _MOST_SITES and not everything:
         yield Paragraph(f"  ... and {len(merged) - _MOST_SITES} more; --all lists them")
     for waiver in result.unused_waivers:

@@ -50,7 +50,9 @@ def of_roofline(roofline: Roofline, both: bool = True) -> Iterator[Block]:
     ]
     yield Table([row for row in rows if set(row[1:]) != {"-"}], [title, *known])
     last = list(known.values())[-1]
-    launch = f"{last.launch_us:.3g} µs for the launch" + ", assumed" * last.launch_assumed
+    launch = f"{last.launch_us:.3g} µs for the launch" + (
+        ", assumed" if last.launch_assumed else ""
+    )
     work = _BASES[last.basis or "counted"]
     yield Paragraph(
         Span(f"  a bound at DRAM, not a prediction; {launch}; the work is {work}", "quiet")
@@ -82,5 +84,5 @@ def of_devices(result: Devices, with_sources: bool) -> Iterator[Block]:
     for each in result.devices:
         yield from (Paragraph(Span(f"  {warning}", "warn")) for warning in each.warnings)
         if with_sources and each.source:
-            doubt = f" Not confirmed: {each.unconfirmed}." * bool(each.unconfirmed)
+            doubt = f" Not confirmed: {each.unconfirmed}." if each.unconfirmed else ""
             yield Paragraph(f"  {each.name}: {each.source}{doubt}")

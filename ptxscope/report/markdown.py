@@ -47,7 +47,7 @@ def _block(block: Block) -> str:
                 for label, text in remarks
             ]
             title = " ".join(_code(part[:200]) for part in (place, source) if part)
-            return "\n".join([title] * bool(title) + items)
+            return "\n".join(([title] if title else []) + items)
         case Table(rows, header, left):
             width = len(header or rows[0])
             rule = ["---" if n < left else "--:" for n in range(width)]
@@ -78,5 +78,5 @@ def _ticks(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    ticks, gap = _ticks(text), " " * ("`" in text)
+    ticks, gap = _ticks(text), (" " if "`" in text else "")
     return f"{ticks}{gap}{printable(text)}{gap}{ticks}" if text else ""

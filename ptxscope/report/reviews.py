@@ -1,4 +1,4 @@
-"""Whole results as blocks: the total, the worst kernels first, and the tail in a line."""
+"""A diff as blocks: the total, the worst kernels first, and the tail in a line."""
 
 import re
 from collections import Counter
@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from ptxscope.inputs.names import signature, template_name
-from ptxscope.report import hardware, kernels
-from ptxscope.report.document import Block, Cell, Heading, Paragraph, Span, Table
-from ptxscope.results import CODE_WORST_FIRST, Checkup, Diff, Inspection, KernelDiff, KernelInfo
+from ptxscope.report import hardware, kernels, numbers
+from ptxscope.report.document import Block, Heading, Paragraph, Span, Table
+from ptxscope.results import CODE_WORST_FIRST, Diff, KernelDiff, KernelInfo
 from ptxscope.words import plural, show_shape
 
 K = TypeVar("K", KernelDiff, KernelInfo)
@@ -37,7 +37,7 @@ def severity(entry: KernelDiff) -> tuple[int, ...]:
     return (not is_wrong, not is_slower, not entry.findings, code, -int(size))
 
 
-def _short(name: str) -> str:
+def short(name: str) -> str:
     """Drops scopes within the template's arguments, then the middle."""
     head = template_name(name)
     if len(name) > _LONGEST_NAME:
@@ -49,23 +49,23 @@ def _short(name: str) -> str:
 def _title(old: str | None, new: str) -> str:
     """Of two long names, the old one gives only the part that differs."""
     if old is None or old == new:
-        return _short(new)
+        return short(new)
     if len(old + new) <= _LONGEST_NAME or template_name(old) != template_name(new):
-        return f"{_short(old)} -> {_short(new)}"
+        return f"{short(old)} -> {short(new)}"
     before, after = (Counter(re.findall(r"\w+", name)) for name in (old, new))
     was, now = (", ".join(list(a - b)[:3]) or "..." for a, b in ((before, after), (after, before)))
-    return f"{_short(new)} ({was} -> {now})"
+    return f"{short(new)} ({was} -> {now})"
 
 
 def _some(names: Sequence[str], everything: bool) -> str:
-    if not everything and len(names) > _MAX_NAMES:
-        families = Counter(map(template_name, names))
-        listed = [
-            _short(name) + f" ({n})" * (n > 1) for name, n in families.most_common(_MAX_NAMES)
-        ]
-        rest = len(names) - sum(n for _, n in families.most_common(_MAX_NAMES))
-        return ", ".join(listed) + f" and {rest:,} more" * bool(rest)
-    return ", ".join(names if everything else map(_short, names))
+    if everything:
+        return ", ".join(names)
+    if len(names) <= _MAX_NAMES:
+        return ", ".join(map(short, names))
+    families = Counter(map(template_name, names)).most_common(_MAX_NAMES)
+    listed = ", ".join(f"{short(name)} ({n})" if n > 1 else short(name) for name, n in families)
+    rest = len(names) - sum(n for _, n in families)
+    return f"{listed} and {rest:,} more" if rest else listed
 
 
 def _is_quiet(group: Sequence[KernelDiff]) -> bool:
@@ -173,7 +173,7 @@ def of_kernel(group: list[KernelDiff], compiler: str, everything: bool) -> Itera
         yield Paragraph(f"  {note}")
     for edit in group[0].unseen_edits:
         yield Paragraph(Span(f"  edited but not compiled: {edit}", "warn"))
-    yield from kernels.deltas(group)
+    yield from numbers.of_diff(group)
     if len(variants := group[0].specialisations) > 1:
         listed = "; ".join(f"{show_shape(each.shapes[0])} {each.code}" for each in variants)
         yield Paragraph(
@@ -184,49 +184,3 @@ def of_kernel(group: list[KernelDiff], compiler: str, everything: bool) -> Itera
         )
     for roofline in (each for entry in group for each in entry.rooflines):
         yield from hardware.of_roofline(roofline)
-
-
-def of_inspection(result: Inspection, everything: bool = False) -> Iterator[Block]:
-    groups = sorted(by_kernel(result.kernels), key=lambda g: not any(k.findings for k in g))
-    if len(groups) > MAX_KERNELS and not everything and not groups[0][0].listings:
-        yield from _overview(result, groups)
-        return
-    for group in groups:
-        archs = ", ".join(entry.arch for entry in group)
-        yield Heading(_short(group[0].name), f"{archs}  ({result.compiler})")
-        yield from kernels.sites(group, None)
-        yield from kernels.numbers(group)
-        yield from kernels.listings(group)
-
-
-def _overview(result: Inspection, groups: list[list[KernelInfo]]) -> Iterator[Block]:
-    entries = sorted(result.kernels, key=lambda k: (not k.findings, -(k.metrics.registers or 0)))
-    fields = ("registers", "spill_store_bytes", "shared_bytes", "sass_instructions", "occupancy")
-    rows: list[list[Cell]] = [
-        [
-            Span(entry.name[:60] + "..." * (len(entry.name) > 60), is_code=True),
-            entry.arch,
-            Span(", ".join(finding.rule for finding in entry.findings), "bad"),
-            *(kernels.number(field, getattr(entry.metrics, field)) for field in fields),
-        ]
-        for entry in entries[: 4 * MAX_KERNELS]
-    ]
-    yield Heading(result.input, f"{plural(len(groups), 'kernel')}  ({result.compiler})")
-    header = ["kernel", "arch", "findings", "registers", "spills", "shared", "SASS", "occupancy"]
-    yield Table(rows, header, left=3)
-    hidden = f"{len(entries) - len(rows):,} more rows. " * (len(entries) > len(rows))
-    yield Paragraph(Span(f"{hidden}--kernel NAME or --all gives the details", "quiet"))
-
-
-def of_checkup(result: Checkup) -> Iterator[Block]:
-    def state(ok: bool, needed_for: str) -> Span:
-        return (
-            Span("ok", "good") if ok else Span("missing", "bad" if needed_for == "code" else "warn")
-        )
-
-    yield Table([[p.name, state(p.ok, p.needed_for), p.detail] for p in result.probes], left=3)
-    lacking = {probe.needed_for for probe in result.probes if not probe.ok}
-    if "code" in lacking:
-        yield Paragraph("ptxscope needs the missing tools above to compare kernels.")
-    elif lacking:
-        yield Paragraph("Kernels can be compared here, but not timed.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from ptxscope.report.document import Block, Cell, Heading, Paragraph, Span, Table
 from ptxscope.results import Report, Section, Sweep
-from ptxscope.words import plural
+from ptxscope.words import first_few, plural
 
 _MOST_NAMES = 4
 _MOST_ROWS = 60
@@ -47,16 +47,15 @@ def of_section(section: Section, everything: bool = True) -> Iterator[Block]:
         columns = words + [name for name in columns if name not in words]
         cells = [[_cell(name, row.get(name, 0), everything) for name in columns] for row in rows]
         yield Table(cells, columns, left=len(words))
-    cut = f" {len(section.rows) - len(rows)} more rows; --all shows them." * (
-        len(rows) < len(section.rows)
-    )
-    yield Paragraph(Span(f"  {section.note}{cut}", "quiet"))
+    note = section.note
+    if hidden := len(section.rows) - len(rows):
+        note += f" {plural(hidden, 'more row')}; --all shows them."
+    yield Paragraph(Span(f"  {note}", "quiet"))
 
 
 def _cell(column: str, value: Any, everything: bool) -> Cell:
     if isinstance(value, list):
-        shown = value if everything else value[:_MOST_NAMES]
-        return ", ".join(shown) + f" and {len(value) - len(shown)} more" * (len(shown) < len(value))
+        return first_few(value, None if everything else _MOST_NAMES)
     if isinstance(value, float):
         if column in ("rate", "low", "high") or column.startswith("share"):
             return f"{value:.0%}"

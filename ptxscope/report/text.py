@@ -14,6 +14,7 @@ from ptxscope.report.document import (
     printable,
     span,
 )
+from ptxscope.words import cut
 
 _COLOURS = {"good": "32", "bad": "31", "warn": "33", "quiet": "2", "strong": "1"}
 _LONGEST_SOURCE = 120
@@ -35,10 +36,9 @@ def render(blocks: Iterable[Block], colour: bool = False) -> str:
             case Listing(items):
                 yield from (f"  {paint(item)}" for item in items)
             case Site(place, source, remarks):
-                source = source or ""
-                source = source[:_LONGEST_SOURCE] + "..." * (len(source) > _LONGEST_SOURCE)
                 if place:
-                    yield f"  {paint(Span(place, 'strong'))}   {paint(source)}"
+                    shown = cut(source or "", _LONGEST_SOURCE)
+                    yield f"  {paint(Span(place, 'strong'))}   {paint(shown)}"
                 for label, text in remarks:
                     yield f"{'      ' if place else '  '}{paint(label)}  {paint(text)}"
             case Table(rows, header, left):
@@ -52,7 +52,8 @@ def render(blocks: Iterable[Block], colour: bool = False) -> str:
     text, previous = "", None
     for block in blocks:
         is_run = isinstance(block, Site) and isinstance(previous, Site)
-        text += "\n" * (previous is not None and not is_run)
+        if previous is not None and not is_run:
+            text += "\n"
         text += "".join(f"{line.rstrip()}\n" for line in lines(block))
         previous = block
     return text

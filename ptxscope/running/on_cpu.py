@@ -19,7 +19,7 @@ from ptxscope.launch.spec import LaunchPair
 from ptxscope.options import Options
 from ptxscope.results import Executed, LineDelta, Outputs, Work
 from ptxscope.running.jobs import Checked, Job, prepare
-from ptxscope.words import plural
+from ptxscope.words import first_few
 
 
 def budget(options: Options) -> Budget:
@@ -81,8 +81,7 @@ def _unreached_edits(
     ]
     if not places:
         return None
-    more = f" and {plural(len(places) - 1, 'more line')}" if places[1:] else ""
-    return f"the edit at {places[0]}{more} never ran; add a shape or fill that reaches it"
+    return f"the edit at {first_few(places, 1)} never ran; add a shape or fill that reaches it"
 
 
 def check_guessed(old: Kernel, new: Kernel, guesser: guess.Guesser) -> Checked | str:

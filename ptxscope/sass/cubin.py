@@ -122,7 +122,8 @@ class Cubin:
         return tuple(self.elf.symbols[each].name for each in queue)
 
     def _kernel(self, index: int) -> MachineKernel:
-        name, functions = self.elf.symbols[index].name, self._functions(index)
+        name = self.elf.symbols[index].name
+        functions = self._functions(index)
         parameters, attributes, base = [], {}, 0
         for code, value in _attributes(self.elf.content(f".nv.info.{name}")):
             if code in (_KPARAM_INFO, _KPARAM_INFO_V2):

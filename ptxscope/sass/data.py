@@ -27,12 +27,9 @@ class ModuleData:
         found = {}
         links = {name: self._links(name) for name in _SPACES}
         for symbol in self.elf.symbols:
-            section = (
-                self.elf.sections[symbol.section]
-                if symbol.section < len(self.elf.sections)
-                else None
-            )
-            if symbol.type != _SECTION and symbol.size and section and section.name in _SPACES:
+            if symbol.type == _SECTION or symbol.section >= len(self.elf.sections):
+                continue
+            if symbol.size and (section := self.elf.sections[symbol.section]).name in _SPACES:
                 start, end = symbol.value, symbol.value + symbol.size
                 own = (
                     (at - start, to, more)

@@ -45,7 +45,8 @@ class Elf:
             "<HH20xQI8xHH", data, 16
         )
         first = struct.unpack_from("<32xQI", data, table)  # holds counts past 16 bits
-        count, names = count or first[0], first[1] if names == 0xFFFF else names
+        count = count or first[0]
+        names = first[1] if names == 0xFFFF else names
         headers = [struct.unpack_from("<II16xQQ4xI", data, table + 64 * n) for n in range(count)]
         self.sections = []
         for name, kind, offset, size, info in headers:

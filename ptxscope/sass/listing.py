@@ -90,7 +90,10 @@ def _sections(text: str, cubin: Cubin) -> dict[str, list[SassInstruction]]:
         elif line:
             chain.append((file, int(line)))
         elif section:
-            current, where, chain, labels = functions.setdefault(section, []), (), [], []
+            current = functions.setdefault(section, [])
+            where = ()
+            chain = []
+            labels = []
             spills = cubin.spill_addresses(section)
         else:
             labels.append(label)

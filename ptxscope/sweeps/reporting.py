@@ -20,9 +20,11 @@ class Findings(NamedTuple):
 
 def compile_report(paths: Sequence[Path], device_name: str | None) -> Findings:
     folders = [path for path in paths if not path.is_file()]
-    merged, device = frames.merge(folders), descriptions.find(device_name) if device_name else None
+    merged = frames.merge(folders)
+    device = descriptions.find(device_name) if device_name else None
     report = analysis.analyse(merged)
-    sections, rooflines = list(report.sections if folders else ()), []
+    sections = list(report.sections if folders else ())
+    rooflines = []
     for path in (path for path in paths if path.is_file()):
         section, points = suites.analyse(suites.read(path), path.name, device)
         sections.append(section)
@@ -33,7 +35,7 @@ def compile_report(paths: Sequence[Path], device_name: str | None) -> Findings:
         for kernel in record.result.kernels if record.result else ():
             for each in kernel.rooflines:
                 sides = (("correct", each.old), ("buggy", each.new))
-                name = each.device + ", timed" * bool(each.gpu)
+                name = each.device + (", timed" if each.gpu else "")
                 swept.setdefault(name, []).extend((word, bound) for word, bound in sides if bound)
     rooflines += (
         (f"Roofline on {name}", "From ptxscope sweep.", own) for name, own in swept.items()

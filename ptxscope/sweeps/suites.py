@@ -86,42 +86,49 @@ def _check(entry: Entry, flops: float | None) -> str:
     return "agrees" if 0.999 * low <= entry.tflops <= 1.001 * high else "DISAGREES"
 
 
+def _likeness(entry: Entry) -> tuple[str, ...]:
+    """Empty where it cannot be told what the row is like."""
+    if not (entry.shape and entry.precision):
+        return ()
+    return entry.group or "", entry.shape.lower(), entry.precision.lower()
+
+
+def _placed(entry: Entry, device: Device) -> Bound | None:
+    (flops, moved), units = _work(entry), _PRECISIONS.get((entry.precision or "").lower())
+    if not (units and flops and moved and entry.best_ms):
+        return None
+    return roofline.achieved(roofline.bound(device, {units[0]: flops}, moved), 1e3 * entry.best_ms)
+
+
+def _row(entry: Entry, best_ms: float | None) -> dict[str, Any]:
+    (flops, moved), time = _work(entry), entry.best_ms
+    return {
+        "kernel": entry.kernel,
+        "shape": entry.shape,
+        "precision": entry.precision,
+        "ms": time,
+        "x best": time / best_ms if time and best_ms else None,
+        "TFLOP/s": flops / time / 1e9 if flops and time else None,
+        "stated": entry.tflops,
+        "check": _check(entry, flops),
+        "FLOP/byte": flops / moved if flops and moved else None,
+    }
+
+
 def analyse(
     suite: Suite, name: str, device: Device | None
 ) -> tuple[Section, list[tuple[str, Bound]]]:
     """The table, and each row's place on the device's roofline."""
-
-    def kind(entry: Entry) -> tuple[str, ...] | None:
-        if not (entry.shape and entry.precision):
-            return None  # it cannot be told what this is like
-        return entry.group or "", entry.shape.lower(), entry.precision.lower()
-
-    best: dict[object, float] = {}
-    for entry in (each for each in suite.rows if each.best_ms and kind(each)):
-        best[kind(entry)] = min(best.get(kind(entry), math.inf), entry.best_ms or math.inf)
+    best: dict[object, float | None] = {(): None}
     rows, points = [], []
-    for entry in sorted(
-        suite.rows, key=lambda each: (kind(each) or ("~",), each.best_ms or math.inf)
-    ):
-        (flops, moved), time = _work(entry), entry.best_ms
-        row: dict[str, Any] = {
-            "kernel": entry.kernel,
-            "shape": entry.shape,
-            "precision": entry.precision,
-        }
-        row |= {"ms": time, "x best": time / best[kind(entry)] if time and kind(entry) else None}
-        row |= {"TFLOP/s": flops / time / 1e9 if flops and time else None, "stated": entry.tflops}
-        row |= {
-            "check": _check(entry, flops),
-            "FLOP/byte": flops / moved if flops and moved else None,
-        }
-        units = _PRECISIONS.get((entry.precision or "").lower())
-        row |= dict.fromkeys(("limit", "share of bound") if device else ())
-        if device and units and flops and moved and time:
-            placed = roofline.achieved(roofline.bound(device, {units[0]: flops}, moved), 1e3 * time)
-            row |= {"limit": placed.limit, "share of bound": placed.share_of_bound}
-            points.append((f"{entry.shape} {entry.precision}", placed))
-        rows.append(row)
+    for entry in sorted(suite.rows, key=lambda e: (_likeness(e) or ("~",), e.best_ms or math.inf)):
+        rows.append(_row(entry, best.setdefault(_likeness(entry), entry.best_ms)))
+        if device:
+            placed = _placed(entry, device)
+            rows[-1]["limit"] = placed and placed.limit
+            rows[-1]["share of bound"] = placed and placed.share_of_bound
+            if placed:
+                points.append((f"{entry.shape} {entry.precision}", placed))
     where = (
         f"The bound is for {device.name}." if device else "--device places the rows on a roofline."
     )

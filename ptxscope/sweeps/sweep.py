@@ -53,7 +53,8 @@ def sweep(
         errors = []
         for count, record in enumerate(runner.run(todo), len(units) - len(todo) + 1):
             records.write(records.path_of(folder, record.pair, record.arch, record.gpu), record)
-            errors += [f"{record.pair} ({record.arch}): {record.error}"] * bool(record.error)
+            if record.error:
+                errors.append(f"{record.pair} ({record.arch}): {record.error}")
             if given.progress:
                 given.progress(count, len(units), record.pair)
     return Sweep(

@@ -31,7 +31,7 @@ class Machine(NamedTuple):
         named = {}
         for gpu in self.survey.gpus:
             seen[gpu.name] += 1
-            named[gpu.name + f" #{seen[gpu.name]}" * (seen[gpu.name] > 1)] = gpu
+            named[gpu.name + (f" #{seen[gpu.name]}" if seen[gpu.name] > 1 else "")] = gpu
         return named
 
 

@@ -13,6 +13,7 @@ from ptxscope.errors import PtxscopeError
 from ptxscope.files import UTF16_MARKS, decode, read_bytes, read_text
 from ptxscope.toolchain import cache, dependencies, tools
 from ptxscope.toolchain.tools import Tool
+from ptxscope.words import cut
 
 _SEARCH_PATHS = ("CPATH", "CPLUS_INCLUDE_PATH")
 _ENVIRONMENT = ("NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "PTXAS_FLAGS", *_SEARCH_PATHS)
@@ -130,8 +131,7 @@ def _compile(
 
 def _explained(said: str, include_folders: Iterable[str]) -> str:
     lines = [
-        line if len(line) <= _LONGEST_MESSAGE_LINE else line[:_LONGEST_MESSAGE_LINE] + "..."
-        for line in said.strip().splitlines()[:_MAX_MESSAGE_LINES]
+        cut(line, _LONGEST_MESSAGE_LINE) for line in said.strip().splitlines()[:_MAX_MESSAGE_LINES]
     ]
     if re.search(r"error.*No such file or directory", said):
         absent = [folder for folder in include_folders if not os.path.isdir(folder)]

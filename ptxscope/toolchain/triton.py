@@ -92,24 +92,26 @@ def compile_kernel(
     if use_cache and (entry := cache.load(key, Compiled)) and entry.dependencies.current():
         return entry
     started = time.time_ns()
-    with tempfile.TemporaryDirectory(prefix="ptxscope-") as name:
-        scratch = Path(name)
-        (scratch / "request.json").write_text(request)
-        env = _SETTINGS | {"TRITON_CACHE_DIR": name, "TMPDIR": name}
-        done = tools.run(
-            [python, "-B", _CHILD, scratch / "request.json", scratch / "reply.json"], env=env
-        )
-        reply = {"error": done.stderr[-2000:].strip() or f"it ended with status {done.returncode}"}
-        if not done.returncode and (scratch / "reply.json").exists():
-            reply = json.loads((scratch / "reply.json").read_text())
+    with tempfile.TemporaryDirectory(prefix="ptxscope-") as scratch:
+        reply = _ask(python, request, Path(scratch))
         if "error" in reply:
             raise PtxscopeError(
                 f"{path}: Triton cannot compile {kernel} for sm_{capability}:\n{reply['error']}"
             )
-        entry = _entry(reply, real, scratch)
+        entry = _entry(reply, real, Path(scratch))
     if use_cache and not dependencies.changed_since(entry.dependencies.contents, started):
         cache.store(key, entry)
     return entry
+
+
+def _ask(python: str, request: str, scratch: Path) -> dict[str, Any]:
+    question, answer = scratch / "request.json", scratch / "reply.json"
+    question.write_text(request)
+    env = _SETTINGS | {"TRITON_CACHE_DIR": str(scratch), "TMPDIR": str(scratch)}
+    done = tools.run([python, "-B", _CHILD, question, answer], env=env)
+    if done.returncode or not answer.exists():
+        return {"error": done.stderr[-2000:].strip() or f"it ended with status {done.returncode}"}
+    return json.loads(answer.read_text())
 
 
 def _entry(reply: dict[str, Any], path: str, scratch: Path) -> Compiled:

@@ -34,7 +34,10 @@ def _in_numbas_simulator(a: Array, b: Array) -> Array:
         device = globals()["cuda"]
         a_tile = device.shared.array((TILE, TILE), float32)
         b_tile = device.shared.array((TILE, TILE), float32)
-        x, y, (column, row), total = device.threadIdx.x, device.threadIdx.y, device.grid(2), 0.0
+        x = device.threadIdx.x
+        y = device.threadIdx.y
+        (column, row) = device.grid(2)
+        total = 0.0
         for first in range(0, SIZE, TILE):
             a_tile[y, x], b_tile[y, x] = a[row, first + x], b[first + y, column]
             device.syncthreads()

@@ -36,7 +36,9 @@ _UNROLLED = """__global__ void k(const float* x, float* y, int n) {{
 
 def diff(scratch: Path) -> Iterator[Row]:
     pair = [bundled() / "softmax" / f"{side}.cu" for side in ("correct", "buggy")]
-    nvcc, cuobjdump, caches = tools.find_nvcc(), tools.find_newest("cuobjdump"), itertools.count()
+    nvcc = tools.find_nvcc()
+    cuobjdump = tools.find_newest("cuobjdump")
+    caches = itertools.count()
 
     def by_hand() -> None:
         for side, source in zip("ab", pair, strict=True):
@@ -67,7 +69,8 @@ def parsing(scratch: Path) -> Iterator[Row]:
         "-o",
         scratch / "cub.ptx",
     )
-    text, plain = (scratch / "cub.ptx").read_text(), lark.Lark(parser.grammar(False), parser="lalr")
+    text = (scratch / "cub.ptx").read_text()
+    plain = lark.Lark(parser.grammar(False), parser="lalr")
     parser.load_parser()
     ours, peer = seconds(lambda: ptxscope.parse_ptx(text), 3), seconds(lambda: plain.parse(text))
     name = f"Parsing {len(text) / 1e6:.1f} MB of CUB's PTX, against a plain Lark tree"

@@ -19,7 +19,8 @@ _SECONDS = 10
 
 def run(source: Path, kernel: str, plans: Sequence[Plan]) -> list[Array] | None:
     """Every buffer after every run; None if it crashes, hangs or goes out of bounds."""
-    program, header = source.with_suffix(".native"), Path(__file__).with_name("native.h")
+    program = source.with_suffix(".native")
+    header = Path(__file__).with_name("native.h")
     text = f'#include "{header}"\n{source.read_text()}\nstatic void enter() {{ call({kernel}); }}\n'
     subprocess.run(
         ["g++", *_FLAGS, "-x", "c++", "-", "-o", program],

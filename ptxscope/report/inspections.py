@@ -1,0 +1,55 @@
+"""The results of `inspect` and `doctor` as blocks."""
+
+from collections.abc import Iterator
+
+from ptxscope.report import kernels, numbers
+from ptxscope.report.document import Block, Cell, Heading, Paragraph, Span, Table
+from ptxscope.report.reviews import MAX_KERNELS, by_kernel, short
+from ptxscope.results import Checkup, Inspection, KernelInfo
+from ptxscope.words import cut, plural
+
+
+def of_inspection(result: Inspection, everything: bool = False) -> Iterator[Block]:
+    groups = sorted(by_kernel(result.kernels), key=lambda g: not any(k.findings for k in g))
+    if len(groups) > MAX_KERNELS and not everything and not groups[0][0].listings:
+        yield from _overview(result, groups)
+        return
+    for group in groups:
+        archs = ", ".join(entry.arch for entry in group)
+        yield Heading(short(group[0].name), f"{archs}  ({result.compiler})")
+        yield from kernels.sites(group, None)
+        yield from numbers.of_inspection(group)
+        yield from kernels.listings(group)
+
+
+def _overview(result: Inspection, groups: list[list[KernelInfo]]) -> Iterator[Block]:
+    entries = sorted(result.kernels, key=lambda k: (not k.findings, -(k.metrics.registers or 0)))
+    fields = ("registers", "spill_store_bytes", "shared_bytes", "sass_instructions", "occupancy")
+    rows: list[list[Cell]] = [
+        [
+            Span(cut(entry.name, 60), is_code=True),
+            entry.arch,
+            Span(", ".join(finding.rule for finding in entry.findings), "bad"),
+            *(numbers.number(field, getattr(entry.metrics, field)) for field in fields),
+        ]
+        for entry in entries[: 4 * MAX_KERNELS]
+    ]
+    yield Heading(result.input, f"{plural(len(groups), 'kernel')}  ({result.compiler})")
+    header = ["kernel", "arch", "findings", "registers", "spills", "shared", "SASS", "occupancy"]
+    yield Table(rows, header, left=3)
+    hidden = f"{len(entries) - len(rows):,} more rows. " if len(entries) > len(rows) else ""
+    yield Paragraph(Span(f"{hidden}--kernel NAME or --all gives the details", "quiet"))
+
+
+def of_checkup(result: Checkup) -> Iterator[Block]:
+    def state(ok: bool, needed_for: str) -> Span:
+        return (
+            Span("ok", "good") if ok else Span("missing", "bad" if needed_for == "code" else "warn")
+        )
+
+    yield Table([[p.name, state(p.ok, p.needed_for), p.detail] for p in result.probes], left=3)
+    lacking = {probe.needed_for for probe in result.probes if not probe.ok}
+    if "code" in lacking:
+        yield Paragraph("ptxscope needs the missing tools above to compare kernels.")
+    elif lacking:
+        yield Paragraph("Kernels can be compared here, but not timed.")

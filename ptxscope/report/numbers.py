@@ -1,0 +1,121 @@
+"""The tables of a kernel's numbers."""
+
+from collections.abc import Iterator, Sequence
+
+from ptxscope.report.document import (
+    Block,
+    Cell,
+    Paragraph,
+    Span,
+    Table,
+)
+from ptxscope.results import KernelDiff, KernelInfo, Metrics
+from ptxscope.words import show_shape
+
+# A label, a field, and whether the row is shown when it is zero throughout.
+_ROWS = (
+    ("PTX registers", "ptx_registers", True),
+    ("PTX instructions", "ptx_instructions", True),
+    ("PTX local bytes", "ptx_local_bytes", False),
+    ("PTX local accesses", "ptx_local_accesses", False),
+    ("registers", "registers", True),
+    ("spill store bytes", "spill_store_bytes", True),
+    ("spill load bytes", "spill_load_bytes", False),
+    ("stack bytes", "stack_bytes", False),
+    ("shared bytes", "shared_bytes", False),
+    ("dynamic shared bytes", "dynamic_shared_bytes", False),
+    ("SASS instructions", "sass_instructions", True),
+    ("occupancy", "occupancy", True),
+)
+_RUN_ROWS = {
+    "executed_instructions": "instructions run",
+    "executed_flops": "FLOPs run",
+    "executed_bytes_requested": "global bytes requested",
+    "executed_bytes_distinct": "global bytes distinct",
+}
+
+
+def number(field: str, value: float | None, sign: str = "") -> str:
+    if value is None:
+        return "?"
+    sign = sign if value else ""
+    return f"{value:{sign}.0%}" if field == "occupancy" else f"{value:{sign},}"
+
+
+def _visible_rows(sides: Sequence[Metrics]) -> Iterator[tuple[str, str]]:
+    for label, field, always in _ROWS:
+        values = [getattr(side, field) for side in sides]
+        is_unknown_stack = field == "stack_bytes" and None in values
+        if any(values) or (always and set(values) != {None}) or is_unknown_stack:
+            yield label, field
+
+
+def of_inspection(entries: Sequence[KernelInfo]) -> Iterator[Block]:
+    sides = [entry.metrics for entry in entries]
+    rows = [
+        [label, *(number(field, getattr(side, field)) for side in sides)]
+        for label, field in _visible_rows(sides)
+    ]
+    mixes = [side.ptx_mix or {} for side in sides]
+    at = next((n + 1 for n, row in enumerate(rows) if row[0] == "PTX instructions"), 0)
+    families = dict.fromkeys(family for mix in mixes for family in mix)
+    rows[at:at] = ([f"  {name}", *(str(mix.get(name, 0)) for mix in mixes)] for name in families)
+    yield Table(rows, ["", *(entry.arch for entry in entries)])
+    yield _occupancy_note(sides)
+
+
+def of_diff(entries: Sequence[KernelDiff]) -> Iterator[Block]:
+    sides = [side for entry in entries for side in (entry.old, entry.new) if side]
+    rows = []
+    for label, field in _visible_rows(sides):
+        row: list[Cell] = [label]
+        for entry in entries:
+            row += (number(field, getattr(s, field)) if s else "-" for s in (entry.old, entry.new))
+            row.append(_delta(entry, field))
+        rows.append(row)
+    rows += _executed_rows(entries)
+    header = [""]
+    for entry in entries:
+        header += [f"{entry.arch} old" if len(entries) > 1 else "old", "new", "delta"]
+    yield Table(rows, header)
+    ran = next((entry.executed for entry in entries if entry.executed), None)
+    if any(side.block_threads for side in sides):
+        at = f"; run counts at {show_shape(ran.old.shape)}" if ran and ran.old.shape else ""
+        yield _occupancy_note(sides, at)
+    if ran and len(ran.lines) > 1:
+        lines = [
+            [
+                f"{each.file}:{each.line}",
+                *(
+                    number("", n, "+")
+                    for n in (each.instructions, each.flops, each.bytes_requested)
+                ),
+            ]
+            for each in ran.lines[:3]
+        ]
+        yield Table(lines, ["run, by line", "instructions", "FLOPs", "bytes"])
+
+
+def _executed_rows(entries: Sequence[KernelDiff]) -> Iterator[list[Cell]]:
+    for field, label in _RUN_ROWS.items():
+        row: list[Cell] = [label]
+        for entry in entries:
+            works = (entry.executed.old, entry.executed.new) if entry.executed else ()
+            row += [number(field, work.totals[field]) for work in works] or ["-", "-"]
+            row.append(_delta(entry, field))
+        if any(entry.delta.get(field) for entry in entries):
+            yield row
+
+
+def _delta(entry: KernelDiff, field: str) -> Cell:
+    change = entry.delta.get(field)
+    return "" if change is None else Span(number(field, change, "+"), "strong" if change else None)
+
+
+def _occupancy_note(sides: Sequence[Metrics], more: str = "") -> Paragraph:
+    sides = [side for side in sides if side.block_threads]  # a baseline does not keep it
+    blocks = " and ".join(
+        dict.fromkeys(f"{s.block_threads} threads ({s.block_source})" for s in sides)
+    )
+    limits = ", then ".join(dict.fromkeys(side.occupancy_limit or "?" for side in sides))
+    return Paragraph(Span(f"  occupancy at {blocks}, limited by {limits}{more}", "quiet"))
