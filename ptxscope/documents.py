@@ -15,7 +15,13 @@ from ptxscope.words import suggestion
 
 T = TypeVar("T")
 MAX_BYTES = 4 << 20
-_TYPE_WORDS = {"str": "text in quotes", "int": "whole number", "array": "list", "object": "table"}
+_TYPE_WORDS = {
+    "str": "text in quotes",
+    "int": "whole number",
+    "float": "number",
+    "array": "list",
+    "object": "table",
+}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -89,7 +95,7 @@ def _plainly(problem: str, kind: type) -> str:
             f"unknown value {wrong[1]}; use one of {listed[1].replace(',', ', ') if listed else ''}"
         )
     problem = re.sub(r" \| null", "", problem)
-    problem = re.sub(r"\b(str|int|array|object)\b", lambda m: _TYPE_WORDS[m[1]], problem)
+    problem = re.sub(r"\b(str|int|float|array|object)\b", lambda m: _TYPE_WORDS[m[1]], problem)
     problem = problem.replace(" | ", " or ").replace("`", "")
     return f"{problem[0].lower()}{problem[1:]}; correct it"
 

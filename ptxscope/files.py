@@ -1,13 +1,14 @@
 """Reading files as people save them, and writing them whole or not at all."""
 
 import codecs
+import contextlib
 import os
+import re
 from pathlib import Path
 
 from ptxscope.errors import PtxscopeError
 
 MAX_TEXT_BYTES = 256 << 20
-UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
@@ -22,10 +23,29 @@ def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
         raise PtxscopeError(f"{path}: cannot read it ({error.strerror})") from None
 
 
+def utf16_form(data: bytes) -> str | None:
+    """Known by its mark, or by the zero beside each of its first ASCII characters."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if re.match(rb"([\t-~]\0){4}", data):
+        return "utf-16-le"
+    return "utf-16-be" if re.match(rb"(\0[\t-~]){4}", data) else None
+
+
+def find_file(folder: Path, name: str) -> Path | None:
+    """In any letter case, as on the machine that it may have been written on."""
+    if os.path.isfile(folder / name):
+        return folder / name
+    with contextlib.suppress(OSError):
+        alike = (path for path in folder.iterdir() if path.name.lower() == name.lower())
+        return min(filter(Path.is_file, alike), default=None)
+    return None
+
+
 def decode(data: bytes) -> str:
     """Text with Unix line ends, from UTF-8, UTF-16 or a Windows code page."""
     try:
-        text = data.decode("utf-16" if data.startswith(UTF16_MARKS) else "utf-8-sig")
+        text = data.decode(utf16_form(data) or "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
@@ -36,6 +56,12 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     if "\0" in text.rstrip("\0"):
         raise PtxscopeError(f"{path}: holds binary data, not text; check that it is the right file")
     return text.rstrip("\0")  # NVRTC ends its PTX with a NUL
+
+
+def check_storable(path: Path | str) -> None:
+    """JSON has no way to hold a name that is not UTF-8."""
+    if re.search("[\ud800-\udfff]", str(path)):
+        raise PtxscopeError(f"{path}: the name is not UTF-8, so it cannot be stored; rename it")
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -42,7 +42,9 @@ for command in (
 
 def main() -> NoReturn:
     gc.set_threshold(100_000)  # comparing makes many small objects, and few are garbage
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
+    for number in (signal.SIGTERM, signal.SIGHUP):  # clean up as for Ctrl-C, unless under nohup
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
     try:
         status = commands.main(prog_name="ptxscope", standalone_mode=False)
         sys.stdout.flush()

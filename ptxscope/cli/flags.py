@@ -1,6 +1,7 @@
 """Flags that mean the same in every command that has them."""
 
 import math
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -8,8 +9,11 @@ from typing import Any, TypeVar
 
 import click
 
+from ptxscope.errors import PtxscopeError
+
 F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
+_INPUT_ENDINGS = (".cu", ".cuh", ".h", ".ptx", ".py", ".cubin", ".so", ".toml")
 
 
 class CompilingCommand(click.Command):
@@ -46,6 +50,17 @@ def _threads(text: str) -> int:
     return math.prod(map(int, re.split("[,x]", text)))
 
 
+def _report_path(_context: click.Context, _option: object, path: Path | None) -> Path | None:
+    """Checked before the work, whose result would otherwise be lost."""
+    if path is None or str(path) == "-":
+        return None
+    if os.path.isdir(path):
+        raise PtxscopeError(f"{path}: is a folder; give -o a file")
+    if path.suffix.lower() in _INPUT_ENDINGS and os.path.exists(path):
+        raise PtxscopeError(f"{path}: -o would overwrite this with a report; name another file")
+    return path
+
+
 def output(*more_formats: str) -> Callable[[F], F]:
     formats = ("text", "json", "markdown", "html", *more_formats)
     return _together(
@@ -55,7 +70,14 @@ def output(*more_formats: str) -> Callable[[F], F]:
             type=click.Choice(formats, case_sensitive=False),
             help="Default: by the ending of -o, else text.",
         ),
-        click.option("-o", "--output", type=PATH, metavar="FILE", help="Write the result here."),
+        click.option(
+            "-o",
+            "--output",
+            type=PATH,
+            callback=_report_path,
+            metavar="FILE",
+            help="Write the result here.",
+        ),
     )
 
 

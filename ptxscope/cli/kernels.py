@@ -13,7 +13,6 @@ from ptxscope.cli.output import (
     format_of,
     progress_bar,
     write,
-    write_report,
 )
 from ptxscope.errors import PtxscopeError
 
@@ -60,7 +59,7 @@ def diff(
     if options["detail"]:
         from ptxscope.report import html
 
-        write_report(html.of_diff(result), output)
+        write(html.of_diff(result), output)
     else:
         emit(result, reviews.of_diff(result, everything), form, output)
     if options["save_witness"] and not any(

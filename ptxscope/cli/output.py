@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ptxscope.errors import PtxscopeError
 from ptxscope.files import write_atomically
 
 if TYPE_CHECKING:
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
     from ptxscope.report.document import Block
 
 _ENDINGS = {".json": "json", ".md": "markdown", ".html": "html", ".htm": "html", ".csv": "csv"}
-_INPUT_ENDINGS = (".cu", ".cuh", ".ptx", ".py", ".cubin", ".toml")
 _MOST_RULINGS = 20
 
 
@@ -42,12 +40,6 @@ def emit(result: object, blocks: Iterable["Block"], form: str | None, path: Path
 
         is_terminal = not path and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
         text = terminal.render(blocks, colour=is_terminal and not os.environ.get("NO_COLOR"))
-    write_report(text, path)
-
-
-def write_report(text: str, path: Path | None) -> None:
-    if path and path.suffix.lower() in _INPUT_ENDINGS and path.exists():
-        raise PtxscopeError(f"{path}: -o would overwrite this with a report; name another file")
     write(text, path)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ptxscope.cli import flags
-from ptxscope.cli.output import complain, conclude, emit, format_of, progress_bar, write_report
+from ptxscope.cli.output import complain, conclude, emit, format_of, progress_bar, write
 
 
 @click.command(cls=flags.CompilingCommand)
@@ -84,11 +84,11 @@ def report(
             own = [
                 row for each in found.report.sections if each.key == "suite" for row in each.rows
             ]
-            write_report(to_csv(analysis.flat_rows(found.merged) + own), output)
+            write(to_csv(analysis.flat_rows(found.merged) + own), output)
         case "suite":
-            write_report(to_json(suites.export(found.merged.records)), output)
+            write(to_json(suites.export(found.merged.records)), output)
         case "html":
-            write_report(agreement.page(found), output)
+            write(agreement.page(found), output)
         case _:
             emit(found.report, of_report(found.report, everything), form, output)
     if figures:

@@ -15,7 +15,7 @@ from ptxscope.compare import verdict as verdicts
 from ptxscope.compare.blame import Blame
 from ptxscope.compare.features import Features
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import read_text, write_atomically
+from ptxscope.files import check_storable, read_text, write_atomically
 from ptxscope.gate.config import METRICS
 from ptxscope.inputs import names
 from ptxscope.inputs.sources import Sources
@@ -77,6 +77,8 @@ def entry_of(subject: Subject, options: Options) -> Entry:
 
 def write(path: Path, entries: Sequence[Entry]) -> None:
     ordered = sorted(entries, key=lambda each: (each.input, each.kernel, each.arch))
+    for each in ordered:
+        check_storable(each.input)
     rows = (
         {k: v for k, v in structs.asdict(each).items() if v not in ([], {})} for each in ordered
     )

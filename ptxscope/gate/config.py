@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, structs
 
 from ptxscope import documents
 from ptxscope.errors import PtxscopeError
+from ptxscope.files import find_file
 from ptxscope.gate.fail_on import GATES
 from ptxscope.results import Metrics
 from ptxscope.words import suggestion
@@ -89,8 +90,8 @@ def find(given: Path | None) -> Path:
     if given:
         return given
     for folder in (Path.cwd(), *Path.cwd().parents):
-        if (folder / "ptxscope.toml").is_file():
-            return folder / "ptxscope.toml"
+        if own := find_file(folder, "ptxscope.toml"):
+            return own
         project = folder / "pyproject.toml"
         if project.is_file() and _section(project) is not None:
             return project

@@ -140,7 +140,7 @@ def find(text: str) -> Device:
 def load(path: Path) -> Device:
     try:
         # This loader leaves every value as text, so no tag or date can fail to convert.
-        document = yaml.load(read_text(path, MAX_BYTES), yaml.BaseLoader)
+        document = yaml.load(read_text(path, MAX_BYTES).replace("\u00a0", " "), yaml.BaseLoader)
     except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}:{mark.line + 1}" if mark else path

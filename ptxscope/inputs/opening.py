@@ -162,7 +162,7 @@ def triton_files(root: Path) -> dict[str, bytes]:
 
 
 def _is_triton(path: Path) -> bool:
-    return path.suffix == ".py" and path.is_file() and b"triton.jit" in read_bytes(path)
+    return path.suffix.lower() == ".py" and path.is_file() and b"triton.jit" in read_bytes(path)
 
 
 def _is_launchable(path: Path) -> bool:

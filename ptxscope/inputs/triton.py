@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import UTF16_MARKS, decode, read_bytes
+from ptxscope.files import decode, read_bytes, utf16_form
 from ptxscope.hardware.architectures import WARP_SIZE, capability
 from ptxscope.inputs.build import Build, Kernel, Settings
 from ptxscope.inputs.sources import Sources
@@ -36,7 +36,7 @@ class Call(NamedTuple):
 def functions(path: Path) -> dict[str, ast.FunctionDef]:
     """The file's @triton.jit functions, found without running it."""
     content = read_bytes(path)
-    if content.startswith(UTF16_MARKS):
+    if utf16_form(content):
         raise PtxscopeError(f"{path}: is UTF-16, which Python cannot read; save it as UTF-8")
     try:
         tree = ast.parse(content)

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, structs
 
 from ptxscope import documents
 from ptxscope.errors import PtxscopeError
+from ptxscope.files import find_file
 from ptxscope.hardware.architectures import MAX_BLOCK, MAX_GRID, WARP_SIZE
 from ptxscope.launch.expressions import Expression, Shape, whole
 
@@ -79,11 +80,8 @@ class LaunchPair:
 def find(old_input: Path, given: Path | None) -> Path | None:
     if given:
         return given
-    beside = (
-        old_input.with_name(f"{old_input.stem}.launch.toml"),
-        old_input.parent / "launch.toml",
-    )
-    return next((path for path in beside if path.is_file()), None)
+    folder = old_input.parent
+    return find_file(folder, f"{old_input.stem}.launch.toml") or find_file(folder, "launch.toml")
 
 
 def init_command(path: Path, *more: str) -> str:

@@ -12,7 +12,7 @@ import msgspec
 
 from ptxscope import documents
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import decode, read_bytes
+from ptxscope.files import check_storable, decode, find_file, read_bytes
 from ptxscope.options import Options
 
 SIDES = ("correct", "buggy")
@@ -49,10 +49,9 @@ class Pair(NamedTuple):
         return min(found, key=lambda path: _SUFFIXES.index(path.suffix.lower()))
 
     def about(self) -> About:
-        path = self.folder / "pair.toml"
-        return (
-            documents.convert(documents.read_toml(path), About, path) if path.exists() else About()
-        )
+        if not (path := find_file(self.folder, "pair.toml")):
+            return About()
+        return documents.convert(documents.read_toml(path), About, path)
 
     def files(self, options: Options) -> dict[str, bytes]:
         """Everything that the pair reads, by absolute path: its folder, and what that names."""
@@ -98,6 +97,8 @@ def find_pairs(root: Path) -> list[Pair]:
         raise PtxscopeError(
             f"{root}: holds no pairs; a pair is a folder with correct.cu and buggy.cu, or .py"
         )
+    for pair in pairs:
+        check_storable(pair.folder)
     return pairs
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import UTF16_MARKS, decode, read_bytes, read_text
+from ptxscope.files import decode, read_bytes, read_text, utf16_form
 from ptxscope.toolchain import cache, dependencies, tools
 from ptxscope.toolchain.tools import Tool
 from ptxscope.words import cut
@@ -163,7 +163,7 @@ def _stage_ptx(path: Path, scratch: Path) -> Path:
 
 def _stage_source(path: Path, scratch: Path) -> Path:
     """The file itself, or a one-line file that includes it where nvcc cannot take its path."""
-    if read_bytes(path).startswith(UTF16_MARKS):
+    if utf16_form(read_bytes(path)):
         raise PtxscopeError(f"{path}: is UTF-16, which nvcc cannot read; save it as UTF-8")
     read_text(path)
     name = os.path.abspath(path)

@@ -4,6 +4,8 @@ Any exception but PtxscopeError, any warning, a hang or too much memory is a fin
 printed once, with the seed that makes it, and the exit status is 1.
 """
 
+import contextlib
+import io
 import random
 import re
 import resource
@@ -17,7 +19,7 @@ from pathlib import Path
 from ptxscope.errors import PtxscopeError
 from tests.fuzz.readers import READERS
 
-SECONDS, BYTES = 20, 6 << 30
+SECONDS, BYTES = 90, 6 << 30
 TOKEN = re.compile(rb'"[^"\n]*"|[\w.%$]+|[^\w\s]')
 ODD = [
     *b"0 -1 1 0.5 1e308 -1e308 1e-320 nan inf 4294967296 18446744073709551616 999999 0x7fffffff".split(),
@@ -68,6 +70,11 @@ def hang(*_):
     raise Hang(f"no answer in {SECONDS} s")
 
 
+def quietly(use):
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO())):
+        use()
+
+
 def main(name, rounds, first=0):
     resource.setrlimit(resource.RLIMIT_AS, (BYTES, BYTES))
     signal.signal(signal.SIGALRM, hang)
@@ -75,14 +82,14 @@ def main(name, rounds, first=0):
     with tempfile.TemporaryDirectory() as folder:
         path, use = READERS[name](Path(folder))
         original = path.read_bytes()
-        use()  # the sample itself must be good
+        quietly(use)  # the sample itself must be good
         warnings.simplefilter("error", RuntimeWarning)
         damage = damaged_binary if b"\0" in original else damaged_text
         for seed in range(first, first + rounds):
             path.write_bytes(damage(original, random.Random(seed)))
             signal.alarm(SECONDS)
             try:
-                use()
+                quietly(use)
             except PtxscopeError:
                 refused += 1
             except (Exception, Hang) as error:

@@ -1,7 +1,5 @@
 """For each reader: given a folder, a good sample in it and a call that uses the sample in full."""
 
-import contextlib
-import io
 import json
 import os
 import shutil
@@ -65,8 +63,7 @@ ROW = {"kernel": "k", "shape": "64x64x64", "precision": "fp16", "best_ms": 1.5, 
 
 
 def command(*words):
-    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO())):
-        commands.main([str(word) for word in words], standalone_mode=False)
+    commands.main([str(word) for word in words], standalone_mode=False)
 
 
 def compiled(folder, kind):
