@@ -1,9 +1,10 @@
-"""Prints the table of docs/benchmarks.md. Names on the command line choose among the parts."""
+"""Writes the table in docs/benchmarks.md, or prints the parts named on the command line."""
 
 import compileall
 import gc
 import os
 import platform
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -15,6 +16,7 @@ from ptxscope.toolchain import tools
 from studies.benchmarks import executor, static
 from studies.tables import markdown_table
 
+PAGE = Path(__file__).parents[2] / "docs" / "benchmarks.md"
 PARTS = (
     static.diff,
     static.sweeps,
@@ -36,8 +38,14 @@ def main() -> None:
                 rows += list(part(Path(scratch)))
             print(part.__name__, "done", file=sys.stderr)
     cores = f"{os.cpu_count()} {platform.machine()} cores"
-    print(f"{cores}, Python {platform.python_version()}, {tools.find_nvcc()}\n")
-    print(markdown_table(pd.DataFrame(rows)))
+    machine = (
+        f"Measured on {cores}, with Python {platform.python_version()} and {tools.find_nvcc()}."
+    )
+    results = f"{machine}\n\n{markdown_table(pd.DataFrame(rows)).strip()}\n"
+    print(results)
+    if not sys.argv[1:]:
+        page = re.sub(r"Measured on .*\n\n(\|.*\n)+", lambda _: results, PAGE.read_text())
+        PAGE.write_text(page)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,124 @@
+"""Runs the commands that the docs show, in a repository that has the files which they name."""
+
+import importlib.util
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from ptxscope.cli import commands
+from ptxscope.gate import config
+from ptxscope.hardware import descriptions
+from ptxscope.launch import spec
+from ptxscope.sweeps.corpus import Pair
+from tests.support import CORPUS, ROOT, cli, commit_all
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TEXT = "\n".join(page.read_text() for page in PAGES)
+NEEDS_MORE = ("--probe", "--scheduler")  # a GPU, or a cluster: these are only parsed
+
+
+def blocks(language, text=TEXT):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def shown(program, text=TEXT):
+    """Its command lines, from code blocks and from backticks."""
+    code = "".join(blocks("(?:sh|text|yaml)", text))
+    found = re.findall(rf"^(?: *- )?({program} .*)", code, re.MULTILINE)
+    found += re.findall(rf"`({program} [^`]*)`", text)
+    return [shlex.split(each, comments=True)[1:] for each in found]
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "corpus").symlink_to(CORPUS)
+    for name in ("kernel.cu", "src/kernel.cu", "src/gemm.cu"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        shutil.copy(CORPUS / "gelu/correct.cu", tmp_path / name)
+    (tmp_path / "ptxscope.toml").write_text('sources = ["src/gemm.cu"]')
+    commit_all(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if shown("ptxscope", p.read_text())], ids=lambda p: p.stem
+)
+def test_commands(page, project):
+    for words in shown("ptxscope", page.read_text()):
+        if set(words) & set(NEEDS_MORE):
+            commands.commands[words[0]].make_context(words[0], words[1:])
+        else:
+            cli(*("main" if word.startswith("$CI_") else word for word in words), cwd=project)
+
+
+def test_the_readme_shows_real_output(project):
+    readme = PAGES[0].read_text()
+    real = cli(*shown("ptxscope", readme)[0], "--cpu", "--arch", "sm_80", cwd=project).stdout
+    lines = blocks("text", readme)[0].splitlines()
+    telling = [line for line in lines if re.search("code|outputs|buggy.cu|constant", line)]
+    assert len(telling) == 4
+    # The last digits move with the compiler's choice of instructions.
+    assert all(
+        re.sub(r"(\.\d{4})\d+", r"\1", line) in re.sub(r"(\.\d{4})\d+", r"\1", real)
+        for line in telling
+    )
+
+
+def test_python_examples():
+    for block in blocks("python"):
+        done = subprocess.run(
+            [sys.executable, "-c", block], cwd=ROOT, capture_output=True, text=True
+        )
+        assert "softmax" in done.stdout, done.stderr
+
+
+def test_example_files_load(project):
+    for name in ("ops/a.py", "src/third_party/a.cu"):
+        (project / name).parent.mkdir()
+        (project / name).touch()
+    (path := project / "pair.toml").touch()
+    for block in blocks("toml"):
+        path.write_text(block)
+        keys = tomllib.loads(block)
+        if "sources" in keys:
+            assert config.load(path).sources
+        elif "class" in keys:
+            assert Pair("", project).about().label
+        else:  # a launch file, or a part to add to one
+            path.write_text(block if "args" in keys else "grid = 1\nblock = 1\n" + block)
+            assert spec.load(path)
+    (device,) = (block for block in blocks("yaml") if "freq_GHz" in block)
+    path.write_text(device)
+    assert descriptions.load(path).peaks
+
+
+def test_make_targets_and_studies_exist():
+    targets = {words[0] for words in shown("make")}
+    modules = {words[1] for words in shown("python")}
+    assert targets and modules
+    subprocess.run(["make", "-n", *targets], cwd=ROOT, check=True, capture_output=True)
+    assert all(importlib.util.find_spec(module) for module in modules)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links(page):
+    for name, anchor in re.findall(r"\]\(([^)#:]*)#?([\w-]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w ]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_architecture_page_lists_the_modules_in_import_order():
+    rows = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    listed = re.findall(r"`(\w+)/?`", " ".join(rows))
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    layers = settings["tool"]["importlinter"]["contracts"][0]["layers"]
+    assert listed == [name for layer in reversed(layers) for name in layer.split(" | ")]
+    assert set(listed) == {path.stem for path in (ROOT / "ptxscope").glob("[a-z]*")} - {"py"}
