@@ -1,8 +1,10 @@
 """A revision's whole tree, copied out so that the working tree and the index are never touched."""
 
+import contextlib
 import filecmp
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +12,7 @@ from typing import NamedTuple
 from ptxscope.errors import PtxscopeError
 from ptxscope.inputs.database import PATH_FLAG
 from ptxscope.toolchain import tools
+from ptxscope.toolchain.cache import digest
 
 
 class Tree(NamedTuple):
@@ -84,7 +87,8 @@ def is_revision(word: str, near: Path) -> bool:
     return bool(repository and _commit(repository, word))
 
 
-def export(revision: str, near: Path, scratch: Path) -> Tree:
+@contextlib.contextmanager
+def export(revision: str, near: Path) -> Iterator[Tree]:
     """As in `git diff`, `REV...` means the commit at which HEAD parted from REV."""
     if not (repository := repository_of(near)):
         raise PtxscopeError(
@@ -102,10 +106,22 @@ def export(revision: str, near: Path, scratch: Path) -> Tree:
         raise PtxscopeError(
             f"{repository}: git knows no revision `{revision}`; check it, or fetch it"
         )
-    root = scratch.resolve() / commit[:12]
-    if not root.exists():
-        _copy(repository, commit, root, scratch / "index")
-    return Tree(revision, repository, root, has_moved_on=fork not in (None, commit))
+    scratch = _scratch_for(repository, commit)
+    try:
+        _copy(repository, commit, scratch / "tree", scratch / "index")
+        yield Tree(revision, repository, scratch / "tree", has_moved_on=fork not in (None, commit))
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _scratch_for(repository: Path, commit: str) -> Path:
+    """The same new folder each time, unless it is taken, since the cache knows files by path."""
+    path = Path(tempfile.gettempdir(), f"ptxscope-{digest(repository, commit)[:16]}")
+    try:
+        path.mkdir(mode=0o700)
+    except FileExistsError:
+        path = Path(tempfile.mkdtemp(prefix="ptxscope-"))
+    return path.resolve()
 
 
 def _copy(repository: Path, commit: str, root: Path, index: Path) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shlex
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -61,8 +60,7 @@ class Opener:
         self._stack.close()
 
     def tree(self, revision: str, near: Path) -> Tree:
-        scratch = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="ptxscope-"))
-        self.trees.append(git.export(revision, near, Path(scratch)))
+        self.trees.append(self._stack.enter_context(git.export(revision, near)))
         return self.trees[-1]
 
     def named(self, source: Source) -> Named:
@@ -127,7 +125,7 @@ class Opener:
         settings = Settings(
             flags=named.tree.flags(flags, path) if named.tree else flags,
             nvcc=nvcc or (command.nvcc if command else None),
-            use_cache=options.cache and not named.tree,  # its path never comes again
+            use_cache=options.cache,
             triton_python=options.triton_python,
             stand_in=named.tree and (str(named.tree.repository), str(named.tree.root)),
         )

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ptxscope.toolchain import tools
 from tests.support import cli, cli_json, commit_all, git
 
 KERNEL = """__global__ void twice(float* y, int n) {
@@ -80,3 +81,15 @@ def test_a_baseline_shows_no_unknown_block_size(repo):
     apply(repo, {"a.cu": WRONG})
     shown = cli("check", cwd=repo, status=2).stdout
     assert "--update" in shown and "None" not in shown
+
+
+def test_a_second_check_compiles_nothing_and_leaves_no_copy(repo, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("scratch")
+    nvcc, log = scratch / "nvcc", scratch / "log"
+    nvcc.write_text(f'#!/bin/sh\necho "$1" >> {log}\nexec "{tools.find_nvcc().path}" "$@"\n')
+    nvcc.chmod(0o755)
+    env = {"PTXSCOPE_NVCC": str(nvcc), "TMPDIR": str(scratch)}
+    for _ in range(2):
+        cli("check", "--against", "main", "--static", cwd=repo, env=env)
+        assert log.read_text().count("-cubin") == 2
+    assert set(scratch.iterdir()) == {nvcc, log}
