@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 
 from matplotlib.figure import Figure
+from msgspec.structs import replace
 
 from ptxscope.report import figures, html, plots, reviews
 from ptxscope.report.sweeps import of_report
 from ptxscope.results import KernelDiff
 from ptxscope.sweeps import analysis
 from ptxscope.sweeps.reporting import Findings
+
+_MOST_PAIRS = 100
 
 
 def drawings(findings: Findings) -> Iterator[tuple[str, Figure]]:
@@ -33,4 +36,7 @@ def page(findings: Findings) -> str:
             for g in groups
         )
     images = [html.image(name, figure) for name, figure in drawings(findings)]
-    return html.page("Where the signals agree", of_report(findings.report, True), folds, images)
+    # The folds list every pair, so a long table of them too would only slow the page.
+    kept = (s for s in findings.report.sections if s.key != "pairs" or len(s.rows) <= _MOST_PAIRS)
+    blocks = of_report(replace(findings.report, sections=tuple(kept)), everything=True)
+    return html.page("Where the signals agree", blocks, folds, images)

@@ -52,7 +52,7 @@ def _title(old: str | None, new: str) -> str:
         return short(new)
     if len(old + new) <= _LONGEST_NAME or template_name(old) != template_name(new):
         return f"{short(old)} -> {short(new)}"
-    before, after = (Counter(re.findall(r"\w+", name)) for name in (old, new))
+    before, after = (Counter(re.findall(r"\w++(?!::)", name)) for name in (old, new))
     was, now = (", ".join(list(a - b)[:3]) or "..." for a, b in ((before, after), (after, before)))
     return f"{short(new)} ({was} -> {now})"
 
