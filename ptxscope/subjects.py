@@ -13,6 +13,7 @@ from ptxscope.errors import PtxscopeError
 from ptxscope.files import decode, read_bytes
 from ptxscope.gpu.messages import Gpu
 from ptxscope.hardware.architectures import DEFAULT_ARCH, capability, normalise
+from ptxscope.inputs import triton
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.load import Input
 from ptxscope.inputs.opening import Comparison
@@ -113,22 +114,33 @@ def _load(
 
 
 def _follow_moves(found: list[Subject]) -> list[Subject]:
-    """A kernel that left one file and came to another under the same name is one kernel."""
-    gone = {(s.kernel.name, s.kernel.build.arch): s for s in found if not s.new}
+    """A kernel that left one file, and its like that came to another, are one kernel."""
+    lone = {each.kernel: each for each in found if not (each.old and each.new)}
+    if len({each.input for each in lone.values()}) < 2:
+        return found
     joined = set()
-    for subject in (each for each in found if not each.old):
-        key = subject.kernel.name, subject.kernel.build.arch
-        if not (earlier := gone.get(key)):
-            continue
-        launch = subject.launch or earlier.launch
-        if subject.launch and earlier.launch:
-            (launch,) = spec.across_revisions([earlier.launch], [subject.launch])
-        # Triton's code is for the launch that it was compiled under.
-        is_triton = earlier.kernel.variants or subject.kernel.variants
-        if not is_triton or (launch and earlier.launch and launch.old == earlier.launch.new):
-            subject.old, subject.launch = gone.pop(key).old, launch
-            joined.add(id(earlier))
+    for arch in {kernel.build.arch for kernel in lone}:
+        own = [each for kernel, each in lone.items() if kernel.build.arch == arch]
+        gone, come = [s.old for s in own if s.old], [s.new for s in own if s.new]
+        for old, new in pair_kernels(gone, come, must_be_alike=True):
+            if old and new and _join(lone[old], lone[new]):
+                joined.add(id(lone[old]))
     return [subject for subject in found if id(subject) not in joined]
+
+
+def _join(earlier: Subject, later: Subject) -> bool:
+    launch = later.launch or earlier.launch
+    if later.launch and earlier.launch:
+        launch = spec.across_revisions([earlier.launch], [later.launch])[0]
+    if earlier.kernel.variants or later.kernel.variants:
+        # Triton's code is for the shapes that it was compiled for.
+        if not (earlier.launch and later.launch):
+            return False
+        launch = LaunchPair(later.launch.path, earlier.launch.old, later.launch.new)
+        if launch.old.shapes != launch.new.shapes:
+            return False
+    later.old, later.launch = earlier.old, launch
+    return True
 
 
 def _launches(comparison: Comparison, options: Options) -> list[LaunchPair]:
@@ -137,8 +149,22 @@ def _launches(comparison: Comparison, options: Options) -> list[LaunchPair]:
     own = spec.find(first.path, options.launch)
     today = spec.find(first.working_path, options.launch) if first.tree else None
     if today and own and today != own:
-        return spec.across_revisions(spec.load(own), spec.load(today))
+        before, now = spec.load(own), spec.load(today)
+        return spec.across_revisions(before, now) + _inherited(before, now, comparison.sides[-1])
     return spec.load(path) if (path := today or own) else []
+
+
+def _inherited(before: list[LaunchPair], now: list[LaunchPair], new: Input) -> list[LaunchPair]:
+    """Dropping a kernel's launch in the change that breaks it must not hide the break."""
+    covered = {pair.old.kernel for pair in now}
+    left = [pair for pair in before if pair.new.kernel not in covered]
+    if new.kind == "triton":
+        left = [
+            pair
+            for pair in left
+            if None not in covered and pair.new.kernel in triton.functions(new.path)
+        ]
+    return [LaunchPair(now[0].path, pair.new, pair.new, is_inherited=True) for pair in left]
 
 
 def _names(subjects: Sequence[Subject]) -> list[str]:
@@ -167,6 +193,8 @@ def _attach(
     pattern, first = launch.old.kernel, comparison.sides[0]
     if first.kind == "triton":  # each kernel was compiled from its launch
         meant = [s for s in subjects if (s.old or s.kernel).launch_name == pattern]
+    elif launch.is_inherited:
+        meant = [s for s in subjects if s.old and s.new and s.matches(pattern or "*")]
     elif pattern is None:
         wanted = [s for s in subjects if not patterns or any(map(s.matches, patterns))]
         meant = [s for s in wanted if s.old and s.new] or wanted
@@ -177,9 +205,8 @@ def _attach(
             )
     else:
         meant = [subject for subject in subjects if subject.matches(pattern)]
-    if pattern and not (
-        meant or first.kernel or _is_for_a_neighbour(launch.path, pattern, comparison)
-    ):
+    is_idle = not (meant or first.kernel or launch.is_inherited)
+    if pattern and is_idle and not _is_for_a_neighbour(launch.path, pattern, comparison):
         hint = suggestion(pattern, _names(subjects))
         raise PtxscopeError(
             f"{launch.path}: kernel: {first.working_path} has no `{pattern}`; {hint}"

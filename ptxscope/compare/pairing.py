@@ -17,7 +17,7 @@ _RENAMED = 0.85  # the least likeness at which two kernels with unrelated names 
 _MOST_CANDIDATES = 250_000
 
 
-def pair_kernels(old: list[Kernel], new: list[Kernel]) -> list[Pair]:
+def pair_kernels(old: list[Kernel], new: list[Kernel], must_be_alike: bool = False) -> list[Pair]:
     """Pairs in the new side's order, then the kernels that were removed."""
     partner: dict[Kernel, Kernel] = {}
 
@@ -36,7 +36,8 @@ def pair_kernels(old: list[Kernel], new: list[Kernel]) -> list[Pair]:
     match(lambda kernel: kernel.name)
     match(lambda kernel: kernel.build.cubin.code(kernel.symbol))
     match(lambda kernel: names.template_name(kernel.name))
-    match(lambda kernel: None, least=0 if len(old) == len(new) == 1 else _RENAMED)
+    is_only_choice = len(old) == len(new) == 1 and not must_be_alike
+    match(lambda kernel: None, least=0 if is_only_choice else _RENAMED)
     taken = set(partner.values())
     removed: list[Pair] = [(kernel, None) for kernel in old if kernel not in taken]
     return [*((partner.get(kernel), kernel) for kernel in new), *removed]

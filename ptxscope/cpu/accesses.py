@@ -44,9 +44,14 @@ class Access:
 
     def load(self, state: State, addresses: Array, threads: Array) -> tuple[Array, Array | None]:
         """The bits and their poison, as [element, thread]."""
-        data = np.empty((self.count, threads.size), UNSIGNED[self.size])
+        data = np.zeros((self.count, threads.size), UNSIGNED[self.size])
         poison = None
         for part in self._parts(state, addresses, threads, "reads"):
+            if part.region.label in state.memory.replicated:
+                poison = np.zeros_like(data) if poison is None else poison
+                poison[:, part.at] = ~data.dtype.type(0)
+                part = _first_loads(state, part, threads.size)
+                poison[:, part.at] = 0
             region, index = part.region, self._index(part)
             if tracked := state.memory.track(part, self.size * self.count, ("read",), state.site):
                 assert region.shadow is not None
@@ -129,6 +134,15 @@ def note_poison(state: State, part: Part, offsets: Array, positions: Array) -> N
         region.spoiled.append(
             (offsets, part.threads[positions] + state.memory.order.first, state.site)
         )
+
+
+def _first_loads(state: State, part: Part, count: int) -> Part:
+    """Of the threads in a block that load one address, the first."""
+    keys = state.threads.block[part.threads] * part.region.stride + part.offsets
+    kept = np.unique(keys, return_index=True)[1]
+    return Part(
+        part.region, np.arange(count)[part.at][kept], part.threads[kept], part.offsets[kept]
+    )
 
 
 def _check_never_written(part: Part) -> None:

@@ -1,11 +1,13 @@
 """A function made ready to run. Each instruction is decoded once, when it is first reached."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ptxscope.cpu import accesses, arithmetic, atomics, copies, matrices, warps
 from ptxscope.cpu.opcodes import Opcode
+from ptxscope.cpu.ordering import PEEK, SETTLING
 from ptxscope.cpu.state import Action, Operands, Reader, State, Tally, items
 from ptxscope.cpu.stops import Fault
 from ptxscope.ptx.counts import names_in
@@ -15,6 +17,7 @@ _CONTROL = ("bra", "brx", "call", "ret", "exit")
 # Threads may part company at these, so no register is a temporary across one.
 _BREAKS = (*_CONTROL, "bar", "barrier", *warps.TABLE, *matrices.NAMES)
 _NO_EFFECT = ("nanosleep", "prefetch", "prefetchu", "pmevent", "griddepcontrol")
+_SETTLING = frozenset(("cas", "min", "max", "and", "or"))
 _SETS_NOTHING = ("st", "red", "cp", *_NO_EFFECT, *_BREAKS)
 
 
@@ -51,7 +54,7 @@ class Code:
         self.instructions.append(Instruction("ret", (), None, None, function.line))
         self.joins = set(self.labels.values())
         self.make = Operands(function, self._temporaries())
-        self.flags = self._flags()
+        self.flags, self.roles = self._flags(), self._roles()
         self._decoded: dict[int, Decoded] = {}
 
     def _temporaries(self) -> set[str]:
@@ -73,28 +76,42 @@ class Code:
             every |= written
         return every - lasting
 
-    def _flags(self) -> set[Operand]:
-        """Addresses that are read in order to synchronise, not for their data.
-
-        One is the address of a volatile load in a loop that only waits. The other is that of a
-        compare-and-swap, minimum or maximum, which is commonly peeked at first.
-        """
-        found: set[Operand] = set()
+    def _loops(self) -> Iterator[range]:
         for at, each in enumerate(self.instructions):
-            if each.name in ("atom", "red") and {"cas", "min", "max"} & set(each.opcode.split(".")):
-                found.add(each.operands[each.name == "atom"])
             if each.name == "bra" and (start := self.labels.get(str(each.operands[0]), at)) < at:
-                loop = self.instructions[start:at]
-                if not any(inner.name in ("st", "bar", "barrier") for inner in loop):
-                    changed = set(names_in(inner.operands[0] for inner in loop if inner.operands))
-                    polls = (i.operands[1] for i in loop if i.opcode.startswith("ld.volatile"))
-                    found |= {a for a in polls if changed.isdisjoint(names_in([a]))}
+                yield range(start, at)
+
+    def _flags(self) -> set[Operand]:
+        """Addresses whose volatile accesses synchronise: a lock's, or one that a loop waits on."""
+        found = {
+            i.operands[1] for i in self.instructions if i.name == "atom" and ".cas" in i.opcode
+        }
+        for loop in ([self.instructions[at] for at in span] for span in self._loops()):
+            if not any(inner.name in ("st", "bar", "barrier") for inner in loop):
+                changed = set(names_in(inner.operands[0] for inner in loop if inner.operands))
+                polls = (i.operands[1] for i in loop if i.opcode.startswith("ld.volatile"))
+                found |= {a for a in polls if changed.isdisjoint(names_in([a]))}
         return found
+
+    def _roles(self) -> dict[int, int]:
+        """A load is a peek if a settling atomic can follow it with no barrier between."""
+        roles = {}
+        for at, each in enumerate(self.instructions):
+            if each.name in ("atom", "red") and _SETTLING.intersection(each.opcode.split(".")):
+                roles[at] = SETTLING
+                ends = [loop.stop for loop in self._loops() if at in loop]
+                for start in (at, *ends):
+                    for before in reversed(range(start)):
+                        if self.instructions[before].name in ("bar", "barrier"):
+                            break
+                        if self.instructions[before].name == "ld":
+                            roles[before] = PEEK
+        return roles
 
     def at(self, index: int) -> Decoded:
         if index not in self._decoded:
             instruction = self.instructions[index]
-            self.tallies.append(Tally(instruction))
+            self.tallies.append(Tally(instruction, self.roles.get(index, 0)))
             guard = (
                 None if instruction.guard is None else self.make.reader(instruction.guard, "pred")
             )
@@ -121,7 +138,8 @@ class Code:
             into.action = matrices.decode(op, operands, make)
             into.members = make.reader(-1, "b32")
         elif name in ("ld", "ldu"):
-            into.action = accesses.load(op, operands, make, operands[1] in self.flags)
+            is_flag = "volatile" in op.left and operands[1] in self.flags
+            into.action = accesses.load(op, operands, make, is_flag)
         elif name == "st":
             is_flag = "volatile" in op.left and operands[0] in self.flags
             into.action = accesses.store(op, operands, make, is_flag)

@@ -138,7 +138,21 @@ def clamped(op: Opcode, compute: Compute) -> Compute:
     return compute
 
 
+def _mixed(op: Opcode) -> Rule:
+    """`add.f32.bf16` and its kin: every source but the last is narrow, and is widened first."""
+    narrow = op.types.pop()
+    if narrow not in ("f16", "bf16") or op.name not in ("add", "sub", "fma"):
+        raise op.unknown()
+    rule = _arithmetic(op)
+    return rule._replace(
+        compute=lambda *values: rule.compute(*(each.astype(np.float32) for each in values)),
+        sources=[*(narrow for _ in rule.sources[1:]), "f32"],
+    )
+
+
 def _arithmetic(op: Opcode) -> Rule:
+    if len(op.types) == 2 and op.types[0] == "f32":
+        return _mixed(op)
     packed = op.type(TYPES)
     kind = packed.removesuffix("x2")
     build, count, flops = _OPERATIONS[op.name]

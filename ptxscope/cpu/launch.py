@@ -22,6 +22,7 @@ from ptxscope.ptx.model import Compound, Function, Instruction, Operand, Variabl
 LEAST_STEP = 4096  # an instruction costs NumPy about this many threads' worth, however few run it
 _MAX_DEPTH = 200
 _LEAST_SPARSE = 1 << 24
+_RESERVED = Variable("%reserved_smem_offset_1", "shared", "b8", dimensions=(1024,))
 _FUNCTIONS = 1 << 62  # where function pointers point
 
 
@@ -85,6 +86,7 @@ class Launch:
         state.tally.threads += threads
         self.memory.order.now += 1
         self.history.append(state.site)
+        self.memory.order.roles.append(state.tally.role)
         self.steps += max(state.threads.count, LEAST_STEP) + LEAST_STEP * state.extra_steps
         state.extra_steps = 0
         if self.steps > self.max_steps:
@@ -94,6 +96,8 @@ class Launch:
             )
 
     def address_of(self, frame: Frame, name: str) -> int | None:
+        if name == _RESERVED.name:  # cooperative groups keep their scratch there
+            return self._place(_RESERVED, frame.function)
         if name not in frame.addresses:
             if (symbol := self.module.symbol(name, frame.function)) is None:
                 return None
@@ -111,7 +115,10 @@ class Launch:
         if symbol.space == "shared":
             key, size = (key, symbol.size) if symbol.size else ("", self.plan.shared_bytes)
             if key not in self._shared:
-                self._shared[key] = self.memory.allocate(label, "shared", size).base
+                region = self.memory.allocate(label, "shared", size)
+                self._shared[key] = region.base
+                if symbol is _RESERVED:  # its users clear their own bits, and ignore the rest
+                    region.poison = None
             return self._shared[key]
         if symbol.linkage == "extern" or symbol.space not in ("global", "const"):
             raise CannotRun(f"`{label}` is defined outside this file")

@@ -64,6 +64,7 @@ class Memory:
         self.regions: dict[int, Region] = {}  # by the start of their slot of addresses
         self.used = 0
         self.costs = _BYTES_PER_BYTE if check_races else {}
+        self.replicated: frozenset[str] = frozenset()  # where only a block's first load counts
         self.slots = {"shared": 0, "other": 0}
 
     def begin(self, threads: Threads) -> None:

@@ -12,6 +12,8 @@ from ptxscope.cpu.formats import Array
 from ptxscope.cpu.threads import WARP, Lanes, Threads
 
 _THREAD_BITS = 32
+SETTLING = 1  # an atomic that may be skipped if a load shows it to be needless
+PEEK = 2  # a load that comes ahead of one
 _BLOCK, _GRID = 0, 1  # how far a fence reaches
 
 
@@ -27,6 +29,7 @@ class Ordering:
     def __init__(self, total_threads: int) -> None:
         self.now, self.first, self.size = 1, 0, 0
         self.total = total_threads
+        self.roles = bytearray(2)  # by step
         # By reach and thread of the grid: its accesses before this step.
         self.published: Array | None = None
 
@@ -61,6 +64,11 @@ class Ordering:
                 self.received[own] > step
             )
         return at[~ordered]
+
+    def is_peek(self, stamps: Array) -> Array:
+        """Whether each earlier access and this one are a load and the atomic that it may spare."""
+        roles = np.frombuffer(self.roles, np.uint8)
+        return roles[step_of(stamps)] | roles[self.now] == PEEK | SETTLING
 
     def barrier(self, arrived: Array, waiting: Array) -> None:
         """By [block, warp]: the step at which each arrived, or 0, and which of them waited."""

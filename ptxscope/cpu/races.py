@@ -157,12 +157,21 @@ class Shadow:
         return excused
 
     def _check_crowd(self, name: str, verb: str, cells: Array, threads: Array) -> None:
-        crowd = self.crowds.get(name)
-        for stamps in (crowd.latest[cells], crowd.other[cells]) if crowd else ():
-            if (suspects := self.order.unordered(stamps, threads)).size:
+        if not (crowd := self.crowds.get(name)):
+            return
+        latest, other = crowd.latest[cells], crowd.other[cells]
+        if name == "strong" and verb == "writes":
+            # The last to update a counter has seen all the other updates, and may reset it.
+            other = other * (thread_of(latest) != threads + self.order.first)
+        for stamps in (latest, other):
+            suspects = self.order.unordered(stamps, threads)
+            if suspects.size and (suspects := suspects[~self.order.is_peek(stamps[suspects])]).size:
                 did = "used" if name == "read" else "updated"
                 self._race(verb, did, threads[suspects[0]], stamps[suspects[0]])
 
     def _race(self, verb: str, did: str, thread: int, stamp: Array) -> None:
         message = f"race on {self.label}: {{thread}} {verb} an element that {{other}} {did}"
-        raise Fault(message, thread, (int(thread_of(stamp)), int(step_of(stamp))))
+        fault = Fault(message, thread, (int(thread_of(stamp)), int(step_of(stamp))))
+        if not self.is_shared and (verb == "reads" or did == "used"):
+            fault.racy_buffer = self.label
+        raise fault

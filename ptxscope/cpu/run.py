@@ -52,25 +52,47 @@ def execute(
     With `rough`, the coarser `.approx` functions err by as much as the PTX ISA allows.
     """
     if kernel.function is None:
-        return Execution(
-            Run(skipped="the CPU runs PTX, and this input has none for its target"), None, 0
-        )
+        reason = "the CPU runs PTX, and this input has none for its target"
+        return Execution(Run(skipped=reason), None, 0)
     blocks = range(math.prod(plan.grid)) if sample is None else sample
-    launch = Launch(kernel, plan, len(blocks), budget.steps, budget.megabytes << 20, sample is None)
-    launch.rough = rough
+
+    def attempt(replicated: frozenset[str]) -> tuple[Execution, str | None]:
+        launch = Launch(
+            kernel, plan, len(blocks), budget.steps, budget.megabytes << 20, sample is None
+        )
+        launch.rough, launch.memory.replicated = rough, replicated
+        try:
+            return _run(kernel, launch, blocks, seed, is_sample=sample is not None), None
+        except Fault as fault:
+            run = _faulted(kernel, launch, blocks, fault)
+            return Execution(run, None, launch.steps), fault.racy_buffer
+
+    # Triton has spare threads load copies of a small tile and drop them. To tell that from a race,
+    # the run is repeated with those loads giving poison.
+    replicated: frozenset[str] = frozenset()
+    first, racy = attempt(replicated)
+    done = first
+    while racy and racy not in replicated:
+        replicated |= {racy}
+        done, racy = attempt(replicated)
+    return done if done.work else first
+
+
+def _run(
+    kernel: Kernel, launch: Launch, blocks: Sequence[int], seed: int, is_sample: bool
+) -> Execution:
+    plan = launch.plan
     per_batch = max(BATCH_THREADS // block_width(plan), 1)
     try:
-        if len(blocks) * block_width(plan) > min(budget.steps, 2**31):
+        if len(blocks) * block_width(plan) > min(launch.max_steps, 2**31):
             raise CannotRun(
                 "it has more threads than steps; use a smaller shape, or raise --max-steps"
             )
         with np.errstate(all="ignore"):
-            launch.fill(seed, sample is not None)
+            launch.fill(seed, is_sample)
             for start in range(0, len(blocks), per_batch):
                 Scheduler(launch, launch.begin(np.array(blocks[start : start + per_batch]))).run()
         _check_results(launch)
-    except Fault as fault:
-        return Execution(_faulted(kernel, launch, blocks, fault), None, launch.steps)
     except CannotRun as reason:
         place = _place(kernel, launch.current)
         at = f" ({kernel.build.sources.short_name(place.path)}:{place.line})" if place else ""
@@ -83,7 +105,7 @@ def execute(
         written={each.name for each in regions if each.was_stored},
         read={each.name for each in regions if "read" in each.touched},
     )
-    extents = {each.name: _extent(each) for each in regions if each.touched and sample is None}
+    extents = {each.name: _extent(each) for each in regions if each.touched and not is_sample}
     distinct = {
         (region.name, use): int(np.count_nonzero(sites)) * region.cell
         for region in regions
@@ -102,7 +124,11 @@ def _extent(region: Region) -> int:
 
 
 def _check_results(launch: Launch) -> None:
-    for region in launch.buffers.values():
+    for buffer in launch.plan.buffers:
+        region = launch.buffers[buffer.name]
+        if buffer.padded and region.poison is not None:
+            region.data[region.poison != 0] = buffer.poison_byte
+            continue
         for offsets, threads, site in region.spoiled:
             assert region.poison is not None
             reach = np.minimum(offsets[:, None] + np.arange(region.element), region.poison.size - 1)
@@ -111,6 +137,8 @@ def _check_results(launch: Launch) -> None:
                 launch.current = launch.tallies[site].instruction
                 element = f"element {offsets[first] // region.element} of {region.label}"
                 message = f"unwritten memory reaches a result: {{thread}} stores it to {element}"
+                if not region.poison[reach[first]].all():
+                    message += " (for a struct's padding, set `padded = true`)"
                 raise Fault(message, threads[first] - launch.memory.order.first)
 
 

@@ -40,6 +40,7 @@ class Tally:
     """What one instruction of the module has done so far."""
 
     instruction: Instruction
+    role: int = 0  # in races; see ordering.PEEK
     threads: int = 0
     requested: int = 0
     flops: Counter[str] = field(default_factory=Counter)

@@ -7,7 +7,8 @@ class Fault(Exception):
     def __init__(self, message: str, thread: int, other: tuple[int, int] | None = None) -> None:
         super().__init__(message)
         self.thread = int(thread)
-        self.other = other  # in a race: the other thread, counted over the grid, and its site
+        self.other = other  # in a race: the other thread, counted over the grid, and its step
+        self.racy_buffer: str | None = None  # the label, if the race is over a global load
 
 
 class CannotRun(Exception):

@@ -14,6 +14,7 @@ from ptxscope.gate import baseline, fail_on, rules
 from ptxscope.gate import config as configuration
 from ptxscope.gate.config import Config, Rules, Waiver
 from ptxscope.hardware.architectures import normalise
+from ptxscope.inputs.git import Tree
 from ptxscope.inputs.names import template_name
 from ptxscope.inputs.opening import Comparison, Named, Opener
 from ptxscope.options import Options
@@ -106,11 +107,26 @@ def _comparisons(config: Config, path: Path, opener: Opener) -> list[Comparison]
         names |= matched
         if tree:
             names |= configuration.source_files(config, tree.moved(root), pattern)
+    if tree and (earlier := _earlier_config(path, tree)):
+        for pattern in earlier.sources:  # files that have since moved out from under it
+            old_names = configuration.source_files(earlier, tree.moved(root), pattern)
+            names |= {name for name in old_names if not (root / name).exists()}
+        gone = [str(root / folder) for folder in earlier.include if not (root / folder).exists()]
+        opener.options = dataclasses.replace(
+            opener.options, include=[*gone, *opener.options.include]
+        )
     shown = root.relative_to(Path.cwd()) if root.is_relative_to(Path.cwd()) else root
     return [
         opener.comparison(Named(shown / name, tree) if tree else None, Named(shown / name), name)
         for name in sorted(names)
     ]
+
+
+def _earlier_config(path: Path, tree: Tree) -> Config | None:
+    try:
+        return configuration.load(tree.moved(path))
+    except PtxscopeError:  # there was none, or it is the thing being mended
+        return None
 
 
 def _matches(pattern: str, judged: Judged) -> bool:
@@ -137,7 +153,11 @@ def _moot_gates(one: Judged, judged: list[Judged]) -> Sequence[str]:
     if result.code == "identical" and subject.launch.old == subject.launch.new:
         return ("outputs",)
     # One kernel gone and another come may be a rewrite under a new name.
-    beside = {other.code for _, other in judged if other.input == result.input}
+    beside = {
+        other.code
+        for _, other in judged
+        if other.input == result.input or other.outputs.launch == "file"
+    }
     if result.code in ("added", "removed") and not {"added", "removed"} <= beside:
         return fail_on.RUN_GATES
     return ()

@@ -30,6 +30,7 @@ class Buffer:
     rtol: float | None = None
     atol: float | None = None
     symbol: str | None = None  # for a `__device__` or `__constant__` variable
+    padded: bool = False  # it holds structs, whose padding may be unwritten
     head: "Buffer | None" = None  # takes the place of the first elements
 
     @property
@@ -127,7 +128,9 @@ def describe(argument: Argument, name: str, shape: Shape, folder: Path) -> Buffe
     else:
         fill = numbers(argument, shape, text)
     low, high = _bounds(argument, shape, fill, dtype)
-    return Buffer(name, dtype, sizes, fill, low, high, argument.rtol, argument.atol)
+    return Buffer(
+        name, dtype, sizes, fill, low, high, argument.rtol, argument.atol, padded=argument.padded
+    )
 
 
 def _bounds(argument: Argument, shape: Shape, fill: object, dtype: str) -> tuple[float, float]:

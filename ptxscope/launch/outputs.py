@@ -80,8 +80,16 @@ def _judge_one(trial: Trial) -> Outputs:
     if not agreements:
         return Outputs(verdict="same")
     loosest = max(agreements, key=lambda each: each.largest_error)
-    bounds = f"within rtol {loosest.rtol:g}, atol {loosest.atol:.2g}"
-    return Outputs(verdict="same", reason=f"off by at most {loosest.largest_error:.2g}, {bounds}")
+    return Outputs(verdict="same", reason=_how_near(loosest))
+
+
+def _how_near(agreement: Agreement) -> str:
+    text = f"off by at most {agreement.largest_error:.2g}"
+    # Rounding errs both ways. A wrong scale or rounding mode does not, however small it is.
+    moved = agreement.grew + agreement.shrank
+    if moved >= max(agreement.wrong.size // 4, 32) and not (agreement.grew and agreement.shrank):
+        text += f" ({moved:,} values, all {'larger' if agreement.grew else 'smaller'})"
+    return f"{text}, within rtol {agreement.rtol:g}, atol {agreement.atol:.2g}"
 
 
 def _written(trial: Trial) -> dict[str, tuple[Side, Side]]:

@@ -33,6 +33,7 @@ class Argument(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     low: Expression | None = None
     high: Expression | None = None
     output: bool = False
+    padded: bool = False
     constexpr: bool = False
     rtol: Tolerance | None = None
     atol: Tolerance | None = None
@@ -75,6 +76,7 @@ class LaunchPair:
     path: Path
     old: Launch
     new: Launch
+    is_inherited: bool = False  # from a revision, for a kernel that today's file leaves out
 
 
 def find(old_input: Path, given: Path | None) -> Path | None:

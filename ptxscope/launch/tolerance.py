@@ -35,6 +35,8 @@ class Agreement:
     wrong: Array  # by element
     worst: int  # the element that is furthest past its tolerance
     largest_error: float
+    grew: int  # how many elements moved away from zero
+    shrank: int
     rtol: float
     atol: float  # the largest that any element needed
 
@@ -65,6 +67,8 @@ def compare(old: Side, new: Side) -> Agreement:
         wrong=wrong,
         worst=int(np.argmax(np.where(wrong, excess, -1))),
         largest_error=float(error[moved].max(initial=0)),
+        grew=int((np.abs(after) > np.abs(before)).sum()),
+        shrank=int((np.abs(after) < np.abs(before)).sum()),
         rtol=rtol,
         atol=float(np.broadcast_to(atol, moved.shape)[moved].max(initial=0)),
     )
@@ -83,8 +87,12 @@ def _typical_sizes(values: Array, is_result: Array) -> Array:
     decades = np.diff(np.log10(sizes))
     below = 1 + np.cumsum(decades > 0) - (decades > 0)
     cuts = 1 + np.flatnonzero((decades >= 1) & (decades * below >= 2.5 + np.log10(sizes.size)))
-    medians = np.array([np.median(group) for group in np.split(sizes, cuts)])
-    return medians[np.searchsorted(sizes[cuts], np.abs(values), side="right")]
+    groups = np.split(sizes, cuts)
+    medians = np.array([np.median(group) for group in groups])
+    typical = medians[np.searchsorted(sizes[cuts], np.abs(values), side="right")]
+    if groups[0][-1] < 2 * groups[0][0]:  # a constant, which says nothing of the zeros beside it
+        typical[values == 0] = 0
+    return typical
 
 
 def _is_plain_nan(side: Side) -> Array:

@@ -231,3 +231,28 @@ def test_a_guess_spans_tiles_repeats_loops_and_fills_tables(tmp_path):
 def test_the_float_formats_are_those_of_ml_dtypes(kind):
     info = ml_dtypes.finfo(dtype_of(kind))
     assert FLOATS[kind] == (info.nmant + 1, info.minexp, float(info.max))
+
+
+def test_mixed_precision_sums():
+    source = """__global__ void k(unsigned short* x, float* y) {
+  float a = 0.3f;
+  asm("sub.rn.f32.bf16 %0, %1, %0; fma.rn.f32.bf16 %0, %1, %1, %0;" : "+f"(a) : "h"(x[threadIdx.x]));
+  y[threadIdx.x] = a;
+}"""
+    x = np.linspace(-3, 3, 32).astype(ml_dtypes.bfloat16)
+    _, y = results(compiled(source, arch="sm_100")["k"], x, ("float32", 32))
+    wide = x.astype(np.float32)
+    assert np.array_equal(y, wide * wide + (wide - np.float32(0.3)))
+
+
+def test_a_structs_padding_can_be_excused(tmp_path):
+    source = """struct __align__(8) Pair { float v; short i; };
+__global__ void k(Pair* y) {
+  __shared__ Pair s[32];
+  s[threadIdx.x].v = 1, s[threadIdx.x].i = «2¦3»;
+  __syncthreads();
+  y[threadIdx.x] = s[31 - threadIdx.x];
+}"""
+    for padded, words in (("false", "`padded = true`"), ("true", "32 of 64 values")):
+        launch = f'grid = 1\nblock = 32\nargs = [{{ dtype = "int32", shape = 64, output = true, padded = {padded} }}]'
+        assert words in cli("diff", *write_pair(tmp_path, source, launch), "--cpu").stdout

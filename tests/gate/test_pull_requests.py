@@ -38,6 +38,9 @@ def apply(repo, files):
         ({"a.cu": None, "b.cu": "__global__ void empty() {}"}, 0, "1 removed"),
         (MOVED | {"b.cu": KERNEL}, 0, "1 kernel: 1 identical"),
         (MOVED | {"b.cu": WRONG}, 1, "the outputs differ"),
+        (MOVED | {"b.cu": WRONG.replace("twice", "twice_v2")}, 2, "on one side only"),
+        (MOVED | {"b.cu": WRONG, "ptxscope.toml": 'sources = ["b.cu"]'}, 1, "the outputs differ"),
+        ({"a.cu": WRONG + OTHER, "a.launch.toml": LAUNCH + 'kernel = "other"'}, 1, "differ"),
         (
             {
                 "a.cu": KERNEL.replace("int n", "size_t n"),
@@ -47,7 +50,17 @@ def apply(repo, files):
             "bit for bit",
         ),
     ],
-    ids=["added", "added with a fault", "removed", "moved", "moved and broken", "widened"],
+    ids=[
+        "added",
+        "added with a fault",
+        "removed",
+        "moved",
+        "moved and broken",
+        "moved, renamed and broken",
+        "moved from under the pattern",
+        "launch retargeted",
+        "widened",
+    ],
 )
 def test_a_change(repo, files, status, words):
     apply(repo, files)

@@ -143,3 +143,17 @@ def test_a_drafted_row_launch_sees_what_a_masked_load_fills_in(tmp_path, dtype):
     (tmp_path / "launch.toml").write_text(cli("init", paths[0]).stdout.replace("float32", dtype))
     witness = ptxscope.diff(*paths, cpu=True, arch="sm_80").kernels[0].outputs.witness
     assert (witness.shape["cols"], witness.new, witness.values) == (100, 100, 3)
+
+
+def test_spare_threads_that_load_copies_of_a_tile_do_not_race(tmp_path):
+    source = """import triton
+import triton.language as tl
+
+@triton.jit
+def double(y_ptr):
+    at = y_ptr + tl.arange(0, 32)
+    tl.store(at, tl.load(at) «* 2¦* 4 * 0.5»)
+"""
+    launch = 'grid = 1\nnum_warps = 4\nargs = [{ name = "y", dtype = "float32", shape = 32 }]'
+    paths = write_pair(tmp_path, source, launch, ".py")
+    assert ptxscope.diff(*paths, cpu=True, arch="sm_80").kernels[0].outputs.verdict == "same"

@@ -1,7 +1,10 @@
 // Each kernel runs as 2 blocks of 64 threads, on 128 ints `a` (0, 1, ...) and 128 unwritten `b`.
 // Its comment gives words from the fault or the reason for not running, or else b's first values.
 #include <cassert>
+#include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
 #include <cstdio>
+namespace cg = cooperative_groups;
 #define T threadIdx.x
 #define I (blockIdx.x * 64 + threadIdx.x)
 #define KERNEL(name) __global__ void name(int* a, int* b)
@@ -53,6 +56,18 @@ __device__ unsigned arrived;
 KERNEL(last_block) { if (!T) { b[1 + blockIdx.x] = a[I] + blockIdx.x; __threadfence(); if (atomicInc(&arrived, 9) == 1) b[0] = b[1] + b[2]; } }
 // fault: race on `b`
 KERNEL(last_block_unfenced) { if (!T) { b[1 + blockIdx.x] = a[I]; if (atomicInc(&arrived, 9) == 1) b[0] = b[1] + b[2]; } }
+// values: 0
+KERNEL(last_block_resets) { if (!T && atomicInc(&arrived, 9) == 1) arrived = 0; b[I] = 0; }
+// fault: race on `arrived`
+KERNEL(any_block_resets) { if (!T) { b[I] = atomicInc(&arrived, 9); if (!I) arrived = 0; } }
+// values: 0 0
+KERNEL(peeks_then_sets) { if (!(a[0] >> T % 8 & 1)) atomicOr(a + (a[1] >> 4), 1 << T % 8); b[I] = 0; }
+// fault: race on shared `s`
+KERNEL(maximum_then_read) { __shared__ int s; if (!T) s = 0; __syncthreads(); atomicMax(&s, a[I]); b[I] = s; }
+// fault: race on `a`
+KERNEL(all_use_what_one_updates) { int v = a[blockIdx.x]; b[I] = v; if (!T) a[blockIdx.x] = v + 1; }
+// values: 2016
+KERNEL(tile_of_two_warps) { b[I] = cg::reduce(cg::tiled_partition<64>(cg::this_thread_block()), a[I], cg::plus<int>()); }
 // values: 5
 KERNEL(waits_for_a_flag) { __shared__ volatile int flag; __shared__ int s; if (!T) flag = 0; __syncthreads(); if (T < 32) { while (!flag) {} b[I] = s; } else if (T == 63) { s = a[5]; __threadfence_block(); flag = 1; } }
 // values: 32 33

@@ -8,6 +8,8 @@ from tests.support import write_pair
 SOURCE = """
 #define I threadIdx.x
 __global__ void masked(float* x, float* y) { y[I] = I > 20 ? -1e9f : x[I] * «1.5f¦2.5f»; }
+__global__ void zeros_by_a_mask(float* x, float* y) { y[I] = I > 20 ? -1e9f : «0¦I»; }
+__global__ void biased(float* x, float* y) { y[I] = x[I] * «1.5f¦1.50001f»; }
 __global__ void mixed(float* x, float* y) { y[I] = x[I] * (I % 8 ? 1e6f : «1e-3f¦2e-3f»); }
 __global__ void in_place(float* x, float* y) { if (I == 0) x[0] *= «1e-5f¦2e-5f»; }
 __global__ void integers(float* x, void* y) { ((int*)y)[I] = -«2¦3» - I; }
@@ -61,6 +63,8 @@ __global__ void unreached(float* x, float* y) {
 # A kernel, what its launch adds, and the verdict with words from its reason.
 CASES = {
     "masked": ("", "differ"),
+    "zeros_by_a_mask": ("", "differ"),
+    "biased": ("", "same 64 values, all larger"),
     "mixed": ("", "differ"),
     "in_place": ("", "differ"),
     "integers": ("", "differ"),
