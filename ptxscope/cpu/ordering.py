@@ -2,7 +2,7 @@
 
 An access is stamped with the step at which it ran and the thread that made it. Barriers and
 `__syncwarp` are followed exactly. A fence and then an atomic or flag write publish what came
-before, and an atomic or flag read receives all that is published, whatever its address: that can
+before, and an atomic or flag read receives all published so far, whatever its address: that can
 hide a race in a kernel which has both, but never invents one.
 """
 
@@ -30,7 +30,8 @@ class Ordering:
         self.now, self.first, self.size = 1, 0, 0
         self.total = total_threads
         self.roles = bytearray(2)  # by step
-        # By reach and thread of the grid: its accesses before this step.
+        # By reach and thread of the grid: the step before which its accesses are published, what
+        # that was the time before, and the stamp at which it changed.
         self.published: Array | None = None
 
     def begin(self, threads: Threads) -> None:
@@ -40,7 +41,7 @@ class Ordering:
         self.warps = np.zeros((len(threads.blocks), warps, warps), np.int64)
         self.lanes: Array | None = None  # [thread, lane]: likewise within a warp
         self.fenced = np.zeros((2, threads.count), np.int64)  # by reach
-        self.received = np.zeros(threads.count, np.int64)
+        self.received = np.zeros(threads.count, np.int64)  # stamps
         self.settled = 0  # every block has passed a full barrier since this step
 
     def stamps(self, threads: Array) -> Array:
@@ -60,9 +61,9 @@ class Ordering:
             ordered |= (other // WARP == own // WARP) & (self.lanes[own, other % WARP] > step)
         if self.published is not None:
             reach = np.where(other // width == block, _BLOCK, _GRID)
-            ordered |= (self.published[reach, other + self.first] > step) & (
-                self.received[own] > step
-            )
+            latest, earlier, when = self.published[:, reach, other + self.first]
+            heard = np.where(self.received[own] >= when, latest, earlier)
+            ordered |= (heard > step) & (step_of(self.received[own]) > step)
         return at[~ordered]
 
     def is_peek(self, stamps: Array) -> Array:
@@ -100,7 +101,7 @@ class Ordering:
             self.fenced[_GRID, threads] = self.now
 
     def receive(self, threads: Array) -> None:
-        self.received[threads] = self.now
+        self.received[threads] = self.stamps(threads)
 
     def publish(self, threads: Array) -> None:
         for reach in (_BLOCK, _GRID):
@@ -109,9 +110,9 @@ class Ordering:
 
     def _publish(self, threads: Array, reach: int) -> None:
         if self.published is None:
-            self.published = np.zeros((2, self.total), np.int64)
-        batch = self.published[:, self.first : self.first + self.size]
-        own = batch[reach]
+            self.published = np.zeros((3, 2, self.total), np.int64)
+        batch, earlier, when = self.published[:, :, self.first : self.first + self.size]
+        own, before = batch[reach], batch[reach].copy()
         own[threads] = self.fenced[reach, threads]
         # With it goes what the thread has itself been ordered after.
         spoke = np.zeros(self.size, bool)
@@ -121,5 +122,8 @@ class Ordering:
         if self.lanes is not None:
             heard = (self.lanes * spoke[:, None]).reshape(-1, WARP, WARP).max(axis=1)
             np.maximum(own, heard.ravel(), out=own)
-        latest = (self.received * spoke).reshape(-1, self.width).max(axis=1)
+        latest = (step_of(self.received) * spoke).reshape(-1, self.width).max(axis=1)
         np.maximum(own, np.minimum(batch[_BLOCK], np.repeat(latest, self.width)), out=own)
+        moved = np.flatnonzero(own != before)
+        earlier[reach, moved] = before[moved]
+        when[reach, moved] = self.stamps(moved - moved % self.width)  # blocks go in their order

@@ -14,6 +14,8 @@ from ptxscope.launch.tolerance import Agreement, Side
 from ptxscope.results import Outputs, Witness
 from ptxscope.words import plural, show_shape
 
+_EXACT = "bit for bit"
+
 
 @dataclass
 class Run:
@@ -44,7 +46,7 @@ def judge(trials: Sequence[Trial]) -> tuple[Outputs, Trial | None]:
     judged = [(_judge_one(trial), trial) for trial in trials]
     worst, trial = min(judged, key=lambda pair: severity(pair[0]))
     if worst.verdict == "same":
-        how = next((each.reason for each, _ in judged if each.reason), "bit for bit")
+        how = next((each.reason for each, _ in judged if each.reason), _EXACT)
         worst = Outputs(verdict="same", reason=f"{how} on {plural(len(trials), 'shape')}")
     return worst, trial
 
@@ -77,10 +79,13 @@ def _judge_one(trial: Trial) -> Outputs:
             return Outputs(verdict="differ", witness=_witness(trial, before, after, agreement))
     if doubt := next(_doubts(trial, written), None):
         return Outputs(verdict="not_run", reason=at + doubt)
-    if not agreements:
-        return Outputs(verdict="same")
-    loosest = max(agreements, key=lambda each: each.largest_error)
-    return Outputs(verdict="same", reason=_how_near(loosest))
+    loosest = max(agreements, key=lambda each: each.largest_error, default=None)
+    how = _how_near(loosest) if loosest else None
+    for name, (before, _) in written.items():
+        blind = np.isnan(before.values.astype(np.float64))
+        if blind.any() and (count := int((blind & before.changed).sum())):
+            how = f"{how or _EXACT} ({count:,} of {blind.size:,} values in `{name}` are NaN)"
+    return Outputs(verdict="same", reason=how)
 
 
 def _how_near(agreement: Agreement) -> str:

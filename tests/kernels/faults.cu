@@ -56,6 +56,8 @@ __device__ unsigned arrived;
 KERNEL(last_block) { if (!T) { b[1 + blockIdx.x] = a[I] + blockIdx.x; __threadfence(); if (atomicInc(&arrived, 9) == 1) b[0] = b[1] + b[2]; } }
 // fault: race on `b`
 KERNEL(last_block_unfenced) { if (!T) { b[1 + blockIdx.x] = a[I]; if (atomicInc(&arrived, 9) == 1) b[0] = b[1] + b[2]; } }
+// fault: race on `b`
+KERNEL(first_block) { if (!T) { b[1 + blockIdx.x] = a[I]; __threadfence(); if (atomicInc(&arrived, 9) == 0) b[0] = b[1] + b[2]; } }
 // values: 0
 KERNEL(last_block_resets) { if (!T && atomicInc(&arrived, 9) == 1) arrived = 0; b[I] = 0; }
 // fault: race on `arrived`

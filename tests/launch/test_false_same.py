@@ -17,6 +17,7 @@ __global__ void indices(float* x, int* y) { y[I] = «1000¦1001» + I; }
 
 __global__ void nan_beside(float* x, float* y) { y[I] = logf(-«2¦3» - fabsf(x[I])); x[I] = 1; }
 __global__ void nan_in_place(float* x, float* y) { if (I < 9) x[I] = logf(-«2¦3» - fabsf(x[I])); }
+__global__ void mostly_nan(float* x, float* y) { y[I] = logf((float)I - 60.5f) + (I > 60 ? 0 : «1¦2»); }
 __constant__ float taps[4];
 __global__ void unfilled_constant(float* x, float* y) { y[I] = x[I] * taps[«0¦1»]; }
 __device__ float weights[4];
@@ -71,6 +72,7 @@ CASES = {
     "indices": ("rtol = 1e-2", "differ"),
     "nan_beside": ("", "not_run only NaN to `y`"),
     "nan_in_place": ("", "not_run only NaN to `x`"),
+    "mostly_nan": ("", "same 61 of 64 values in `y` are NaN"),
     "unfilled_constant": ("", "not_run nothing fills `taps`"),
     "unfilled_device": ("", "not_run nothing fills `weights`"),
     "past_the_fill": ('globals.state = { dtype = "float32", shape = [2] }', "differ"),
