@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -81,13 +82,19 @@ def threads(count: int) -> Iterator[ThreadPoolExecutor]:
     """A pool for work that runs tools. An error drops what has not begun; Ctrl-C, the rest too."""
     pool = ThreadPoolExecutor(count)
     try:
-        yield pool
+        try:
+            yield pool
+        except Exception:
+            pool.shutdown(cancel_futures=True)
+            raise
+        pool.shutdown(cancel_futures=True)
     except KeyboardInterrupt:
         pool.shutdown(wait=False, cancel_futures=True)
-        stop_all()
+        (closing := threading.Thread(target=pool.shutdown)).start()
+        while closing.is_alive():  # a thread may be about to start its next tool
+            stop_all()
+            closing.join(0.05)
         raise
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def wheel_folders() -> list[Path]:

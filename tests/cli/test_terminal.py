@@ -5,12 +5,14 @@ import pty
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import click
 import pytest
 
 from ptxscope.cli import commands
+from ptxscope.toolchain import tools
 from tests.support import cli, pair
 
 PTXSCOPE = [sys.executable, "-m", "ptxscope"]
@@ -68,3 +70,17 @@ def test_an_interrupt_leaves_nothing_behind(tmp_path, sign):
 def test_a_report_that_cannot_be_written_is_refused_before_the_work(tmp_path):
     for path, message in ((tmp_path, "is a folder"), (pair("gelu")[0], "would overwrite")):
         assert message in cli("diff", "absent.cu", "absent.cu", "-o", path, status=2).stderr
+
+
+def test_an_interrupt_also_stops_the_tool_that_a_thread_starts_next():
+    started = threading.Event()
+
+    def work():
+        started.set()
+        return [tools.run(["sleep", "30"]).returncode for _ in range(2)]
+
+    with pytest.raises(KeyboardInterrupt), tools.threads(1) as pool:
+        future = pool.submit(work)
+        started.wait()
+        raise KeyboardInterrupt
+    assert future.result() == [-signal.SIGKILL] * 2

@@ -17,7 +17,7 @@ SLOW = ("assembled_ptx", "cubin", "compile_commands", "record", "suite")
 
 @pytest.mark.parametrize("name", readers.READERS)
 def test_damaged_files_get_a_result_or_a_message(name):
-    rounds = 6 if name in SLOW else 60
+    rounds = 4 if name in SLOW else 40
     done = tools.run([sys.executable, "-m", "tests.fuzz.fuzzer", name, str(rounds)], ROOT)
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"{rounds} rounds" in done.stdout

@@ -199,13 +199,13 @@ __global__ void indexed(float* y, int k) {
 __global__ void __launch_bounds__(«256¦1024») squeezed(float* y, int n) {
   float a[80];
 #pragma unroll
-  for (int k = 0; k < 80; ++k) a[k] = y[k * n];
+  for (int k = 0; k < 80; ++k) a[k] = y[k * n + I];
 #pragma unroll 1
   for (int r = 0; r < n; ++r)
 #pragma unroll
   for (int k = 0; k < 80; ++k) a[k] = a[k] * a[(k + 1) % 80] + 1;
 #pragma unroll
-  for (int k = 0; k < 80; ++k) y[k * n] = a[k];
+  for (int k = 0; k < 80; ++k) y[k * n + I] = a[k];
 }
 
 // expect crowded: semantic; memory shared bytes; !occupancy
