@@ -43,7 +43,7 @@ def disassemble(
             (path := Path(scratch, "in.cubin")).write_bytes(cubin.data)
             # -ndf skips a slow analysis of indirect branches.
             flags = ["-c", "-gi", "-ndf", "-fun", ",".join(indices)]
-            # A damaged cubin can send it into a loop. A sound one takes a hundredth of this.
+            # A damaged cubin can send it into a loop. A sound one takes far less than this.
             done = tools.run([nvdisasm.path, *flags, path], seconds=60 + len(cubin.data) / 1e4)
         if done.returncode:
             raise PtxscopeError(

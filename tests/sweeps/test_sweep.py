@@ -5,11 +5,13 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 import ptxscope
 from ptxscope.options import Options
+from ptxscope.report.data import to_json
 from ptxscope.sweeps import records
 from ptxscope.sweeps.corpus import Pair
 from tests.support import cli, cli_json
@@ -204,3 +206,18 @@ def test_a_pair_knows_the_files_behind_its_flags_and_imports(tmp_path):
     assert set(Pair("pair", tmp_path / "pair").files(Options())) == {
         str(tmp_path / n) for n in files
     }
+
+
+def holds(whole, part):
+    if isinstance(part, dict):
+        return all(key in whole and holds(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
+    return whole == part
+
+
+def test_a_record_of_format_1_still_opens_whole():
+    stored = Path(__file__).with_name("format_1")
+    (path,) = (stored / "records").iterdir()
+    assert holds(json.loads(to_json(records.read(path))), json.loads(path.read_text()))
+    assert cli_json("report", stored)["sections"][-1]["rows"][0]["outputs"] == "differ"
