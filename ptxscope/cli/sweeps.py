@@ -72,9 +72,7 @@ def report(
     Example:
       ptxscope report results-a100 results-h100 -o report.html
     """
-    from ptxscope.report import agreement
     from ptxscope.report.data import to_csv, to_json
-    from ptxscope.report.figures import save
     from ptxscope.report.sweeps import of_report
     from ptxscope.sweeps import analysis, reporting, suites
 
@@ -88,10 +86,15 @@ def report(
         case "suite":
             write(to_json(suites.export(found.merged.records)), output)
         case "html":
+            from ptxscope.report import agreement
+
             write(agreement.page(found), output)
         case _:
             emit(found.report, of_report(found.report, everything), form, output)
     if figures:
+        from ptxscope.report import agreement
+        from ptxscope.report.figures import save
+
         drawn = dict(agreement.drawings(found))
         for name, figure in drawn.items():
             save(figure, figures, name)
