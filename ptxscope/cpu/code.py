@@ -54,6 +54,7 @@ class Code:
         self.instructions.append(Instruction("ret", (), None, None, function.line))
         self.joins = set(self.labels.values())
         self.make = Operands(function, self._temporaries())
+        self.loops = list(self._loops())
         self.flags, self.roles = self._flags(), self._roles()
         self._decoded: dict[int, Decoded] = {}
 
@@ -86,7 +87,7 @@ class Code:
         found = {
             i.operands[1] for i in self.instructions if i.name == "atom" and ".cas" in i.opcode
         }
-        for loop in ([self.instructions[at] for at in span] for span in self._loops()):
+        for loop in ([self.instructions[at] for at in span] for span in self.loops):
             if not any(inner.name in ("st", "bar", "barrier") for inner in loop):
                 changed = set(names_in(inner.operands[0] for inner in loop if inner.operands))
                 polls = (i.operands[1] for i in loop if i.opcode.startswith("ld.volatile"))
@@ -99,7 +100,7 @@ class Code:
         for at, each in enumerate(self.instructions):
             if each.name in ("atom", "red") and _SETTLING.intersection(each.opcode.split(".")):
                 roles[at] = SETTLING
-                ends = [loop.stop for loop in self._loops() if at in loop]
+                ends = [loop.stop for loop in self.loops if at in loop]
                 for start in (at, *ends):
                     for before in reversed(range(start)):
                         if self.instructions[before].name in ("bar", "barrier"):

@@ -82,7 +82,7 @@ def _judge_one(trial: Trial) -> Outputs:
     loosest = max(agreements, key=lambda each: each.largest_error, default=None)
     how = _how_near(loosest) if loosest else None
     for name, (before, _) in written.items():
-        blind = np.isnan(before.values.astype(np.float64))
+        blind = np.isnan(before.doubles)
         if blind.any() and (count := int((blind & before.changed).sum())):
             how = f"{how or _EXACT} ({count:,} of {blind.size:,} values in `{name}` are NaN)"
     return Outputs(verdict="same", reason=how)
@@ -129,7 +129,7 @@ def _doubts(trial: Trial, written: dict[str, tuple[Side, Side]]) -> Iterator[str
 
 def _has_only_nan(side: Side) -> bool:
     """The inputs that an update in place left alone are no results."""
-    is_nan = np.isnan(side.values.astype(np.float64))
+    is_nan = np.isnan(side.doubles)
     if is_nan.all() or not is_nan.any():
         return bool(is_nan.any())
     results = is_nan[side.changed]

@@ -1,5 +1,6 @@
 """Whether two versions of one buffer agree. docs/launch-files.md states the rule."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +21,11 @@ class Side:
     def bits(self) -> Array:
         return self.values.view(f"u{self.values.itemsize}")
 
-    @property
+    @functools.cached_property
+    def doubles(self) -> Array:
+        return self.values.astype(np.float64)
+
+    @functools.cached_property
     def changed(self) -> Array:
         initial = self.spec.initial(self.seed).reshape(-1)
         return self.bits != initial.view(self.bits.dtype)
@@ -46,7 +51,7 @@ def compare(old: Side, new: Side) -> Agreement:
     if rtol is None:
         rtol = max(RTOLS[side.spec.dtype] for side in (old, new))
     with np.errstate(all="ignore"):
-        before, after = old.values.astype(np.float64), new.values.astype(np.float64)
+        before, after = old.doubles, new.doubles
         atol = new.spec.atol
         if atol is None:
             atol = rtol * _typical_sizes(before, old.changed)
@@ -97,7 +102,7 @@ def _typical_sizes(values: Array, is_result: Array) -> Array:
 
 def _is_plain_nan(side: Side) -> Array:
     """The bits of a small negative integer also make a NaN, and those must be equal."""
-    is_nan = np.isnan(side.values.astype(np.float64))
+    is_nan = np.isnan(side.doubles)
     if side.values.itemsize < 4:
         return is_nan
     integers = side.values.view(f"i{side.values.itemsize}")

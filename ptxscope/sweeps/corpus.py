@@ -13,13 +13,13 @@ import msgspec
 from ptxscope import documents
 from ptxscope.errors import PtxscopeError
 from ptxscope.files import check_storable, decode, find_file, read_bytes
+from ptxscope.inputs.database import PATH_FLAG
 from ptxscope.options import Options
 
 SIDES = ("correct", "buggy")
 _SUFFIXES = (".cu", ".py", ".ptx", ".cubin")
 _NAMED_FILE = re.compile(r"""#\s*include\s*["<](.+?)[">]|["']([^"'\n]+\.(?:npy|cuh|h|hpp))["']""")
 _IMPORT = re.compile(r"^\s*(?:from\s+([\w.]+)\s+)?import\s+\(?([\w., ]+)", re.MULTILINE)
-_INCLUDE_FLAG = re.compile(r"^(?:-I|-isystem|--include-path)[=\n]?(.+)", re.MULTILINE)
 
 Label = Literal["wrong-result", "performance", "harmless"]
 
@@ -55,11 +55,13 @@ class Pair(NamedTuple):
 
     def files(self, options: Options) -> dict[str, bytes]:
         """Everything that the pair reads, by absolute path: its folder, and what that names."""
-        flags = "\n".join(options.flags)
+        flags = list(options.flags)
         with contextlib.suppress(PtxscopeError):  # running the pair meets it again, and records it
-            flags = "\n".join([flags, *self.about().flags])
+            flags += self.about().flags
+        words = iter(flags)
+        named = [flag[2] or next(words, "") for flag in map(PATH_FLAG.fullmatch, words) if flag]
         paths = (os.environ.get(name, "") for name in ("CPATH", "PYTHONPATH"))
-        folders = [*options.include, *_INCLUDE_FLAG.findall(flags), *":".join(paths).split(":")]
+        folders = [*options.include, *named, *":".join(paths).split(":")]
         queue = [path for path in sorted(self.folder.iterdir()) if not path.name.startswith(".")]
         queue += [options.launch] if options.launch else []
         found: dict[str, bytes] = {}

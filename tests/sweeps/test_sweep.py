@@ -52,10 +52,10 @@ def start(*words, **how):
 
 def test_only_what_is_outdated_is_done_again(tmp_path):
     corpus, out = make_corpus(tmp_path / "corpus", 2), tmp_path / "out"
-    (corpus / "shared.h").write_text("#define VALUE 1\n")
+    (corpus / "common.h").write_text("#define VALUE 1\n")
     (corpus / "cuda").mkdir()
     for side, value in (("correct", "1"), ("buggy", "VALUE")):
-        text = f'#include "../shared.h"\n__global__ void k(int* y) {{ *y = {value}; }}'
+        text = f'#include "../common.h"\n__global__ void k(int* y) {{ *y = {value}; }}'
         (corpus / f"cuda/{side}.cu").write_text(text)
 
     def run(**options):
@@ -63,7 +63,7 @@ def test_only_what_is_outdated_is_done_again(tmp_path):
         return done.computed, done.reused
 
     assert (run(), run()) == ((3, 0), (0, 3))
-    (corpus / "shared.h").write_text("#define VALUE 2\n")
+    (corpus / "common.h").write_text("#define VALUE 2\n")
     assert run() == (1, 2)
     assert records.read(out / "records/cuda.sm_80.json").result.kernels[0].code == "semantic"
     (out / "records/cuda.sm_80.json").write_text('{"format": 1, "inp')
