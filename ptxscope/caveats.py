@@ -6,6 +6,7 @@ from ptxscope.files import read_bytes
 from ptxscope.inputs import binaries
 from ptxscope.inputs.git import Tree
 from ptxscope.inputs.opening import Comparison, Named, triton_files
+from ptxscope.launch import spec
 from ptxscope.options import Options
 from ptxscope.subjects import Subject
 
@@ -18,7 +19,8 @@ def of_diff(
     options: Options,
 ) -> tuple[str, ...]:
     notes = list(_skipped_files(old, new, comparisons))
-    notes += of_revisions([old.tree] if old.tree and options.against else [])
+    if options.against:
+        notes += of_revision(old.tree)
     if not options.arch:
         compared = list(dict.fromkeys(subject.kernel.build.arch for subject in found))
         notes += _skipped_architectures(comparisons, compared)
@@ -30,13 +32,12 @@ def of_diff(
     return tuple(dict.fromkeys(notes))
 
 
-def of_revisions(trees: Sequence[Tree]) -> list[str]:
-    return [
-        f"`{tree.revision}` has commits that HEAD lacks, which show here as changes; "
-        f"`--against {tree.revision}...` starts where the two parted"
-        for tree in trees
-        if tree.has_moved_on
-    ]
+def of_revision(tree: Tree | None) -> Iterator[str]:
+    if tree and tree.has_moved_on:
+        yield (
+            f"`{tree.revision}` has commits that HEAD lacks, which show here as changes; "
+            f"`--against {tree.revision}...` starts where the two parted"
+        )
 
 
 def of_launch(subject: Subject) -> Iterator[str]:
@@ -48,7 +49,7 @@ def of_launch(subject: Subject) -> Iterator[str]:
     if given != declared and sorted(given) == sorted(declared):
         yield f"`args` goes by position, and the kernel's order is {', '.join(declared)}"
     path = subject.new.build.path
-    own = path.with_name(f"{path.stem}.launch.toml")
+    own = spec.own_file(path)
     used = subject.launch.path
     is_shared = subject.launch.old == subject.launch.new and path != subject.old.build.path
     if is_shared and own.is_file() and read_bytes(own) != read_bytes(used):

@@ -108,11 +108,12 @@ gating = click.option(
 launch = click.option(
     "--launch", type=PATH, metavar="FILE", help="Default: the one beside the input."
 )
+everything = click.option("--all", "everything", is_flag=True, help="Fold and cut nothing.")
 describing = _together(
     launch,
     click.option("--block", type=_threads, metavar="N|X,Y", help="The block size for occupancy."),
     click.option("--show", multiple=True, metavar="ptx|sass", help="Print the listing too."),
-    click.option("--all", "everything", is_flag=True, help="Fold and cut nothing."),
+    everything,
     gating,
 )
 

@@ -19,7 +19,7 @@ from ptxscope.errors import PtxscopeError
     "--config", type=flags.PATH, metavar="FILE", help="Default: ptxscope.toml, here or above."
 )
 @click.option("--annotate", is_flag=True, help="Print GitHub's line annotations to standard error.")
-@click.option("--all", "everything", is_flag=True, help="Fold and cut nothing.")
+@flags.everything
 @flags.compiling
 @flags.running
 @flags.output()

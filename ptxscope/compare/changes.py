@@ -230,7 +230,7 @@ class RoutineDiff:
             offset = leaf.detail.partition(" ")[0]
             named = known and not self.callee and index < len(known)
             name = known[index] if known and named else f"parameter {index}"
-            return name + offset * (offset != "+0")
+            return name if offset == "+0" else name + offset
         if leaf.kind == "constant" and not isinstance(leaf.value, str):
             return values.show_pair(leaf.value, leaf.value, self._type_of(node, user))[0]
         if leaf.kind == "symbol":

@@ -47,7 +47,7 @@ class Access:
         data = np.zeros((self.count, threads.size), UNSIGNED[self.size])
         poison = None
         for part in self._parts(state, addresses, threads, "reads"):
-            if part.region.label in state.memory.replicated:
+            if state.memory.replicated and part.region.label in state.memory.replicated:
                 poison = np.zeros_like(data) if poison is None else poison
                 poison[:, part.at] = ~data.dtype.type(0)
                 part = _first_loads(state, part, threads.size)

@@ -140,8 +140,8 @@ def exact_error(formula: Callable[..., Fraction], result: Array, *inputs: Array)
 def fused_double(a: Array, b: Array, c: Array) -> Array:
     """a * b + c rounded once, by Boldo and Melquiond's method of rounding to odd."""
     a, b, c = np.broadcast_arrays(a, b, c)
-    (a_high, a_low) = _split(a)
-    (b_high, b_low) = _split(b)
+    a_high, a_low = _split(a)
+    b_high, b_low = _split(b)
     product = a * b
     lost = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
     high, low = two_sum(c, product)

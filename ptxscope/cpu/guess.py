@@ -63,10 +63,10 @@ class Guesser:
         return launch
 
     def _try(self, kernel: Kernel, launch: Launch) -> list[Execution] | None:
-        runs = []
+        target, runs = target_of(kernel), []
         for shape in launch.check_shapes:
             try:
-                plan = bind(launch, target_of(kernel), shape, NAME)
+                plan = bind(launch, target, shape, NAME)
             except PtxscopeError as error:
                 self.obstacle = self.obstacle or str(error)
                 return None
@@ -92,6 +92,7 @@ def _candidates(kernel: Kernel) -> Iterator[Launch]:
     variables = [each for each in kernel.reachable if isinstance(each, Variable)]
     variables += kernel.function.variables.values() if kernel.function else ()
     shared = [each.size for each in variables if each.space == "shared"]
+    constants = _constants(kernel, target)
     sizes: list[str] = []
     args = [_roomy(draft.argument(n, each), n, sizes) for n, each in enumerate(target.parameters)]
     grid: list[Expression] = ["blocks"]
@@ -107,7 +108,7 @@ def _candidates(kernel: Kernel) -> Iterator[Launch]:
                 block=[*block],
                 shared_bytes=_DYNAMIC_SHARED if 0 in shared else 0,
                 args=args,
-                globals=_constants(kernel, target),
+                globals=constants,
                 check=[
                     {"blocks": 2, **dict.fromkeys(sizes, round_size)},
                     {"blocks": 3, **_ragged(sizes, ragged, distinct)},

@@ -105,7 +105,8 @@ def compare(
 ) -> list[tuple[Subject | None, KernelDiff]]:
     now = [entry_of(subject, options) for subject in found]
     _check_comparable(stored, now, path)
-    left = [each for each in stored if each.arch in {entry.arch for entry in now}]
+    archs = {entry.arch for entry in now}
+    left = [each for each in stored if each.arch in archs]
     partners: dict[int, Entry] = {}
     for key in _PAIRING_KEYS:
         for index, entry in enumerate(now):

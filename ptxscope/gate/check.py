@@ -40,9 +40,12 @@ def check(path: Path | None, given: Options, update: bool = False) -> Check:
     stored = [] if update or options.against else baseline.read(stored_path)
     survey = review.survey_for(options)
     with contextlib.closing(Opener(options)) as opener:
+        tree = opener.tree(options.against, root) if options.against else None
         # With a baseline the architectures must not depend on the machine's GPUs.
         found = subjects.gather(
-            _comparisons(config, path, opener), options, survey.gpus if options.against else []
+            _comparisons(config, path, opener, tree),
+            options,
+            survey.gpus if options.against else [],
         )
         if update:
             baseline.write(stored_path, [baseline.entry_of(subject, options) for subject in found])
@@ -55,7 +58,6 @@ def check(path: Path | None, given: Options, update: bool = False) -> Check:
         if not options.kernel:
             _check_patterns(config, judged, path)
         violations, used = _violations(config, base, judged)
-        notes = caveats.of_revisions(opener.trees)
     if not any(subject.launch for subject in found):
         reason = fail_on.NO_LAUNCH
         wanted = (gate for gate in fail_on.RUN_GATES if config.rules.get(gate) == "fail")
@@ -64,7 +66,7 @@ def check(path: Path | None, given: Options, update: bool = False) -> Check:
         against=options.against or config.baseline,
         kernels=tuple(result for _, result in judged),
         violations=tuple(violations),
-        notes=tuple(notes),
+        notes=tuple(caveats.of_revision(tree)),
         unused_waivers=tuple(
             f"{waiver.rule} for {waiver.kernel} ({waiver.reason})"
             for waiver in config.waivers
@@ -97,9 +99,8 @@ def _options(config: Config, base: Rules, root: Path, given: Options) -> Options
     )
 
 
-def _comparisons(config: Config, path: Path, opener: Opener) -> list[Comparison]:
-    root, against = path.absolute().parent, opener.options.against
-    tree = opener.tree(against, root) if against else None
+def _comparisons(config: Config, path: Path, opener: Opener, tree: Tree | None) -> list[Comparison]:
+    root = path.absolute().parent
     names: set[str] = set()
     for pattern in config.sources:
         if not (matched := configuration.source_files(config, root, pattern)):
@@ -152,15 +153,15 @@ def _moot_gates(one: Judged, judged: list[Judged]) -> Sequence[str]:
         return ()
     if result.code == "identical" and subject.launch.old == subject.launch.new:
         return ("outputs",)
+    if result.code not in ("added", "removed"):
+        return ()
     # One kernel gone and another come may be a rewrite under a new name.
     beside = {
         other.code
         for _, other in judged
         if other.input == result.input or other.outputs.launch == "file"
     }
-    if result.code in ("added", "removed") and not {"added", "removed"} <= beside:
-        return fail_on.RUN_GATES
-    return ()
+    return () if {"added", "removed"} <= beside else fail_on.RUN_GATES
 
 
 def _violations(

@@ -39,7 +39,7 @@ def is_binary(path: Path) -> bool:
 
 def has_device_code(path: Path) -> bool:
     try:
-        return bool(_contents(path, path.stat().st_ctime_ns))
+        return bool(_contents(path))
     except PtxscopeError as error:
         return "holds no" not in str(error)  # a damaged one is reported when it is read
 
@@ -70,9 +70,13 @@ def _dump(path: Path, *words: str, into: Path | None = None) -> str:
     return done.stdout
 
 
-@functools.lru_cache(maxsize=64)
-def _contents(path: Path, _changed: int) -> list[tuple[str, str]]:
+def _contents(path: Path) -> list[tuple[str, str]]:
     """The architecture and kind, "cubin" or "ptx", of each image."""
+    return _contents_as_of(path, path.stat().st_ctime_ns)
+
+
+@functools.lru_cache(maxsize=64)
+def _contents_as_of(path: Path, _changed: int) -> list[tuple[str, str]]:
     if cubins := _bare_cubins(path):
         return [(_read(each, each).arch, "cubin") for each in cubins]
     listed = "" if path.is_dir() else _dump(path, "-lelf", "-lptx")
@@ -83,18 +87,18 @@ def _contents(path: Path, _changed: int) -> list[tuple[str, str]]:
 
 def architectures(path: Path) -> list[str]:
     """Those with machine code; failing that, those with PTX."""
-    found = _contents(path, path.stat().st_ctime_ns)
+    found = _contents(path)
     held = {arch for arch, kind in found if kind == "cubin"} or {arch for arch, _ in found}
     return sorted((arch for arch in held if capability(arch) >= OLDEST), key=capability)
 
 
 def all_architectures(path: Path) -> list[str]:
     """With those that have only PTX, or are too old to read."""
-    return sorted({arch for arch, _ in _contents(path, path.stat().st_ctime_ns)}, key=capability)
+    return sorted({arch for arch, _ in _contents(path)}, key=capability)
 
 
 def builds(path: Path, arch: str, settings: Settings) -> list[Build]:
-    contents = _contents(path, path.stat().st_ctime_ns)
+    contents = _contents(path)
     # sm_90 means sm_90a where that is all there is.
     options = [
         held for held, _ in contents if held == arch or (held[:-1] == arch and held[-1] in "af")

@@ -54,14 +54,12 @@ class Opener:
 
     def __init__(self, options: Options) -> None:
         self.options, self._stack = options, contextlib.ExitStack()
-        self.trees: list[Tree] = []
 
     def close(self) -> None:
         self._stack.close()
 
     def tree(self, revision: str, near: Path) -> Tree:
-        self.trees.append(self._stack.enter_context(git.export(revision, near)))
-        return self.trees[-1]
+        return self._stack.enter_context(git.export(revision, near))
 
     def named(self, source: Source) -> Named:
         text, kernel = os.fspath(source), None

@@ -79,6 +79,10 @@ class LaunchPair:
     is_inherited: bool = False  # from a revision, for a kernel that today's file leaves out
 
 
+def own_file(source: Path) -> Path:
+    return source.with_name(f"{source.stem}.launch.toml")
+
+
 def find(old_input: Path, given: Path | None) -> Path | None:
     if given:
         return given
@@ -87,8 +91,7 @@ def find(old_input: Path, given: Path | None) -> Path | None:
 
 
 def init_command(path: Path, *more: str) -> str:
-    draft = path.with_name(f"{path.stem}.launch.toml")
-    return shlex.join(["ptxscope", "init", str(path), "-o", str(draft), *more])
+    return shlex.join(["ptxscope", "init", str(path), "-o", str(own_file(path)), *more])
 
 
 def load(path: Path) -> list[LaunchPair]:

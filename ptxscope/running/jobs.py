@@ -31,8 +31,9 @@ def prepare(old: Kernel, new: Kernel, launch: LaunchPair) -> Job:
     """Raises if the launch does not fit either side, before anything has run."""
 
     def plans(kernel: Kernel, own: Launch, side: str) -> list[Plan]:
+        targets = {each: target_of(each) for each in kernel.distinct_variants}
         return [
-            bind(own, target_of(kernel.at(index)), shape, launch.path, side)
+            bind(own, targets[kernel.at(index)], shape, launch.path, side)
             for index, shape in enumerate(own.shapes)
         ]
 
