@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from ptxscope.errors import PtxscopeError
+    from ptxscope.pipeline.review import diff, inspect
     from ptxscope.ptx.model import Module
     from ptxscope.ptx.parser import parse_ptx
     from ptxscope.results import (
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
         Witness,
         Work,
     )
-    from ptxscope.review import diff, inspect
     from ptxscope.sweeps.sweep import sweep
 
 __all__ = [
@@ -69,8 +69,8 @@ _HOMES = {
     "PtxscopeError": "errors",
     "Module": "ptx.model",
     "parse_ptx": "ptx.parser",
-    "diff": "review",
-    "inspect": "review",
+    "diff": "pipeline.review",
+    "inspect": "pipeline.review",
     "sweep": "sweeps.sweep",
 }
 

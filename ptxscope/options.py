@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.words import suggestion
+from ptxscope.support.words import suggestion
 
 Progress = Callable[[int, int, str], None]  # done, total, and what is under way
 _COMMA_LISTS = ("arch", "show", "gpu")

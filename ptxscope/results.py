@@ -10,6 +10,17 @@ CodeVerdict = Literal["identical", "codegen", "semantic", "structural", "added",
 OutputsVerdict = Literal["fault", "differ", "not_run", "same"]
 SpeedVerdict = Literal["faster", "slower", "unchanged", "inconclusive", "invalid", "not_measured"]
 Side = Literal["old", "new"]
+FaultKind = Literal[
+    "out-of-bounds",
+    "misaligned",
+    "race",
+    "barrier",
+    "deadlock",
+    "endless",
+    "unwritten",
+    "stale-read",
+    "assert",
+]
 
 CODE_WORST_FIRST: tuple[CodeVerdict, ...] = (
     "structural",
@@ -142,6 +153,8 @@ class Outputs(Struct, frozen=True, kw_only=True):
     device: str | None = None
     side: Literal["old", "new", "both"] | None = None
     reason: str | None = None
+    fault_kind: FaultKind | None = None
+    values: Literal["same", "differ"] | None = None  # where they could be compared beside a fault
     witness: Witness | None = None
     guess: str | None = None  # a guessed launch, as a launch file
     # Where a fault lies, as in Located.

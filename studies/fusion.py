@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import brentq
 
+from ptxscope.estimate.roofline import bound
 from ptxscope.hardware.descriptions import Device
-from ptxscope.hardware.roofline import bound
 from ptxscope.report import figures, plots
 from ptxscope.results import Bound
 

@@ -16,11 +16,11 @@ import pandas as pd
 
 import ptxscope
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import write_atomically
 from ptxscope.report import figures, markdown
 from ptxscope.report.document import Block, Heading, Paragraph
 from ptxscope.report.sweeps import of_section
 from ptxscope.results import KernelDiff, Section
+from ptxscope.support.files import write_atomically
 from ptxscope.sweeps import analysis, frames, records
 
 PUBLISHED = pd.read_csv(Path(__file__).with_name("published.csv"), comment="#", index_col="pair")

@@ -48,8 +48,8 @@ def diff(
       ptxscope diff old.cu new.cu --arch sm_80,sm_90 --fail-on regression,outputs
       ptxscope diff --against main src/gemm.cu
     """
-    from ptxscope import review
     from ptxscope.gate import fail_on as gate
+    from ptxscope.pipeline import review
     from ptxscope.report import reviews
 
     gates = gate.parse(fail_on)
@@ -89,8 +89,8 @@ def inspect(
     Example:
       ptxscope inspect kernels.cu --arch sm_90 --block 128 --fail-on spills
     """
-    from ptxscope import review
     from ptxscope.gate import fail_on as gate
+    from ptxscope.pipeline import review
     from ptxscope.report.inspections import of_inspection
 
     gates = gate.parse(fail_on, gate.FINDING_GATES)
@@ -111,8 +111,8 @@ def init(source: str, output: Path | None, force: bool, **options: Any) -> None:
     Example:
       ptxscope init saxpy.cu -o saxpy.launch.toml
     """
-    from ptxscope.drafting import draft_launch
     from ptxscope.options import Options
+    from ptxscope.pipeline.drafting import draft_launch
 
     if output and output.is_file() and output.stat().st_size and not force:
         raise PtxscopeError(f"{output}: exists already; name another file, or add --force")
@@ -134,7 +134,7 @@ def roofline(source: str, form: str | None, output: Path | None, **options: Any)
     Example:
       ptxscope roofline corpus/softmax/correct.cu --device a100
     """
-    from ptxscope import review
+    from ptxscope.pipeline import review
     from ptxscope.report.hardware import of_rooflines
 
     with progress_bar() as progress:

@@ -20,7 +20,7 @@ def doctor(form: str | None, output: Path | None) -> int:
     Example:
       ptxscope doctor
     """
-    from ptxscope.doctor import examine
+    from ptxscope.cli.doctor import examine
     from ptxscope.report.inspections import of_checkup
 
     result = examine()
@@ -56,7 +56,7 @@ def devices(
     if probe:
         from ptxscope.gpu.probe import describe
         from ptxscope.options import Options
-        from ptxscope.review import survey_for
+        from ptxscope.pipeline.review import survey_for
 
         survey = survey_for(Options.of({"gpu": gpu}))
         if survey.problem:

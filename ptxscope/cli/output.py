@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ptxscope.files import write_atomically
+from ptxscope.support.files import write_atomically
 
 if TYPE_CHECKING:
     from ptxscope.gate.fail_on import Ruling

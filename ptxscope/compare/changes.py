@@ -14,7 +14,7 @@ from ptxscope.compare.steps import Kind, Leaf
 from ptxscope.inputs import names
 from ptxscope.inputs.sources import Place, Where
 from ptxscope.results import Change, Side
-from ptxscope.words import first_few
+from ptxscope.support.words import first_few
 
 _COMPARISON = re.compile(r"\.(?:eq|ne|lt|le|gt|ge|lo|ls|hi|hs|num|nan)u?(?=\.|$)", re.IGNORECASE)
 _MODIFIER_MEANINGS = {

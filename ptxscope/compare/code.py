@@ -12,7 +12,7 @@ from ptxscope.compare.program import Program
 from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel
 from ptxscope.results import Change, CodeVerdict, Finding, KernelDiff, KernelInfo, Metrics
-from ptxscope.words import plural
+from ptxscope.support.words import plural
 
 _NOUNS = {"swapped": "swap", "order": "reordering", "memory": "memory size"}
 

@@ -10,7 +10,7 @@ from ptxscope.compare.features import Features
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Where
 from ptxscope.results import Finding, Metrics
-from ptxscope.words import plural
+from ptxscope.support.words import plural
 
 LOW_OCCUPANCY = 0.25
 _SIZES = (32, 16, 8, 4, 2, 1)  # of a global access, in bytes

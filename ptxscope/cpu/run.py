@@ -18,8 +18,8 @@ from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Place
 from ptxscope.launch.buffers import Buffer
 from ptxscope.launch.dtypes import numpy_type
-from ptxscope.launch.outputs import Run
 from ptxscope.launch.plan import Plan
+from ptxscope.outputs.judging import Run
 from ptxscope.ptx.model import Instruction
 from ptxscope.results import LineWork, Work
 

@@ -9,19 +9,19 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import structs
 
-from ptxscope import subjects
 from ptxscope.compare import code, findings, metrics
 from ptxscope.compare import verdict as verdicts
 from ptxscope.compare.blame import Blame
 from ptxscope.compare.features import Features
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import check_storable, read_text, write_atomically
 from ptxscope.gate.config import METRICS
 from ptxscope.inputs import names
 from ptxscope.inputs.sources import Sources
 from ptxscope.options import Options
+from ptxscope.pipeline import subjects
+from ptxscope.pipeline.subjects import Subject
 from ptxscope.results import CodeVerdict, KernelDiff, Metrics, Outputs, Speed
-from ptxscope.subjects import Subject
+from ptxscope.support.files import check_storable, read_text, write_atomically
 from ptxscope.toolchain.cache import digest
 
 FORMAT = 1

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ptxscope import caveats, review, subjects
 from ptxscope.errors import PtxscopeError
 from ptxscope.gate import baseline, fail_on, rules
 from ptxscope.gate import config as configuration
@@ -18,9 +17,10 @@ from ptxscope.inputs.git import Tree
 from ptxscope.inputs.names import template_name
 from ptxscope.inputs.opening import Comparison, Named, Opener
 from ptxscope.options import Options
+from ptxscope.pipeline import caveats, review, subjects
+from ptxscope.pipeline.subjects import Subject
 from ptxscope.results import FINDING_RULES, Check, KernelDiff, Violation
-from ptxscope.subjects import Subject
-from ptxscope.words import suggestion
+from ptxscope.support.words import suggestion
 
 Judged = tuple[Subject | None, KernelDiff]
 _DEFAULT = Rules(rules={"regression": "fail", "outputs": "fail"})

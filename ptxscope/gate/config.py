@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
 
-from ptxscope import documents
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import find_file
 from ptxscope.gate.fail_on import GATES
 from ptxscope.results import Metrics
-from ptxscope.words import suggestion
+from ptxscope.support import documents
+from ptxscope.support.files import find_file
+from ptxscope.support.words import suggestion
 
 Level = Literal["fail", "warn", "off"]
 Amount = Annotated[float, Meta(ge=0)]

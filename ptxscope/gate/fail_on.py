@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.results import CODE_WORST_FIRST, FINDING_RULES, KernelDiff, KernelInfo, Outputs, Speed
-from ptxscope.words import suggestion
+from ptxscope.support.words import suggestion
 
 CODE_GATES: dict[str, set[str]] = {
     "change": set[str](CODE_WORST_FIRST) - {"identical"},

@@ -7,8 +7,8 @@ import pycuda.driver as cuda
 
 from ptxscope.gpu.messages import Gpu, Loadable
 from ptxscope.launch.buffers import Array, Buffer
-from ptxscope.launch.outputs import Run
 from ptxscope.launch.spec import Triple
+from ptxscope.outputs.judging import Run
 
 GUARD_BYTES = 1 << 16  # on each side of a buffer; a multiple of cudaMalloc's alignment
 _GUARD_BYTE = 0xFE  # a huge number in most types, so that a stray read shows in the outputs

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ptxscope.gpu.client import Worker
 from ptxscope.gpu.messages import Failure, Gpu, Loadable, RunOnce, TimePair
-from ptxscope.launch.outputs import Run, Trial
+from ptxscope.outputs.judging import Run, Trial
 from ptxscope.results import Speed
 from ptxscope.toolchain import tools
 from ptxscope.toolchain.nvcc import compile_file

@@ -11,10 +11,10 @@ from typing import Any
 
 import yaml
 
-from ptxscope.documents import MAX_BYTES
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import read_text
 from ptxscope.results import DeviceInfo
+from ptxscope.support.documents import MAX_BYTES
+from ptxscope.support.files import read_text
 
 BUNDLED = Path(__file__).with_name("devices")
 ASSUMED_LAUNCH_US = 5.0

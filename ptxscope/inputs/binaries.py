@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import read_bytes, read_text
 from ptxscope.hardware.architectures import capability
 from ptxscope.inputs import cuda
 from ptxscope.inputs.build import Build, Settings
@@ -16,6 +15,7 @@ from ptxscope.inputs.sources import Sources
 from ptxscope.ptx.model import Module
 from ptxscope.ptx.parser import parse_ptx
 from ptxscope.sass.cubin import Cubin
+from ptxscope.support.files import read_bytes, read_text
 from ptxscope.toolchain import tools
 
 SUFFIXES = (".cubin", ".fatbin", ".o", ".a", ".so")

@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import read_text
 from ptxscope.hardware.architectures import DEFAULT_ARCH, normalise
 from ptxscope.inputs.build import Build, Settings
 from ptxscope.inputs.sources import Sources
 from ptxscope.ptx.parser import parse_ptx
 from ptxscope.sass.cubin import Cubin
+from ptxscope.support.files import read_text
 from ptxscope.toolchain import tools
 from ptxscope.toolchain.nvcc import compile_file
 

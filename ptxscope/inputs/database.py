@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import read_text
+from ptxscope.support.files import read_text
 
 NAME = "compile_commands.json"
 PATH_FLAG = re.compile(

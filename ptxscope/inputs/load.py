@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import read_bytes
 from ptxscope.hardware.architectures import capability
 from ptxscope.inputs import binaries, cuda, triton
 from ptxscope.inputs.build import Kernel, Settings
 from ptxscope.inputs.git import Tree
+from ptxscope.support.files import read_bytes
 from ptxscope.toolchain import tools
 
 

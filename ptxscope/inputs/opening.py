@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import read_bytes
 from ptxscope.inputs import binaries, database, git
 from ptxscope.inputs.build import Settings
 from ptxscope.inputs.git import Tree
@@ -16,6 +15,7 @@ from ptxscope.inputs.load import Input
 from ptxscope.launch import spec
 from ptxscope.options import Options
 from ptxscope.results import Side
+from ptxscope.support.files import read_bytes
 from ptxscope.toolchain.nvcc import define_flag
 
 Source = str | os.PathLike[str]

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import decode, read_bytes, utf16_form
 from ptxscope.hardware.architectures import WARP_SIZE, capability
 from ptxscope.inputs.build import Build, Kernel, Settings
 from ptxscope.inputs.sources import Sources
@@ -18,9 +17,10 @@ from ptxscope.launch.expressions import Shape, evaluate, whole
 from ptxscope.launch.spec import Argument, Launch
 from ptxscope.ptx.parser import parse_ptx
 from ptxscope.sass.cubin import Cubin
+from ptxscope.support.files import decode, read_bytes, utf16_form
+from ptxscope.support.words import suggestion
 from ptxscope.toolchain import triton
 from ptxscope.toolchain.nvcc import unescape_path
-from ptxscope.words import suggestion
 
 _TUNER = re.compile(r"[\w.]*(autotune|heuristics)\b")
 _LIBRARY = re.compile(r"/(site-packages|dist-packages|lib/python[\d.]+)/(?!ptxscope/)")

@@ -1,1 +1,1 @@
-"""Launch files, the bytes that they give a kernel, and comparing what it wrote."""
+"""Launch files, and the bytes that they give a kernel."""

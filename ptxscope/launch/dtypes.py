@@ -3,7 +3,7 @@
 import functools
 from typing import TYPE_CHECKING, Any
 
-from ptxscope.words import suggestion
+from ptxscope.support.words import suggestion
 
 if TYPE_CHECKING:
     import numpy as np

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import simpleeval
 
-from ptxscope.words import show_shape
+from ptxscope.support.words import show_shape
 
 Expression: TypeAlias = int | float | str
 Shape: TypeAlias = dict[str, int | float]

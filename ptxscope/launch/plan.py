@@ -23,7 +23,7 @@ from ptxscope.launch.spec import (
     shared_bytes_of,
 )
 from ptxscope.launch.target import Parameter, Target
-from ptxscope.words import suggestion
+from ptxscope.support.words import suggestion
 
 _POINTER_BYTES = 8
 

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, structs
 
-from ptxscope import documents
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import find_file
 from ptxscope.hardware.architectures import MAX_BLOCK, MAX_GRID, WARP_SIZE
 from ptxscope.launch.expressions import Expression, Shape, whole
+from ptxscope.support import documents
+from ptxscope.support.files import find_file
 
 Triple = tuple[int, int, int]
 Tolerance = Annotated[float, Meta(ge=0, le=1e300)]

@@ -8,8 +8,8 @@ from importlib import resources
 from typing import TYPE_CHECKING
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import MAX_TEXT_BYTES
 from ptxscope.ptx.model import Module
+from ptxscope.support.files import MAX_TEXT_BYTES
 from ptxscope.toolchain import cache
 
 if TYPE_CHECKING:

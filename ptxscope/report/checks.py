@@ -8,7 +8,7 @@ from ptxscope.report import reviews
 from ptxscope.report.document import Block, Heading, Paragraph, Site, Span, Tone
 from ptxscope.report.kernels import place_text
 from ptxscope.results import Check, Violation
-from ptxscope.words import cut, first_few, plural
+from ptxscope.support.words import cut, first_few, plural
 
 _STATES: dict[str, tuple[str, Tone, str]] = {
     "fail": ("failed", "bad", "error"),

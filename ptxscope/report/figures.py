@@ -10,8 +10,8 @@ import pandas as pd
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 
-from ptxscope.files import write_atomically
 from ptxscope.results import Report, Section
+from ptxscope.support.files import write_atomically
 
 COLOURS = {"wrong-result": "#0072b2", "performance": "#e69f00", "harmless": "#8c8c8c"}
 _CODE_COLOURS = {"structural": "#0072b2", "semantic": "#d55e00"}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from ptxscope.report.document import Block, Cell, Heading, Paragraph, Span, Table
 from ptxscope.results import Bound, Devices, Roofline, Rooflines
-from ptxscope.words import show_shape
+from ptxscope.support.words import show_shape
 
 _BASES = {
     "launch file": "from the launch file",

@@ -10,7 +10,7 @@ import jinja2
 from ptxscope.report import kernels, reviews
 from ptxscope.report.document import Block, Span, printable, span
 from ptxscope.results import Diff, Flame, KernelDiff, Row
-from ptxscope.words import show_shape
+from ptxscope.support.words import show_shape
 
 _MOST_ROWS = 4000  # of one listing
 _CONTEXT = 6

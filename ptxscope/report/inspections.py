@@ -6,7 +6,7 @@ from ptxscope.report import kernels, numbers
 from ptxscope.report.document import Block, Cell, Heading, Paragraph, Span, Table
 from ptxscope.report.reviews import MAX_KERNELS, by_kernel, short
 from ptxscope.results import Checkup, Inspection, KernelInfo
-from ptxscope.words import cut, plural
+from ptxscope.support.words import cut, plural
 
 
 def of_inspection(result: Inspection, everything: bool = False) -> Iterator[Block]:

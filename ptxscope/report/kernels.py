@@ -22,7 +22,7 @@ from ptxscope.results import (
     Row,
     Speed,
 )
-from ptxscope.words import plural, show_shape
+from ptxscope.support.words import plural, show_shape
 
 MAX_SITES = 12
 TONES: dict[str, Tone] = {

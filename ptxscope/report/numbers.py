@@ -10,7 +10,7 @@ from ptxscope.report.document import (
     Table,
 )
 from ptxscope.results import KernelDiff, KernelInfo, Metrics
-from ptxscope.words import show_shape
+from ptxscope.support.words import show_shape
 
 # A label, a field, and whether the row is shown when it is zero throughout.
 _ROWS = (

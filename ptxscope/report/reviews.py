@@ -9,7 +9,7 @@ from ptxscope.inputs.names import signature, template_name
 from ptxscope.report import hardware, kernels, numbers
 from ptxscope.report.document import Block, Heading, Paragraph, Span, Table
 from ptxscope.results import CODE_WORST_FIRST, Diff, KernelDiff, KernelInfo
-from ptxscope.words import plural, show_shape
+from ptxscope.support.words import plural, show_shape
 
 K = TypeVar("K", KernelDiff, KernelInfo)
 MAX_KERNELS = 10  # shown in full

@@ -5,7 +5,7 @@ from typing import Any
 
 from ptxscope.report.document import Block, Cell, Heading, Paragraph, Span, Table
 from ptxscope.results import Report, Section, Sweep
-from ptxscope.words import first_few, plural
+from ptxscope.support.words import first_few, plural
 
 _MOST_NAMES = 4
 _MOST_ROWS = 60

@@ -14,7 +14,7 @@ from ptxscope.report.document import (
     printable,
     span,
 )
-from ptxscope.words import cut
+from ptxscope.support.words import cut
 
 _COLOURS = {"good": "32", "bad": "31", "warn": "33", "quiet": "2", "strong": "1"}
 _LONGEST_SOURCE = 120

@@ -1,7 +1,7 @@
 """One sentence on whether a timing agrees with the static counts."""
 
 from ptxscope.results import Speed
-from ptxscope.words import plural
+from ptxscope.support.words import plural
 
 _LAUNCH_BOUND = 2  # a kernel under this many times an empty one is mostly overhead
 

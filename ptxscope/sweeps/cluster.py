@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import read_bytes
 from ptxscope.options import Options
+from ptxscope.support.files import read_bytes
 from ptxscope.sweeps.records import Record
 from ptxscope.sweeps.work import Machine, Unit, perform_elsewhere, this_machine
 

@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from ptxscope import documents
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import check_storable, decode, find_file, read_bytes
 from ptxscope.inputs.database import PATH_FLAG
 from ptxscope.options import Options
+from ptxscope.support import documents
+from ptxscope.support.files import check_storable, decode, find_file, read_bytes
 
 SIDES = ("correct", "buggy")
 _SUFFIXES = (".cu", ".py", ".ptx", ".cubin")

@@ -9,9 +9,9 @@ import pandas as pd
 
 from ptxscope.gate import fail_on
 from ptxscope.results import KernelDiff
+from ptxscope.support.words import show_shape
 from ptxscope.sweeps import records
 from ptxscope.sweeps.records import Record
-from ptxscope.words import show_shape
 
 PAPER_GATE = "paper"  # any change in the count of PTX registers
 GATES = (PAPER_GATE, "structural", "logic", "change", "regression", "outputs", "slower")

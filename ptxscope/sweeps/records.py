@@ -8,8 +8,8 @@ from typing import TypeVar
 import msgspec
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import read_text, write_atomically
 from ptxscope.results import Diff
+from ptxscope.support.files import read_text, write_atomically
 from ptxscope.toolchain.cache import digest
 
 FORMAT = 1

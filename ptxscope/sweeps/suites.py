@@ -8,14 +8,14 @@ from typing import Annotated, Any
 
 import msgspec
 
-from ptxscope import documents
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import read_text
-from ptxscope.hardware import roofline
+from ptxscope.estimate import roofline
 from ptxscope.hardware.descriptions import Device
 from ptxscope.results import Bound, Section
+from ptxscope.support import documents
+from ptxscope.support.files import read_text
+from ptxscope.support.words import show_shape
 from ptxscope.sweeps.records import Record
-from ptxscope.words import show_shape
 
 Positive = Annotated[float, msgspec.Meta(gt=1e-12, lt=1e30)]
 Amount = Annotated[float, msgspec.Meta(ge=0, lt=1e30)]

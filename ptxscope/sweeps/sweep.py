@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import write_atomically
 from ptxscope.hardware import descriptions
 from ptxscope.hardware.architectures import DEFAULT_ARCH, normalise
 from ptxscope.options import Options
 from ptxscope.results import Sweep
+from ptxscope.support.files import write_atomically
+from ptxscope.support.words import suggestion
 from ptxscope.sweeps import records
 from ptxscope.sweeps.cluster import Cluster
 from ptxscope.sweeps.corpus import Pair, bundled, find_pairs
 from ptxscope.sweeps.local import Local
 from ptxscope.sweeps.work import Machine, Unit
 from ptxscope.toolchain.cache import digest
-from ptxscope.words import suggestion
 
 _NOT_IN_A_RESULT = ("arch", "gpu", "cache", "jobs", "progress", "triton_python", "device")
 

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from ptxscope import __version__, review
+from ptxscope import __version__
 from ptxscope.errors import PtxscopeError
 from ptxscope.gpu.discovery import Survey
 from ptxscope.gpu.messages import Gpu
 from ptxscope.options import Options
+from ptxscope.pipeline import review
 from ptxscope.sweeps.corpus import SIDES, About, Pair
 from ptxscope.sweeps.records import FORMAT, Record
 from ptxscope.toolchain import tools, triton

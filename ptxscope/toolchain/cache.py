@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import write_atomically
+from ptxscope.support.files import write_atomically
 
 T = TypeVar("T")
 FORMAT = 1  # part of every key: raise it when the meaning of an entry changes

@@ -10,10 +10,10 @@ from pathlib import Path
 import msgspec
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import decode, read_bytes, read_text, utf16_form
+from ptxscope.support.files import decode, read_bytes, read_text, utf16_form
+from ptxscope.support.words import cut
 from ptxscope.toolchain import cache, dependencies, tools
 from ptxscope.toolchain.tools import Tool
-from ptxscope.words import cut
 
 _SEARCH_PATHS = ("CPATH", "CPLUS_INCLUDE_PATH")
 _ENVIRONMENT = ("NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "PTXAS_FLAGS", *_SEARCH_PATHS)

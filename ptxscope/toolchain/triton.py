@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import read_bytes
+from ptxscope.support.files import read_bytes
 from ptxscope.toolchain import cache, dependencies, tools
 
 _CHILD = Path(__file__).with_name("triton_child.py")

@@ -7,13 +7,13 @@ import pytest
 from scipy.special import expit, softmax
 
 import ptxscope
-from ptxscope import subjects
 from ptxscope.cpu import run as executor
 from ptxscope.inputs.build import Settings
 from ptxscope.inputs.load import Input
 from ptxscope.inputs.opening import Comparison
 from ptxscope.options import Options
-from ptxscope.running.jobs import prepare
+from ptxscope.pipeline import subjects
+from ptxscope.pipeline.jobs import prepare
 from ptxscope.sweeps.corpus import find_pairs
 from tests.support import CORPUS, pair
 

@@ -10,13 +10,13 @@ import ptxscope
 from ptxscope.cli import commands
 from ptxscope.compare import code, metrics
 from ptxscope.compare.blame import Blame
-from ptxscope.files import read_text
 from ptxscope.inputs.build import Build
 from ptxscope.inputs.sources import Sources
 from ptxscope.ptx import counts, data
 from ptxscope.results import Speed, Timing
 from ptxscope.sass import listing
 from ptxscope.sass.cubin import Cubin
+from ptxscope.support.files import read_text
 from ptxscope.sweeps import records
 from ptxscope.toolchain import tools
 from tests.support import KERNELS, ROOT, nvcc, write_pair

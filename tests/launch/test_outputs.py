@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from ptxscope.launch.buffers import Buffer
-from ptxscope.launch.outputs import Run, Trial, judge
 from ptxscope.launch.plan import Plan
+from ptxscope.outputs.judging import Run, Trial, judge
 
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
 

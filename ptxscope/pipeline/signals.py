@@ -9,16 +9,16 @@ from ptxscope.cpu import guess
 from ptxscope.cpu.guess import Guesser
 from ptxscope.cpu.run import Budget
 from ptxscope.gpu.discovery import Survey
-from ptxscope.launch import outputs
 from ptxscope.launch.spec import LaunchPair
-from ptxscope.launch.witness import save as save_witness
 from ptxscope.options import Options
+from ptxscope.outputs import judging
+from ptxscope.outputs.witness import save as save_witness
+from ptxscope.pipeline import on_cpu, on_gpu
+from ptxscope.pipeline.jobs import Checked, Job, prepare
+from ptxscope.pipeline.on_gpu import Measured
+from ptxscope.pipeline.subjects import Subject
 from ptxscope.results import KernelDiff, Outputs, Speed
-from ptxscope.running import on_cpu, on_gpu
-from ptxscope.running.jobs import Checked, Job, prepare
-from ptxscope.running.on_gpu import Measured
 from ptxscope.stats import agreement
-from ptxscope.subjects import Subject
 
 _CODEGEN = "the CPU runs PTX, which is the same on both sides; only a GPU can tell them apart"
 
@@ -61,7 +61,7 @@ def _outputs(job: Job, measured: list[Measured], result: KernelDiff, options: Op
         # A GPU cannot count what ran, so the CPU does, if it can do so quickly.
         first = dataclasses.replace(job, checks=job.checks[:1])
         counted = on_cpu.check(first, options.seed, Budget(guess.STEPS // 4, 256))
-        worst = min(on_gpus, key=lambda each: outputs.severity(each.outputs))
+        worst = min(on_gpus, key=lambda each: judging.severity(each.outputs))
         return worst._replace(executed=counted.executed)
     is_one_launch = all(a == dataclasses.replace(b, symbol=a.symbol) for a, b in job.checks)
     if result.code == "codegen" and is_one_launch:

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from ptxscope.cpu.workload import Workload, workload
-from ptxscope.hardware import descriptions, roofline
+from ptxscope.estimate import roofline
+from ptxscope.hardware import descriptions
 from ptxscope.hardware.descriptions import Device
 from ptxscope.launch.expressions import Shape
 from ptxscope.options import Options
+from ptxscope.pipeline import on_cpu
+from ptxscope.pipeline.jobs import Job, prepare
+from ptxscope.pipeline.subjects import Subject
 from ptxscope.results import Bound, KernelDiff, Roofline, Speed, Timing
-from ptxscope.running import on_cpu
-from ptxscope.running.jobs import Job, prepare
 from ptxscope.stats import agreement
-from ptxscope.subjects import Subject
 
 Loads = tuple[Workload | str, Workload | str]  # each side's, or why it is not known
 

@@ -5,7 +5,6 @@ import fnmatch
 
 from msgspec.structs import replace
 
-from ptxscope import subjects
 from ptxscope.cpu.fitting import ROOMY
 from ptxscope.cpu.guess import Guesser
 from ptxscope.errors import PtxscopeError
@@ -17,7 +16,8 @@ from ptxscope.inputs.targets import target_of
 from ptxscope.launch import draft
 from ptxscope.launch.spec import Launch
 from ptxscope.options import Options
-from ptxscope.words import suggestion
+from ptxscope.pipeline import subjects
+from ptxscope.support.words import suggestion
 
 _COMMENTS = (
     "A draft: check the grid, the shapes and the values.",

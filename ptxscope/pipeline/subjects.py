@@ -10,7 +10,6 @@ from ptxscope.compare import metrics
 from ptxscope.compare.metrics import Geometry
 from ptxscope.compare.pairing import pair_kernels
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import decode, read_bytes
 from ptxscope.gpu.messages import Gpu
 from ptxscope.hardware.architectures import DEFAULT_ARCH, capability, normalise
 from ptxscope.inputs import triton
@@ -22,8 +21,9 @@ from ptxscope.launch import spec
 from ptxscope.launch.spec import LaunchPair
 from ptxscope.options import Options
 from ptxscope.ptx.parser import load_parser
+from ptxscope.support.files import decode, read_bytes
+from ptxscope.support.words import suggestion
 from ptxscope.toolchain import tools
-from ptxscope.words import suggestion
 
 
 @dataclass

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.targets import target_of
-from ptxscope.launch.outputs import Trial
 from ptxscope.launch.plan import Plan, bind
 from ptxscope.launch.spec import Launch, LaunchPair
+from ptxscope.outputs.judging import Trial
 from ptxscope.results import Executed, Outputs
 
 Plans = tuple[Plan, Plan]

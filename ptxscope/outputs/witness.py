@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ptxscope.files import write_atomically
 from ptxscope.launch.buffers import Array
-from ptxscope.launch.outputs import Trial
+from ptxscope.outputs.judging import Trial
+from ptxscope.support.files import write_atomically
 
 
 def save(trial: Trial, path: Path) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ptxscope import caveats, subjects
 from ptxscope.compare import code, verdict
 from ptxscope.compare.blame import Blame
 from ptxscope.errors import PtxscopeError
@@ -19,6 +18,8 @@ from ptxscope.inputs.build import Build, Kernel
 from ptxscope.inputs.opening import Opener, Source
 from ptxscope.launch import spec
 from ptxscope.options import Options
+from ptxscope.pipeline import caveats, subjects
+from ptxscope.pipeline.subjects import Subject
 from ptxscope.results import (
     CODE_WORST_FIRST,
     Diff,
@@ -30,9 +31,8 @@ from ptxscope.results import (
     Specialisation,
     Speed,
 )
-from ptxscope.subjects import Subject
+from ptxscope.support.words import show_shape
 from ptxscope.toolchain import tools
-from ptxscope.words import show_shape
 
 
 def inspect(source: Source, **options: Any) -> Inspection:
@@ -161,11 +161,11 @@ def review(found: list[Subject], survey: Survey, options: Options) -> tuple[Kern
     can_guess = options.guess and any(each.has_other_ptx for each in results)
     # These bring in NumPy, which a static diff does without.
     if not options.static and (can_guess or any(each.launch for each in found)):
-        from ptxscope.running.signals import run_all
+        from ptxscope.pipeline.signals import run_all
 
         results = run_all(found, static, results, survey, options)
     if options.device or any(speed.old for each in results for speed in each.speed):
-        from ptxscope.running.rooflines import with_rooflines
+        from ptxscope.pipeline.rooflines import with_rooflines
 
         results = [with_rooflines(*each, options) for each in zip(found, results, strict=True)]
     return tuple(results)

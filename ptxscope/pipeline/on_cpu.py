@@ -13,13 +13,14 @@ from ptxscope.cpu.run import Budget, execute
 from ptxscope.errors import PtxscopeError
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Place, Sources
-from ptxscope.launch import draft, outputs
-from ptxscope.launch.outputs import Trial
+from ptxscope.launch import draft
 from ptxscope.launch.spec import LaunchPair
 from ptxscope.options import Options
+from ptxscope.outputs import judging
+from ptxscope.outputs.judging import Trial
+from ptxscope.pipeline.jobs import Checked, Job, prepare
 from ptxscope.results import Executed, LineDelta, Outputs, Work
-from ptxscope.running.jobs import Checked, Job, prepare
-from ptxscope.words import first_few
+from ptxscope.support.words import first_few
 
 
 def budget(options: Options) -> Budget:
@@ -41,12 +42,12 @@ def check(job: Job, seed: int, budget: Budget) -> Checked:
 
     blame = Blame(old.build.sources, new.build.sources)
     trials, works = attempt(rough=False)
-    verdict, trial = outputs.judge(trials)
+    verdict, trial = judging.judge(trials)
     if verdict.verdict == "same":
         if unreached := _unreached_edits(old, new, works, blame):
             verdict = replace(verdict, reason=f"{verdict.reason}; {unreached}")
         coarse = _changed_approximation(old, new)
-        if coarse and outputs.judge(attempt(rough=True)[0])[0].verdict != "same":
+        if coarse and judging.judge(attempt(rough=True)[0])[0].verdict != "same":
             reason = f"the error of `{coarse}` may pass the tolerance; only a GPU can tell"
             verdict = Outputs(verdict="not_run", reason=reason)
     executed = _executed(*works[0], blame) if works else None

@@ -11,11 +11,11 @@ from ptxscope.gpu import discovery, runner
 from ptxscope.gpu.client import Worker, exclusive
 from ptxscope.gpu.discovery import Survey
 from ptxscope.gpu.messages import Gpu, Loadable, TimePair
-from ptxscope.launch import outputs
 from ptxscope.options import Options
+from ptxscope.outputs import judging
+from ptxscope.pipeline.jobs import Checked, Job, Plans
 from ptxscope.results import Speed
-from ptxscope.running.jobs import Checked, Job, Plans
-from ptxscope.words import show_shape
+from ptxscope.support.words import show_shape
 
 
 class Measured(NamedTuple):
@@ -85,7 +85,7 @@ class _Session:
             runner.trial(worker, *_loadables(job, index, plans), self.options.seed)
             for index, plans in enumerate(job.checks)
         ]
-        verdict, trial = outputs.judge(trials)
+        verdict, trial = judging.judge(trials)
         return Checked(replace(verdict, launch="file", device=gpu.name), trial)
 
     def _time(self, job: Job, index: int, plans: Plans, gpu: Gpu, worker: Worker) -> Speed:

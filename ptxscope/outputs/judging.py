@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ptxscope.launch import tolerance
 from ptxscope.launch.buffers import Array
 from ptxscope.launch.plan import Plan
-from ptxscope.launch.tolerance import Agreement, Side
+from ptxscope.outputs import tolerance
+from ptxscope.outputs.tolerance import Agreement, Side
 from ptxscope.results import Outputs, Witness
-from ptxscope.words import plural, show_shape
+from ptxscope.support.words import plural, show_shape
 
 _EXACT = "bit for bit"
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from ptxscope.files import read_bytes
 from ptxscope.inputs import binaries
 from ptxscope.inputs.git import Tree
 from ptxscope.inputs.opening import Comparison, Named, triton_files
 from ptxscope.launch import spec
 from ptxscope.options import Options
-from ptxscope.subjects import Subject
+from ptxscope.pipeline.subjects import Subject
+from ptxscope.support.files import read_bytes
 
 
 def of_diff(

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.files import read_text
-from ptxscope.words import suggestion
+from ptxscope.support.files import read_text
+from ptxscope.support.words import suggestion
 
 T = TypeVar("T")
 MAX_BYTES = 4 << 20

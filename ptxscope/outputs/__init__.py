@@ -1,0 +1,1 @@
+"""Judging what two runs wrote."""

@@ -1,0 +1,1 @@
+"""Pairs of kernels to cases, cases to signals, and signals to one result."""

@@ -1,1 +1,0 @@
-"""Running kernels: the `outputs` and `speed` signals, and rooflines."""

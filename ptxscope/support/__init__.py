@@ -1,0 +1,1 @@
+"""Users' files, typed TOML and shared phrases."""
