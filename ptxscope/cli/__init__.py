@@ -1,16 +1,14 @@
 """The command line. Each command imports what it needs when it runs, so that --help is quick."""
 
-import contextlib
 import gc
-import os
-import signal
+import io
 import sys
 from typing import NoReturn
 
 import click
 
 from ptxscope import __version__
-from ptxscope.cli import gate, kernels, machine, sweeps
+from ptxscope.cli import gate, interrupts, kernels, machine, streams, sweeps
 from ptxscope.cli.output import complain
 from ptxscope.errors import PtxscopeError
 
@@ -42,23 +40,21 @@ for command in (
 
 def main() -> NoReturn:
     gc.set_threshold(100_000)  # comparing makes many small objects, and few are garbage
-    for number in (signal.SIGTERM, signal.SIGHUP):  # clean up as for Ctrl-C, unless under nohup
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
+    streams.guard()
     try:
-        status = commands.main(prog_name="ptxscope", standalone_mode=False)
-        sys.stdout.flush()
+        with interrupts.as_keyboard_interrupt():
+            status = commands.main(prog_name="ptxscope", standalone_mode=False)
+            sys.stdout.flush()
     except PtxscopeError as error:
         complain(f"ptxscope: {error}")
         status = 2
     except click.ClickException as error:
-        error.show()
+        error.show(usage := io.StringIO())
+        complain(usage.getvalue().rstrip())
         status = 2
     except (click.Abort, KeyboardInterrupt):
         status = 130
-    except BrokenPipeError:
-        with contextlib.suppress(OSError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except streams.ReaderGone:
         status = 141
     except Exception:
         # Python's own status for this is 1, which a script would read as a tripped gate.

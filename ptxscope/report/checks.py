@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ptxscope.report import reviews
-from ptxscope.report.document import Block, Heading, Paragraph, Site, Span, Tone
+from ptxscope.report.document import Block, Heading, Paragraph, Site, Span, Tone, printable
 from ptxscope.report.kernels import place_text
 from ptxscope.results import Check, Violation
 from ptxscope.support.words import cut, first_few, plural
@@ -69,7 +69,7 @@ def annotations(result: Check) -> str:
     """Workflow commands. GitHub wants paths from the top of the checkout."""
 
     def escaped(text: str, more: str = "") -> str:
-        return "".join(f"%{ord(c):02X}" if c in "%\r\n" + more else c for c in text)
+        return "".join(f"%{ord(c):02X}" if c in "%" + more else c for c in printable(text))
 
     lines = []
     for violation, text in _merged(result):

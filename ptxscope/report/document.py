@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 Tone = Literal["good", "bad", "warn", "quiet", "strong"] | None
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Span(NamedTuple):
@@ -59,4 +59,4 @@ def span(cell: Cell) -> Span:
 
 def printable(text: str) -> str:
     """Keeps a user's text from driving the terminal or breaking a line."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\t", " "))
+    return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\t", " "))

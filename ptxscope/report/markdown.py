@@ -63,14 +63,9 @@ def _cell(cell: Cell, in_table: bool = False) -> str:
 
 
 def _plain(text: str) -> str:
-    """Words in backticks stay code; everything else loses its meaning to Markdown and HTML."""
-
-    def escape(match: re.Match[str]) -> str:
-        found = match[0]
-        return found if len(found) > 1 else _ENTITIES.get(found, f"\\{found}")
-
-    pattern = r"`[^`|<]+`(?!`)|[\\`*\[\]|~$#<&@]|(?<!-)>|(?<![^\W_])_|_(?![^\W_])"
-    return re.sub(pattern, escape, printable(text))
+    """Backticks lose their meaning too: in a sentence, ours cannot be told from a user's."""
+    pattern = r"[\\`*\[\]|~$#<&@]|(?<!-)>|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(pattern, lambda match: _ENTITIES.get(match[0], f"\\{match[0]}"), printable(text))
 
 
 def _ticks(text: str) -> str:

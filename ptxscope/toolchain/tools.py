@@ -22,6 +22,7 @@ REINSTALL = (
 )
 
 _running: set[int] = set()
+_is_stopped = False
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ def run(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
     seconds: float | None = None,
+    stdin: str | None = None,
 ) -> subprocess.CompletedProcess[str]:
     """Runs a command to its end, with `env` added to this process's environment."""
     try:
@@ -46,7 +48,7 @@ def run(
             command,
             cwd=cwd,
             env={**os.environ, **(env or {})},
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             encoding="utf-8",
@@ -58,7 +60,9 @@ def run(
     _running.add(process.pid)
     with process:
         try:
-            output, errors = process.communicate(timeout=seconds)
+            if _is_stopped:
+                stop_all()
+            output, errors = process.communicate(stdin, seconds)
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             output, errors = "", f"no answer in {seconds:.0f} s"
@@ -75,6 +79,13 @@ def stop_all() -> None:
     for group in list(_running):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(group, signal.SIGKILL)
+
+
+def stop_for_good() -> None:
+    """For a process that is ending: also kills each tool that a thread goes on to start."""
+    global _is_stopped
+    _is_stopped = True
+    stop_all()
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ import pytest
 
 from ptxscope.cli import commands
 from ptxscope.toolchain import tools
-from tests.support import cli, pair
+from tests.support import ROOT, cli, pair
 
 PTXSCOPE = [sys.executable, "-m", "ptxscope"]
 
@@ -84,3 +84,71 @@ def test_an_interrupt_also_stops_the_tool_that_a_thread_starts_next():
         started.wait()
         raise KeyboardInterrupt
     assert future.result() == [-signal.SIGKILL] * 2
+
+
+# Each lands a signal where a busy machine only sometimes does, in place of the command's work.
+MOMENTS = {
+    "in an exec": "exec('signal.raise_signal(signal.SIGTERM)')",
+    "in a finaliser": "type('A', (), {'__del__': lambda self: term()})(); time.sleep(600)",
+    "wrapped in another error": "try: term()\n except BaseException: raise RuntimeError",
+    "swallowed before a tool": "try: term()\n except BaseException: tools.run(['sleep', '600'])",
+    "again while cleaning up": "try: term()\n finally: term(); time.sleep(0.3); print('clean')",
+}
+
+
+@pytest.mark.parametrize("moment", MOMENTS)
+def test_an_interrupt_at_an_awkward_moment(tmp_path, moment):
+    (tmp_path / "awkward.py").write_text(f"""import signal, time
+from ptxscope import cli
+from ptxscope.toolchain import tools
+term = lambda: signal.raise_signal(signal.SIGTERM)
+@cli.commands.command()
+def work():
+ {MOMENTS[moment]}
+cli.main()""")
+    done = subprocess.run(
+        [sys.executable, "-m", "awkward", "work"],
+        env=os.environ | {"PYTHONPATH": f"{tmp_path}:{ROOT}"},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert (done.returncode, done.stderr.strip()) == (130, "")
+    assert ("clean" in done.stdout) == ("cleaning" in moment)
+
+
+@pytest.mark.parametrize("word", ["devices", "--help"])
+def test_a_closed_pipe_is_not_a_tripped_gate(word):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*PTXSCOPE, word], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def redirected(words):
+    command = ["sh", "-c", f'exec "$@" {words}', "sh", *PTXSCOPE]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("word", ["devices", "--version"])
+@pytest.mark.parametrize("redirection", ["> /dev/full", ">&-", "<&- >&-"])
+def test_standard_output_that_takes_nothing_gets_one_line(word, redirection):
+    done = redirected(f"{word} {redirection}")
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 2 and line.startswith("ptxscope: standard output: cannot write")
+
+
+@pytest.mark.parametrize("redirection", ["2> /dev/full", "2>&-"])
+def test_standard_error_that_takes_nothing_changes_nothing(redirection):
+    done = redirected(f"devices absent {redirection}")
+    assert (done.returncode, done.stdout) == (2, "")
+
+
+def test_a_report_to_a_file_needs_no_standard_output(tmp_path):
+    assert redirected(f"devices -o {tmp_path}/out >&-").returncode == 0
+    assert "GB/s" in (tmp_path / "out").read_text()
+
+
+def test_a_usage_error_does_not_drive_the_terminal():
+    assert "\\x1b]0;title" in cli("doctor", "\x1b]0;title", status=2).stderr
