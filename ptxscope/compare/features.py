@@ -7,7 +7,8 @@ from collections import defaultdict
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Where
 from ptxscope.ptx import counts
-from ptxscope.ptx.model import Float, Instruction, type_bits
+from ptxscope.ptx.decode import decode
+from ptxscope.ptx.model import Float, Instruction
 
 # "fp64", "widening" (float to double), "local", "readonly", "plain-load", "tensor", "barrier",
 # "warp-barrier", "shared-store", "library-stack", and "load N" or "store N" for N global bytes.
@@ -57,9 +58,8 @@ def of_ptx(kernel: Kernel) -> Features:
         if counts.is_local_access(opcode):
             found["local"].append(where)
         if opcode.startswith(("ld.global", "st.global")):
-            lanes = re.search(r"\.v(\d)", opcode)
-            size = (type_bits(opcode.rpartition(".")[2]) or 0) // 8 * int(lanes[1] if lanes else 1)
-            found[f"{'load' if opcode[0] == 'l' else 'store'} {size}"].append(where)
+            op = decode(opcode)
+            found[f"{'load' if op.name == 'ld' else 'store'} {op.access_bytes or 0}"].append(where)
         elif counts.family(opcode) == "fp64" and _TRIG_MULTIPLIER not in each.operands:
             found["fp64"].append(where)
     found["library-stack"] = [()] * len(library)

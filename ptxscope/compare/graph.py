@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ptxscope.compare.steps import Kind, Leaf, Routine, Step
+from ptxscope.ptx.flow import Flow
 
 FLOATING = -1  # the block of a value that is the same wherever it is computed
 
@@ -80,9 +81,9 @@ class _Turns:
 
 
 def build_graph(routine: Routine) -> Graph:
-    blocks, block_of = _split(routine.body)
-    builder = _Builder(block_of, _variables(blocks, block_of), routine.keeps_unused)
-    for index, block in enumerate(blocks):
+    flow = Flow[Step](routine.body, _jumps, lambda step: step.falls_through)
+    builder = _Builder(flow.block_of, _variables(flow), routine.keeps_unused)
+    for index, block in enumerate(flow.blocks):
         builder.add_block(index, block)
     builder.fill_merges()
     _add_digests(builder.nodes, list(builder.merges.values()))
@@ -99,7 +100,7 @@ def build_graph(routine: Routine) -> Graph:
             if each not in seen:
                 seen.add(each)
                 nodes.append(each)
-    return Graph(routine.layout, len(blocks), roots, nodes)
+    return Graph(routine.layout, len(flow.blocks), roots, nodes)
 
 
 def canonical_inputs(node: Node) -> list[Node]:
@@ -115,36 +116,14 @@ def _jumps(step: Step) -> list[str]:
     return [str(r.value) for r in step.reads if isinstance(r, Leaf) and r.kind == "label"]
 
 
-def _split(body: list[Step | str]) -> tuple[list[list[Step]], dict[str, int]]:
-    """Basic blocks, and the block of each label. Block 0 is empty, so nothing jumps to it."""
-    used = {label for step in body if isinstance(step, Step) for label in _jumps(step)}
-    blocks: list[list[Step]] = [[], []]
-    block_of = {}
-    for item in body:
-        if isinstance(item, Step):
-            blocks[-1].append(item)
-            if not item.falls_through or _jumps(item):
-                blocks.append([])
-            continue
-        if item in used and blocks[-1]:
-            blocks.append([])
-        block_of[item] = len(blocks) - 1
-    return blocks, block_of
-
-
 Variable = tuple[str, tuple[int, ...]]  # a register, and the blocks whose last write it may hold
 
 
-def _variables(blocks: list[list[Step]], block_of: dict[str, int]) -> dict[Any, Variable]:
+def _variables(flow: Flow[Step]) -> dict[Any, Variable]:
     """For each (register, block) read before it is written there, the writes that it may see."""
-    predecessors: list[list[int]] = [[] for _ in range(len(blocks) + 1)]
     writers: dict[str, set[int]] = defaultdict(set)
     exposed: dict[str, list[int]] = defaultdict(list)
-    for index, block in enumerate(blocks):
-        if not block or block[-1].falls_through:
-            predecessors[index + 1].append(index)
-        for label in _jumps(block[-1]) if block else ():
-            predecessors[block_of.get(label, len(blocks))].append(index)
+    for index, block in enumerate(flow.blocks):
         seen: set[str | Leaf] = set()
         for step in block:
             for read in step.reads + step.writes if step.guarded else step.reads:
@@ -156,7 +135,7 @@ def _variables(blocks: list[list[Step]], block_of: dict[str, int]) -> dict[Any, 
                 writers[register].add(index)
     found: dict[Any, Variable] = {}
     for register, readers in exposed.items():
-        for entries, sources in _webs(readers, writers[register], predecessors):
+        for entries, sources in _webs(readers, writers[register], flow.predecessors):
             variable = (register, tuple(sorted(sources)))
             found.update(dict.fromkeys(((register, entry) for entry in entries), variable))
     return found

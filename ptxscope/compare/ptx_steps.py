@@ -6,23 +6,29 @@ import re
 from ptxscope.compare.steps import Data, Kind, Leaf, Routine, Step
 from ptxscope.inputs import names
 from ptxscope.inputs.build import Build
-from ptxscope.ptx import counts, data
-from ptxscope.ptx.model import Compound, Function, Instruction, Label, Operand, Variable, type_bits
+from ptxscope.ptx import data, flow
+from ptxscope.ptx.decode import (
+    ARITHMETIC,
+    WARP_WIDE,
+    Opcode,
+    Role,
+    callee_of,
+    can_be_destination,
+    decode,
+    names_in,
+    words,
+)
+from ptxscope.ptx.model import Compound, Function, Instruction, Label, Operand, Variable
 
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_PURE = _words("""abs add addc and bfe bfi bfind bmsk brev clz cnot copysign cos createpolicy cvt
-    cvta div dp2a dp4a ex2 fma fns isspacep lg2 lop3 mad mad24 madc mapa max min mov mul mul24 neg
-    not or popc prmt rcp rem rsqrt sad selp set setp shf shl shr sin slct sqrt sub subc szext tanh
-    testp xor""")
-_WARP_WIDE = _words("activemask match mma movmatrix redux shfl vote")
-_COMMUTATIVE = _words("add addc and fma mad mad24 madc max min mul mul24 or xor")
-_ORDERING = _words("volatile relaxed acquire release mmio async bulk")
-_WRITES_FIRST = _PURE | _WARP_WIDE | _words("atom ld ldu ldmatrix tex tld4 suld elect")
-_WRITES_NOTHING = _words("bra brx red st stmatrix nanosleep")
+_COMMUTATIVE = words("add addc and fma mad mad24 madc max min mul mul24 or xor")
+_ORDERING = words("mmio async bulk")
+# Any other instruction is taken to update its first operand, which is always safe. The set is
+# part of the canonical form, so a change to it would outdate every stored baseline.
+_EXACT_ROLES = (
+    ARITHMETIC
+    | WARP_WIDE
+    | words("atom bra brx call elect ld ldmatrix ldu nanosleep red st stmatrix suld tex tld4 wmma")
+)
 _FIXED_SPECIAL = re.compile(
     r"%(n?tid|n?ctaid|n?clusterid|cluster_\w+|laneid|lanemask_\w+|\w+_smem_size|envreg\d+)\b|WARP_SZ"
 )
@@ -33,20 +39,19 @@ DYNAMIC_SHARED = "dynamic shared memory"
 
 
 @functools.cache
-def _classify(opcode: str) -> tuple[str, Kind, tuple[str, ...], int | None]:
-    """An opcode's name, kind, memory spaces and access size. What is unknown keeps its order."""
-    name, *modifiers = (word.partition("::")[0] for word in opcode.split("."))
-    if name in _PURE:
-        return name, Kind.PURE, (), None
-    if name in _WARP_WIDE or opcode.startswith("wmma.mma"):
-        return name, Kind.PINNED, (), None
-    if name not in ("ld", "ldu", "st") or _ORDERING.intersection(modifiers):
-        return name, Kind.ORDERED, (), None
-    spaces = tuple(word for word in modifiers if word in (*_GENERIC, "const", "param"))
-    lanes = next((int(word[1:]) for word in modifiers if re.fullmatch(r"v\d\d?", word)), 1)
-    bits = next(filter(None, map(type_bits, modifiers)), None)
-    kind = Kind.STORE if name == "st" else Kind.LOAD
-    return name, kind, spaces or _GENERIC, bits and lanes * bits // 8
+def _classify(opcode: str) -> tuple[Opcode, Role, Kind, tuple[str, ...], int | None]:
+    """With the first operand's role, kind, spaces and size. What is unknown keeps its order."""
+    op = decode(opcode)
+    role = op.first if op.name in _EXACT_ROLES else "updated"
+    if op.name in ARITHMETIC:
+        return op, role, Kind.PURE, (), None
+    if op.name in WARP_WIDE or opcode.startswith("wmma.mma"):
+        return op, role, Kind.PINNED, (), None
+    is_plain = op.order == "weak" and _ORDERING.isdisjoint(op.modifiers)
+    if op.name not in ("ld", "ldu", "st") or not is_plain:
+        return op, role, Kind.ORDERED, (), None
+    kind = Kind.STORE if op.name == "st" else Kind.LOAD
+    return op, role, kind, op.spaces or _GENERIC, op.access_bytes
 
 
 def data_of(symbol: Variable | Function) -> Data:
@@ -55,7 +60,7 @@ def data_of(symbol: Variable | Function) -> Data:
     content, addresses = data.image(symbol)
     pointers = []
     for offset, operand in addresses:
-        name = next(counts.names_in([operand]), "")
+        name = next(names_in([operand]), "")
         pointers.append((offset, name, str(operand).replace(name, "_")))
     is_extern = symbol.linkage == "extern"
     traits = " ".join(
@@ -86,27 +91,27 @@ class Translator:
         # These write their registers later, so nothing that reads one may move past a wait.
         self.has_async_results = any(i.name in ("wgmma", "tcgen05") for i in instructions)
         touched = (o for i in instructions if not i.opcode.startswith("ld.") for o in i.operands)
-        self.writable = set() if function.is_kernel else set(counts.names_in(touched))
+        self.writable = set() if function.is_kernel else set(names_in(touched))
         self.has_assert = False
 
     def routine(self) -> Routine:
         function = self.function
-        body: list[Step | str] = [
+        body: list[Step | Label] = [
             Step("mov", Kind.COPY, [each.name], [Leaf("parameter", index)])
             for index, each in enumerate(function.parameters)
             if each.space == "reg"
         ]
         for item in function.body or ():
-            body.append(item.name if isinstance(item, Label) else self._step(item))
+            body.append(item if isinstance(item, Label) else self._step(item))
             if isinstance(item, Instruction) and item.name == "call":
                 self._hide_assert_location(item, body)
         return Routine(body, layout_of(function.parameters + function.returns))
 
-    def _hide_assert_location(self, call: Instruction, body: list[Step | str]) -> None:
-        if names.identifier(counts.callee_of(call) or "") not in _ASSERTS:
+    def _hide_assert_location(self, call: Instruction, body: list[Step | Label]) -> None:
+        if names.identifier(callee_of(call) or "") not in _ASSERTS:
             return
         self.has_assert = True
-        arguments = [self._meaning(name) for name in counts.names_in(call.operands[-1:])]
+        arguments = [self._meaning(name) for name in names_in(call.operands[-1:])]
         for step in body[-40:]:  # the arguments are stored just before the call
             if isinstance(step, Step) and step.kind is Kind.STORE and step.reads[0] in arguments:
                 step.reads[2:] = [Leaf("special", "assert location")]
@@ -154,12 +159,13 @@ class Translator:
 
     def _step(self, instruction: Instruction) -> Step:
         opcode, operands = instruction.opcode, instruction.operands
-        name, kind, spaces, size = _classify(opcode)
+        op, role, kind, spaces, size = _classify(opcode)
+        name = op.name
         targets: list[str | Leaf] = []
         result = ""
-        if operands and _is_result(name, operands[0]):
+        if operands and role != "read" and can_be_destination(name, operands[0]):
             result = self._read(operands[0], targets)
-            if name in _WRITES_FIRST or name == "call" or opcode.startswith("wmma"):
+            if role == "written":
                 operands = operands[1:]
         reads: list[str | Leaf] = []
         form = result + "=" + ",".join([self._read(operand, reads) for operand in operands])
@@ -179,22 +185,22 @@ class Translator:
         if size and form.startswith(("=[_]", f"{result}=[_]")):
             start = int(str(reads[1][1])) if str(reads[1][1]).lstrip("-").isdigit() else None
             step.span = None if start is None else range(start, start + size)
-        self._add_implicit(step, name)
+        self._add_implicit(step, op)
         if instruction.guard is not None:
             step.form += " @" + self._read(instruction.guard, reads)
             step.guarded = True
             step.kind = Kind.ORDERED if step.kind is Kind.PINNED else step.kind
         else:
-            step.falls_through = name not in ("bra", "brx", "ret", "exit", "trap")
+            step.falls_through = flow.falls_through(instruction)
             self._simplify(step, name)
         return step
 
-    def _add_implicit(self, step: Step, name: str) -> None:
-        if name in ("addc", "subc", "madc"):
+    def _add_implicit(self, step: Step, op: Opcode) -> None:
+        if op.reads_carry:
             step.reads.append(_CARRY)
-        if ".cc" in step.op:
+        if op.writes_carry:
             step.writes.append(_CARRY)
-        if name == "ret":
+        if op.name == "ret":
             step.reads += (each.name for each in self.function.returns if each.space == "reg")
         if step.kind is Kind.PURE:
             specials = (r.value for r in step.reads if isinstance(r, Leaf) and r.kind == "special")
@@ -215,10 +221,3 @@ class Translator:
                 detail = f"+{step.span.start} {step.op.rpartition('.')[2]}"
                 step.kind = Kind.COPY
                 step.reads = [first._replace(detail=detail)]
-
-
-def _is_result(name: str, first: Operand) -> bool:
-    kind = first.kind if isinstance(first, Compound) else "name" if isinstance(first, str) else ""
-    if name == "call":
-        return kind == "group"
-    return name not in _WRITES_NOTHING and kind in ("name", "vector", "pair")

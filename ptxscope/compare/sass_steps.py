@@ -12,7 +12,7 @@ from ptxscope.compare.steps import Data, Kind, Leaf, Routine, Step
 from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel
 from ptxscope.ptx.data import literal_bits
-from ptxscope.ptx.model import Float
+from ptxscope.ptx.model import Float, Label
 from ptxscope.sass.cubin import INSTRUCTION_BYTES
 from ptxscope.sass.data import USER_BANK
 from ptxscope.sass.listing import SassInstruction
@@ -97,9 +97,9 @@ class Translator:
         self.placed: dict[int, str] = {}  # those that do, by address, with the offset left out
 
     def routine(self) -> Routine:
-        body: list[Step | str] = []
+        body: list[Step | Label] = []
         for each in self.instructions:
-            body += each.labels
+            body += map(Label, each.labels)
             if each.opcode != "NOP":
                 body.append(self._step(each))
         is_kernel = self.function == self.kernel.symbol

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ptxscope.inputs.sources import Where
-from ptxscope.ptx.model import Float
+from ptxscope.ptx.model import Float, Label
 
 
 class Kind(Enum):
@@ -46,9 +46,9 @@ class Step:
 
 
 class Routine(NamedTuple):
-    """A kernel or callee. A str in the body is a label."""
+    """A kernel or callee."""
 
-    body: list[Step | str]
+    body: list[Step | Label]
     layout: tuple[str, ...] = ()
     keeps_unused: bool = False  # where a value may be read in ways that the steps do not show
 

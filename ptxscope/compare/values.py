@@ -9,6 +9,7 @@ from ptxscope.compare.graph import Node
 from ptxscope.compare.steps import Kind
 from ptxscope.ptx.constants import signed
 from ptxscope.ptx.data import literal_bits
+from ptxscope.ptx.decode import decode
 from ptxscope.ptx.model import Float, type_bits
 
 # These pass bits on, whatever they mean.
@@ -21,7 +22,7 @@ def operand_type(node: Node) -> str | None:
     """The type of an instruction's sources, which is the last that it names."""
     if node.op[0].isupper():  # SASS, whose mnemonics start with the type
         return _SASS_TYPES.get(node.op[0]) if not node.op.startswith(("IMAD.MOV", "FLO")) else None
-    return next((word for word in reversed(node.op.split(".")) if type_bits(word)), None)
+    return next((word for word in reversed(decode(node.op).types) if type_bits(word)), None)
 
 
 def used_as(node: Node, users: Mapping[Node, list[Node]]) -> str | None:

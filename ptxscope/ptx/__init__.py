@@ -1,1 +1,1 @@
-"""PTX text to a typed module, and counts over it."""
+"""PTX text to a typed module; decoded instructions, control flow and counts."""

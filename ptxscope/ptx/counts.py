@@ -2,10 +2,12 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ptxscope.ptx.model import Function, Instruction, Module, Operand, Variable, leaves
+from ptxscope.ptx.decode import callee_of as callee_of
+from ptxscope.ptx.decode import decode
+from ptxscope.ptx.decode import names_in as names_in
+from ptxscope.ptx.model import Function, Module, Operand, Variable
 
 _FAMILIES = {
     "memory": "ld ldu st atom red cp prefetch tex tld4 suld sust ldmatrix stmatrix multimem",
@@ -22,24 +24,12 @@ _FLOAT_TYPES = {"f16", "f16x2", "bf16", "bf16x2", "f32", "f32x2"}
 
 @functools.cache
 def family(opcode: str) -> str:
-    name, *modifiers = opcode.split(".")
-    if name in _FAMILY_OF:
-        return _FAMILY_OF[name]
-    if "f64" in modifiers:
+    op = decode(opcode)
+    if op.name in _FAMILY_OF:
+        return _FAMILY_OF[op.name]
+    if "f64" in op.types:
         return "fp64"
-    return "float" if _FLOAT_TYPES.intersection(modifiers) else "integer"
-
-
-def names_in(operands: Iterable[Operand]) -> Iterator[str]:
-    for operand in operands:
-        if isinstance(operand, str):
-            yield operand
-        else:
-            yield from (leaf for leaf in leaves(operand) if isinstance(leaf, str))
-
-
-def callee_of(call: Instruction) -> str | None:
-    return next((operand for operand in call.operands if isinstance(operand, str)), None)
+    return "float" if _FLOAT_TYPES.intersection(op.types) else "integer"
 
 
 def address_taken(module: Module) -> list[str]:
@@ -102,4 +92,5 @@ def count(symbols: list[Function | Variable]) -> dict[str, Any]:
 
 
 def is_local_access(opcode: str) -> bool:
-    return opcode.startswith(("ld.", "st.")) and ".local" in opcode
+    op = decode(opcode)
+    return op.name in ("ld", "st") and op.space == "local"
