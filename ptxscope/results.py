@@ -163,6 +163,15 @@ class Outputs(Struct, frozen=True, kw_only=True):
     path: str | None = None
     source: str | None = None
 
+    @property
+    def is_fix(self) -> bool:
+        """Only the old side faults, and the values agree wherever its own were defined."""
+        return (self.verdict, self.side, self.values) == ("fault", "old", "same")
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.verdict in ("fault", "differ") and not self.is_fix
+
 
 class Timing(Struct, frozen=True, kw_only=True):
     """One side's samples."""
@@ -371,6 +380,7 @@ class Check(Struct, frozen=True, kw_only=True):
     violations: tuple[Violation, ...]
     unused_waivers: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    unjudged: tuple[str, ...] = ()  # the changed kernels whose outputs no rule could judge
     kernels: tuple[KernelDiff, ...]
 
 
