@@ -25,6 +25,10 @@ _CUDA_MACHINE = b"\xbe\x00"
 _MAX_CUBIN_BYTES = 4 << 30
 
 
+class NoDeviceCodeError(PtxscopeError):
+    """A file that is sound, but holds nothing for a GPU."""
+
+
 def _head(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
@@ -40,8 +44,10 @@ def is_binary(path: Path) -> bool:
 def has_device_code(path: Path) -> bool:
     try:
         return bool(_contents(path))
-    except PtxscopeError as error:
-        return "holds no" not in str(error)  # a damaged one is reported when it is read
+    except NoDeviceCodeError:
+        return False
+    except PtxscopeError:
+        return True  # a damaged one is reported when it is read
 
 
 def is_triton_cache(folder: Path) -> bool:
@@ -62,8 +68,8 @@ def _dump(path: Path, *words: str, into: Path | None = None) -> str:
     done = tools.run([tools.find_newest("cuobjdump").path, *words, path.absolute()], into)
     if done.returncode:
         said = re.sub(r"cuobjdump \w+\s*: ", "", done.stderr.strip().partition("\n")[0])
-        if "does not contain device code" in said:
-            raise PtxscopeError(
+        if "does not contain device code" in said:  # its exit status is the same for all
+            raise NoDeviceCodeError(
                 f"{path}: holds no device code, or is truncated; give a whole file built by nvcc"
             )
         raise PtxscopeError(f"{path}: is truncated or damaged (cuobjdump: {said}); rebuild it")
@@ -81,7 +87,7 @@ def _contents_as_of(path: Path, _changed: int) -> list[tuple[str, str]]:
         return [(_read(each, each).arch, "cubin") for each in cubins]
     listed = "" if path.is_dir() else _dump(path, "-lelf", "-lptx")
     if not (found := re.findall(r"\.(sm_\d+[af]?)\.(cubin|ptx)$", listed, re.MULTILINE)):
-        raise PtxscopeError(f"{path}: holds no cubin or PTX; build it for a GPU, without -dlto")
+        raise NoDeviceCodeError(f"{path}: holds no cubin or PTX; build it for a GPU, without -dlto")
     return found
 
 

@@ -6,9 +6,12 @@ import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from ptxscope.inputs import names
 from ptxscope.inputs.sources import Place, Sources, Where
+from ptxscope.launch.expressions import Shape
+from ptxscope.launch.spec import Launch
 from ptxscope.ptx import counts
 from ptxscope.ptx.model import Function, Instruction, Location, Module, Variable
 from ptxscope.sass.cubin import Cubin, MachineKernel
@@ -71,13 +74,21 @@ class Build:
         return self._where[item.location]
 
 
+class Specialised(NamedTuple):
+    """What Triton compiled for one shape of a launch."""
+
+    launch: Launch
+    shape: Shape
+    kernel: "Kernel"
+
+
 @dataclass(eq=False)
 class Kernel:
     build: Build
     machine: MachineKernel
     notes: list[str] = field(default_factory=list)
     # For Triton: the code for each shape of the launch, and that launch's `kernel`.
-    variants: list["Kernel"] = field(default_factory=list)
+    variants: list[Specialised] = field(default_factory=list)
     launch_name: str | None = None
     uncompiled: dict[str, str] = field(default_factory=dict)  # source beside it, by description
 
@@ -149,8 +160,4 @@ class Kernel:
 
     @property
     def distinct_variants(self) -> list["Kernel"]:
-        return list(dict.fromkeys(self.variants or [self]))
-
-    def at(self, shape_index: int) -> "Kernel":
-        """The code that runs at one of the launch's shapes, which Triton specialises for."""
-        return self.variants[shape_index] if self.variants else self
+        return list(dict.fromkeys(each.kernel for each in self.variants)) or [self]

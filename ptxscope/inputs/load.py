@@ -66,7 +66,7 @@ class Input:
             for held in (self.architectures if self.kind == "ptx" else ())
         )
 
-    def load(self, arch: str, calls: Sequence[triton.Call] = ()) -> list[Kernel]:
+    def load(self, arch: str, calls: Sequence[triton.Request] = ()) -> list[Kernel]:
         if not (tree := self.tree):
             return self._kernels(arch, calls)
         try:
@@ -79,7 +79,7 @@ class Input:
             build.sources.root, build.sources.shown_root = str(tree.root), str(tree.repository)
         return kernels
 
-    def _kernels(self, arch: str, calls: Sequence[triton.Call]) -> list[Kernel]:
+    def _kernels(self, arch: str, calls: Sequence[triton.Request]) -> list[Kernel]:
         if self.kind == "triton":
             return triton.load(self.path, self.kernel, arch, self.settings, calls)
         reader = {"ptx": cuda.build_ptx, "binary": binaries.builds}.get(

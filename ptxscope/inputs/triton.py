@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.hardware.architectures import WARP_SIZE, capability
-from ptxscope.inputs.build import Build, Kernel, Settings
+from ptxscope.inputs.build import Build, Kernel, Settings, Specialised
 from ptxscope.inputs.sources import Sources
 from ptxscope.launch import spec
 from ptxscope.launch.dtypes import dtype_name
@@ -26,7 +26,7 @@ _TUNER = re.compile(r"[\w.]*(autotune|heuristics)\b")
 _LIBRARY = re.compile(r"/(site-packages|dist-packages|lib/python[\d.]+)/(?!ptxscope/)")
 
 
-class Call(NamedTuple):
+class Request(NamedTuple):
     """A launch, and the file that holds it."""
 
     launch: Launch
@@ -63,7 +63,7 @@ def entry_points(path: Path) -> list[str]:
 
 
 def load(
-    path: Path, chosen: str | None, arch: str, settings: Settings, calls: Sequence[Call]
+    path: Path, chosen: str | None, arch: str, settings: Settings, calls: Sequence[Request]
 ) -> list[Kernel]:
     entries, defined = entry_points(path), functions(path)
     if chosen and chosen not in defined:
@@ -95,7 +95,7 @@ def load(
 
 
 def _compile(
-    path: Path, node: ast.FunctionDef, call: Call, arch: str, settings: Settings
+    path: Path, node: ast.FunctionDef, call: Request, arch: str, settings: Settings
 ) -> Kernel:
     _check_arguments(node, call)
     requests = [_request(call, shape) for shape in call.launch.shapes]
@@ -115,14 +115,17 @@ def _compile(
         build = Build(path, arch, compiler, cubin, module, sources, settings.use_cache, variant)
         variants.append(build.kernels[0])
     first = variants[made.chosen[0]]
-    first.variants = [variants[number] for number in made.chosen]
+    first.variants = [
+        Specialised(call.launch, shape, variants[number])
+        for shape, number in zip(call.launch.shapes, made.chosen, strict=True)
+    ]
     first.launch_name = call.launch.kernel
     tuners = [text for text in map(ast.unparse, node.decorator_list) if _TUNER.match(text)]
     first.uncompiled["autotuning or heuristics, which the launch file overrides"] = "".join(tuners)
     return first
 
 
-def _check_arguments(node: ast.FunctionDef, call: Call) -> None:
+def _check_arguments(node: ast.FunctionDef, call: Request) -> None:
     names, given = [each.arg for each in node.args.args], [each.name for each in call.launch.args]
     if not len(names) - len(node.args.defaults) <= len(given) <= len(names):
         raise PtxscopeError(
@@ -140,7 +143,7 @@ def _check_arguments(node: ast.FunctionDef, call: Call) -> None:
             )
 
 
-def _request(call: Call, shape: Shape) -> dict[str, Any]:
+def _request(call: Request, shape: Shape) -> dict[str, Any]:
     launch = call.launch
     options = {}
     if launch.block is not None or launch.num_warps is not None:

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from ptxscope.errors import PtxscopeError
+from ptxscope.hardware.architectures import capability
 from ptxscope.hardware.occupancy import occupancy
 from ptxscope.launch import buffers
 from ptxscope.launch.buffers import Buffer
@@ -18,6 +19,7 @@ from ptxscope.launch.spec import (
     Launch,
     Triple,
     block_of,
+    cluster_of,
     grid_of,
     naming,
     shared_bytes_of,
@@ -26,6 +28,7 @@ from ptxscope.launch.target import Parameter, Target
 from ptxscope.support.words import suggestion
 
 _POINTER_BYTES = 8
+_LARGEST_CLUSTER = 16  # on any GPU; 8 is portable
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Plan:
     flops: float | None = None
     bytes_moved: float | None = None
     unfilled: tuple[tuple[str, str], ...] = ()  # variables left at zero, each with its space
+    cluster: Triple | None = None  # blocks, as set at launch; None leaves it to the kernel
+    cooperative: bool = False
 
     def packed(self, addresses: dict[str, int]) -> bytes:
         data = bytearray(self.arguments)
@@ -65,6 +70,9 @@ def bind(launch: Launch, target: Target, shape: Shape, path: Path, side: str = "
     shared = max(shared_bytes_of(launch, shape, place), target.dynamic_shared_bytes)
     with naming(f"{place}: block"):
         _check_launchable(target, grid, block, shared)
+    if cluster := cluster_of(launch, shape, place):
+        with naming(f"{place}: cluster"):
+            _check_cluster(target, grid, cluster)
     with naming(f"{place}: flops or bytes"):
         work = [None if n is None else evaluate(n, shape) for n in (launch.flops, launch.bytes)]
     data, pointers = _pack_arguments(launch, target, shape, path.parent, place)
@@ -84,6 +92,8 @@ def bind(launch: Launch, target: Target, shape: Shape, path: Path, side: str = "
         flops=work[0],
         bytes_moved=work[1],
         unfilled=tuple(item for item in target.blank.items() if item[0] not in launch.globals),
+        cluster=cluster,
+        cooperative=launch.cooperative,
     )
 
 
@@ -118,6 +128,18 @@ def _check_launchable(target: Target, grid: Triple, block: Triple, shared: int) 
             f"{target.registers} registers and {total} shared bytes: past the limit on "
             f"{resident.limit}; use a smaller block or less shared memory"
         )
+
+
+def _check_cluster(target: Target, grid: Triple, cluster: Triple) -> None:
+    if capability(target.arch) < 90:
+        raise ValueError(f"{target.arch} has no clusters; use --arch sm_90 or later")
+    if cluster != (required := target.attributes.get("reqnctapercluster", cluster)):
+        raise ValueError(f"{target.name} requires a cluster of {list(required)}")
+    most = math.prod(target.attributes.get("maxclusterrank", (_LARGEST_CLUSTER,)))
+    if math.prod(cluster) > most:
+        raise ValueError(f"{list(cluster)} is past the limit of {most} blocks; shrink it")
+    if any(size % unit for size, unit in zip(grid, cluster, strict=True)):
+        raise ValueError(f"{list(cluster)} does not divide the grid, {list(grid)}; round that up")
 
 
 def _pack_arguments(

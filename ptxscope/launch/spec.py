@@ -18,6 +18,7 @@ from ptxscope.support.files import find_file
 Triple = tuple[int, int, int]
 Tolerance = Annotated[float, Meta(ge=0, le=1e300)]
 Dimensions = Annotated[list[Expression], Meta(min_length=1, max_length=3)] | Expression
+_GEOMETRY = ("grid", "block", "num_warps", "num_stages", "shared_bytes", "cluster", "cooperative")
 
 
 class Argument(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -46,6 +47,8 @@ class Launch(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     num_warps: Expression | None = None
     num_stages: Expression | None = None
     shared_bytes: Expression = 0
+    cluster: Dimensions | None = None
+    cooperative: bool = False
     args: list[Argument] = []
     globals: dict[str, Argument] = {}
     check: list[Shape] | None = None
@@ -118,9 +121,10 @@ def across_revisions(before: list[LaunchPair], now: list[LaunchPair]) -> list[La
         was, old = earlier.get(pair.old.kernel), pair.old
         if was and old == pair.new and set(was.shapes[0]) <= set(old.shapes[0]):
             today = {each.name: each for each in old.args if each.name and not each.constexpr}
-            kept = ("grid", "block", "num_warps", "num_stages", "shared_bytes")
             args = [_as_taken(today.get(each.name, each), each) for each in was.args]
-            old = structs.replace(old, args=args, **{name: getattr(was, name) for name in kept})
+            old = structs.replace(
+                old, args=args, **{name: getattr(was, name) for name in _GEOMETRY}
+            )
         merged.append(LaunchPair(pair.path, old, pair.new))
     return merged
 
@@ -173,6 +177,11 @@ def block_of(launch: Launch, shape: Shape, place: str) -> Triple:
 def grid_of(launch: Launch, shape: Shape, place: str) -> Triple:
     with naming(f"{place}: grid"):
         return _triple(launch.grid, shape, MAX_GRID)
+
+
+def cluster_of(launch: Launch, shape: Shape, place: str) -> Triple | None:
+    with naming(f"{place}: cluster"):
+        return None if launch.cluster is None else _triple(launch.cluster, shape, MAX_GRID)
 
 
 def shared_bytes_of(launch: Launch, shape: Shape, place: str) -> int:

@@ -1,24 +1,54 @@
-"""A kernel's two sides, each bound to its launch at every shape."""
+"""A pair of kernels with its bound launches: the one value that `outputs` and `speed` work on."""
 
+import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.targets import target_of
 from ptxscope.launch.plan import Plan, bind
-from ptxscope.launch.spec import Launch, LaunchPair
 from ptxscope.outputs.judging import Trial
+from ptxscope.pipeline.calls import Call, CallPair, Purpose
 from ptxscope.results import Executed, Outputs
 
-Plans = tuple[Plan, Plan]
+Origin = Literal["file", "guessed"]
 
 
-@dataclass(eq=False)
+class Runnable(NamedTuple):
+    """Compiled code, and a launch that is bound to it."""
+
+    kernel: Kernel
+    plan: Plan
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One launch of each side. It is whole, and does not depend on where it came from."""
+
+    old: Runnable
+    new: Runnable
+    purpose: Purpose
+
+    @property
+    def plans(self) -> tuple[Plan, Plan]:
+        return self.old.plan, self.new.plan
+
+
+@dataclass(frozen=True, eq=False)
 class Job:
-    old: Kernel
+    old: Kernel  # for its name, sources and architecture; what runs is in the cases
     new: Kernel
-    checks: list[Plans]
-    timings: list[Plans]  # their shapes are numbered after those of `checks`
+    cases: list[Case]
+    origin: Origin
+
+    @property
+    def checks(self) -> list[Case]:
+        return [case for case in self.cases if case.purpose == "check"]
+
+    @property
+    def timings(self) -> list[Case]:
+        return [case for case in self.cases if case.purpose == "time"]
 
 
 class Checked(NamedTuple):
@@ -27,17 +57,14 @@ class Checked(NamedTuple):
     executed: Executed | None = None
 
 
-def prepare(old: Kernel, new: Kernel, launch: LaunchPair) -> Job:
-    """Raises if the launch does not fit either side, before anything has run."""
+def prepare(old: Kernel, new: Kernel, calls: Iterable[CallPair], origin: Origin = "file") -> Job:
+    """Raises if a launch does not fit either side, before anything has run."""
+    target = functools.cache(target_of)
 
-    def plans(kernel: Kernel, own: Launch, side: str) -> list[Plan]:
-        targets = {each: target_of(each) for each in kernel.distinct_variants}
-        return [
-            bind(own, targets[kernel.at(index)], shape, launch.path, side)
-            for index, shape in enumerate(own.shapes)
-        ]
+    def bound(call: Call, side: str) -> Runnable:
+        label = "" if old is new else f" ({side} side)"
+        plan = bind(call.launch, target(call.kernel), call.shape, call.path, label)
+        return Runnable(call.kernel, plan)
 
-    before = plans(old, launch.old, "" if old is new else " (old side)")
-    bound = list(zip(before, plans(new, launch.new, " (new side)"), strict=True))
-    split = len(launch.old.check_shapes)
-    return Job(old, new, bound[:split], bound[split:])
+    cases = [Case(bound(each.old, "old"), bound(each.new, "new"), each.purpose) for each in calls]
+    return Job(old, new, cases, origin)

@@ -18,6 +18,7 @@ from ptxscope.launch.spec import LaunchPair
 from ptxscope.options import Options
 from ptxscope.outputs import judging
 from ptxscope.outputs.judging import Trial
+from ptxscope.pipeline.calls import paired
 from ptxscope.pipeline.jobs import Checked, Job, prepare
 from ptxscope.results import Executed, LineDelta, Outputs, Work
 from ptxscope.support.words import first_few
@@ -32,10 +33,10 @@ def check(job: Job, seed: int, budget: Budget) -> Checked:
 
     def attempt(rough: bool) -> tuple[list[Trial], list[tuple[Work, Work]]]:
         trials, works = [], []
-        for index, sides in enumerate(job.checks):
-            before = execute(old.at(index), sides[0], seed, budget, rough=rough)
-            after = execute(new.at(index), sides[1], seed, budget, rough=rough)
-            trials.append(Trial(sides, (before.run, after.run), seed))
+        for case in job.checks:
+            before = execute(*case.old, seed, budget, rough=rough)
+            after = execute(*case.new, seed, budget, rough=rough)
+            trials.append(Trial(case.plans, (before.run, after.run), seed))
             if before.work and after.work:
                 works.append((before.work, after.work))
         return trials, works
@@ -51,7 +52,7 @@ def check(job: Job, seed: int, budget: Budget) -> Checked:
             reason = f"the error of `{coarse}` may pass the tolerance; only a GPU can tell"
             verdict = Outputs(verdict="not_run", reason=reason)
     executed = _executed(*works[0], blame) if works else None
-    return Checked(replace(verdict, launch="file", device="cpu"), trial, executed)
+    return Checked(replace(verdict, launch=job.origin, device="cpu"), trial, executed)
 
 
 def _changed_approximation(old: Kernel, new: Kernel) -> str | None:
@@ -92,13 +93,15 @@ def check_guessed(old: Kernel, new: Kernel, guesser: guess.Guesser) -> Checked |
     if not (launch := guesser.guess(old)):
         return guesser.obstacle
     try:
-        job = prepare(old, new, LaunchPair(guess.NAME, launch, launch))
+        job = prepare(
+            old, new, paired(old, new, [LaunchPair(guess.NAME, launch, launch)]), "guessed"
+        )
     except PtxscopeError:
         return "the two sides take different launches"
     checked = check(job, guesser.seed, Budget(max(guesser.steps_left, guess.STEPS // 2) // 2))
     guesser.steps_left -= guess.STEPS // 50 + 2 * guesser.last_cost
     reason = checked.outputs.reason and checked.outputs.reason.partition("; use a smaller shape")[0]
-    found = replace(checked.outputs, launch="guessed", guess=draft.to_toml([launch]), reason=reason)
+    found = replace(checked.outputs, guess=draft.to_toml([launch]), reason=reason)
     return checked._replace(outputs=found)
 
 

@@ -13,7 +13,7 @@ from ptxscope.gpu.discovery import Survey
 from ptxscope.gpu.messages import Gpu, Loadable, TimePair
 from ptxscope.options import Options
 from ptxscope.outputs import judging
-from ptxscope.pipeline.jobs import Checked, Job, Plans
+from ptxscope.pipeline.jobs import Case, Checked, Job
 from ptxscope.results import Speed
 from ptxscope.support.words import show_shape
 
@@ -22,7 +22,7 @@ class Measured(NamedTuple):
     """One job on one GPU."""
 
     checked: Checked | None  # None under --cpu
-    speeds: list[Speed]  # one for each of the job's timings
+    speeds: dict[Case, Speed]  # one for each of the job's timings
 
 
 def obstacle(job: Job, survey: Survey, gpus: Sequence[Gpu]) -> str | None:
@@ -68,8 +68,7 @@ class _Session:
             for job in self.queues[gpu]:
                 checked = None if self.options.cpu else self._check(job, gpu, worker)
                 self._report(f"{gpu.name}: {job.new.name}", finished=True)
-                numbered = enumerate(job.timings, len(job.checks))
-                speeds = [self._time(job, *each, gpu, worker) for each in numbered]
+                speeds = {case: self._time(job, case, gpu, worker) for case in job.timings}
                 results[job] = Measured(checked, speeds)
             worker.stop()
         return results
@@ -81,18 +80,15 @@ class _Session:
                 self.options.progress(self.done, self.total, text)
 
     def _check(self, job: Job, gpu: Gpu, worker: Worker) -> Checked:
-        trials = [
-            runner.trial(worker, *_loadables(job, index, plans), self.options.seed)
-            for index, plans in enumerate(job.checks)
-        ]
+        trials = [runner.trial(worker, *_loadables(case), self.options.seed) for case in job.checks]
         verdict, trial = judging.judge(trials)
-        return Checked(replace(verdict, launch="file", device=gpu.name), trial)
+        return Checked(replace(verdict, launch=job.origin, device=gpu.name), trial)
 
-    def _time(self, job: Job, index: int, plans: Plans, gpu: Gpu, worker: Worker) -> Speed:
-        options, plan = self.options, plans[0]
+    def _time(self, job: Job, case: Case, gpu: Gpu, worker: Worker) -> Speed:
+        options, plan = self.options, case.old.plan
         label = f"{gpu.name}: {job.new.name} at {show_shape(plan.shape)}"
         request = TimePair(
-            *_loadables(job, index, plans),
+            *_loadables(case),
             helpers=runner.helper_cubin(gpu, options.cache),
             seed=options.seed,
             cold=options.l2 == "cold",
@@ -116,6 +112,6 @@ class _Session:
         )
 
 
-def _loadables(job: Job, index: int, plans: Plans) -> tuple[Loadable, Loadable]:
-    old, new = (kernel.at(index).build.cubin.data for kernel in (job.old, job.new))
-    return Loadable(old, plans[0]), Loadable(new, plans[1])
+def _loadables(case: Case) -> tuple[Loadable, Loadable]:
+    old, new = (Loadable(kernel.build.cubin.data, plan) for kernel, plan in (case.old, case.new))
+    return old, new

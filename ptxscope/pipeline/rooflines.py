@@ -1,58 +1,92 @@
 """Places each side of a kernel on a device's roofline, at the shapes that are timed."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from ptxscope.cpu.workload import Workload, workload
 from ptxscope.estimate import roofline
+from ptxscope.gpu.discovery import Survey
 from ptxscope.hardware import descriptions
 from ptxscope.hardware.descriptions import Device
 from ptxscope.launch.expressions import Shape
 from ptxscope.options import Options
-from ptxscope.pipeline import on_cpu
+from ptxscope.pipeline import caveats, on_cpu, on_gpu
 from ptxscope.pipeline.jobs import Job, prepare
+from ptxscope.pipeline.outcomes import Outcome
+from ptxscope.pipeline.static import Code
 from ptxscope.pipeline.subjects import Subject
-from ptxscope.results import Bound, KernelDiff, Roofline, Speed, Timing
+from ptxscope.results import Bound, KernelRooflines, Roofline, Speed, Timing
 from ptxscope.stats import agreement
 
 Loads = tuple[Workload | str, Workload | str]  # each side's, or why it is not known
 
 
-def with_rooflines(subject: Subject, result: KernelDiff, options: Options) -> KernelDiff:
-    """On the device that was asked for, and on each known one that timed the kernel."""
+def with_rooflines(subject: Subject, code: Code, outcome: Outcome, options: Options) -> Outcome:
     if not (subject.old and subject.new):
-        return result
-    if not subject.launch:
+        return outcome
+    if not subject.launches:
         notes = ["no roofline without a launch file"] if options.device else []
-        return replace(result, notes=(*result.notes, *notes))
-    timed = [speed for speed in result.speed if speed.old]
+        return outcome._replace(notes=(*outcome.notes, *notes))
+    job = prepare(subject.old, subject.new, subject.calls)
+    rooflines = _on_devices(job, code.headline.code == "identical", outcome.speed, options)
+    return outcome._replace(
+        rooflines=rooflines,
+        speed=tuple(_explained(speed, rooflines) for speed in outcome.speed),
+        notes=(*outcome.notes, *_warnings(options)),
+    )
+
+
+def of_kernels(
+    found: Sequence[Subject], survey: Survey, options: Options
+) -> tuple[KernelRooflines, ...]:
+    """For kernels with no old side. They are timed where there is a GPU, and nothing is judged."""
+    jobs = {each: prepare(each.kernel, each.kernel, each.calls) for each in found}
+    timed = [] if options.static or not options.timing else list(jobs.values())
+    measured = on_gpu.measure(timed, survey, dataclasses.replace(options, cpu=True))
+
+    def placed(subject: Subject, job: Job) -> KernelRooflines:
+        speeds = [speed for each in measured.get(job, ()) for speed in each.speeds.values()]
+        doubts = caveats.of_launch(dataclasses.replace(subject, old=job.new))
+        return KernelRooflines(
+            name=job.new.name,
+            arch=job.new.build.arch,
+            notes=(*job.new.notes, *doubts, *_warnings(options)),
+            rooflines=tuple(
+                replace(each, old=None) for each in _on_devices(job, True, speeds, options)
+            ),
+        )
+
+    return tuple(placed(*each) for each in jobs.items())
+
+
+def _warnings(options: Options) -> Sequence[str]:
+    return tuple(descriptions.find(options.device).warnings()) if options.device else ()
+
+
+def _on_devices(
+    job: Job, is_same_code: bool, speeds: Sequence[Speed], options: Options
+) -> tuple[Roofline, ...]:
+    """On the device that was asked for, and on each known one that timed the kernel."""
+    timed = [speed for speed in speeds if speed.old]
     asked = [descriptions.find(options.device)] if options.device else []
     local = descriptions.bundled_for([speed.gpu or "" for speed in timed])
     devices = asked + [d for d in local if not any(a.describes(d.driver_name) for a in asked)]
-    if not devices:
-        return result
-    job = prepare(subject.old, subject.new, subject.launch)
-    rooflines = [
+    return tuple(
         _roofline(device, shape, loads, timed)
-        for shape, loads in _workloads(job, result.code == "identical", options)
+        for shape, loads in (_workloads(job, is_same_code, options) if devices else ())
         for device in devices
-    ]
-    warnings = (warning for device in asked for warning in device.warnings())
-    speeds = tuple(_explained(speed, rooflines) for speed in result.speed)
-    return replace(
-        result, rooflines=tuple(rooflines), speed=speeds, notes=(*result.notes, *warnings)
     )
 
 
 def _workloads(job: Job, is_same_code: bool, options: Options) -> Iterator[tuple[Shape, Loads]]:
     budget = None if options.static else on_cpu.budget(options)
-    first = len(job.checks) if job.timings else 0
-    for index, (before, after) in enumerate(job.timings or job.checks[:1], first):
-        old = new = workload(job.old.at(index), before, options.seed, budget)
-        if not is_same_code or before != after:
-            new = workload(job.new.at(index), after, options.seed, budget)
-        yield before.shape, (old, new)
+    for case in job.timings or job.checks[:1]:
+        old = new = workload(*case.old, options.seed, budget)
+        if not is_same_code or case.old.plan != case.new.plan:
+            new = workload(*case.new, options.seed, budget)
+        yield case.old.plan.shape, (old, new)
 
 
 def _roofline(device: Device, shape: Shape, loads: Loads, timed: list[Speed]) -> Roofline:
@@ -79,7 +113,7 @@ def _place(
     return roofline.achieved(found, timing.median_us) if timing and timing.median_us else found
 
 
-def _explained(speed: Speed, rooflines: list[Roofline]) -> Speed:
+def _explained(speed: Speed, rooflines: Sequence[Roofline]) -> Speed:
     own = next(
         (r for r in rooflines if r.new and (r.gpu, r.shape) == (speed.gpu, speed.shape)), None
     )

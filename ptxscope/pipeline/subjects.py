@@ -1,9 +1,8 @@
 """Loads the inputs and joins each kernel to its partner and its launch."""
 
-import math
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ptxscope.compare import metrics
@@ -16,24 +15,40 @@ from ptxscope.inputs import triton
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.load import Input
 from ptxscope.inputs.opening import Comparison
-from ptxscope.inputs.triton import Call
+from ptxscope.inputs.triton import Request
 from ptxscope.launch import spec
 from ptxscope.launch.spec import LaunchPair
 from ptxscope.options import Options
+from ptxscope.pipeline.calls import CallPair, paired
 from ptxscope.ptx.parser import load_parser
 from ptxscope.support.files import decode, read_bytes
 from ptxscope.support.words import suggestion
 from ptxscope.toolchain import tools
 
 
-@dataclass
+@dataclass(eq=False)
 class Subject:
     """One kernel on one architecture. `inspect` has only the new side."""
 
     old: Kernel | None
     new: Kernel | None
-    launch: LaunchPair | None = None
+    launches: list[LaunchPair] = field(default_factory=list)
     input: str | None = None  # its file, where there are several
+    is_one_of_several: bool = False
+
+    @property
+    def launch(self) -> LaunchPair | None:
+        """The first."""
+        return next(iter(self.launches), None)
+
+    @property
+    def calls(self) -> list[CallPair]:
+        """A kernel that is on one side only stands on both."""
+        if self.old and self.new:
+            return list(paired(self.old, self.new, self.launches))
+        sides = ((each.path, each.new if self.new else each.old) for each in self.launches)
+        launches = [LaunchPair(path, own, own) for path, own in sides]
+        return list(paired(self.kernel, self.kernel, launches))
 
     @property
     def kernel(self) -> Kernel:
@@ -77,7 +92,11 @@ def gather(
     for each, group, own in zip(comparisons, groups, launches, strict=True):
         for launch in own:
             _attach(launch, group, options.kernel, each)
-    return _follow_moves(wanted)
+    found = _follow_moves(wanted)
+    are_several = len({subject.kernel.symbol for subject in found}) > 1
+    for subject in found:
+        subject.is_one_of_several = are_several
+    return found
 
 
 def _load(
@@ -90,14 +109,14 @@ def _load(
     groups: list[list[Subject]] = []
     with tools.threads(options.workers) as pool:
 
-        def start(source: Input | None, arch: str, calls: list[Call]) -> Future[list[Kernel]]:
+        def start(source: Input | None, arch: str, calls: list[Request]) -> Future[list[Kernel]]:
             return pool.submit(source.load, arch, calls) if source else pool.submit(list)
 
         jobs = [
             [
                 (
-                    start(each.old, arch, [Call(pair.old, pair.path) for pair in own]),
-                    start(each.new, arch, [Call(pair.new, pair.path) for pair in own]),
+                    start(each.old, arch, [Request(pair.old, pair.path) for pair in own]),
+                    start(each.new, arch, [Request(pair.new, pair.path) for pair in own]),
                 )
                 for arch in architectures(each.sides, options, gpus)
             ]
@@ -129,17 +148,17 @@ def _follow_moves(found: list[Subject]) -> list[Subject]:
 
 
 def _join(earlier: Subject, later: Subject) -> bool:
-    launch = later.launch or earlier.launch
-    if later.launch and earlier.launch:
-        launch = spec.across_revisions([earlier.launch], [later.launch])[0]
+    launches = later.launches or earlier.launches
+    if later.launches and earlier.launches:
+        launches = spec.across_revisions(earlier.launches, later.launches)
     if earlier.kernel.variants or later.kernel.variants:
-        # Triton's code is for the shapes that it was compiled for.
-        if not (earlier.launch and later.launch):
+        # Triton's code is for the launches that it was compiled for.
+        before, after = [p.old for p in earlier.launches], [p.new for p in later.launches]
+        if [each.shapes for each in before] != [each.shapes for each in after]:
             return False
-        launch = LaunchPair(later.launch.path, earlier.launch.old, later.launch.new)
-        if launch.old.shapes != launch.new.shapes:
-            return False
-    later.old, later.launch = earlier.old, launch
+        path = later.launches[0].path
+        launches = [LaunchPair(path, *sides) for sides in zip(before, after, strict=True)]
+    later.old, later.launches = earlier.old, launches
     return True
 
 
@@ -212,7 +231,7 @@ def _attach(
             f"{launch.path}: kernel: {first.working_path} has no `{pattern}`; {hint}"
         )
     for subject in meant:
-        subject.launch = subject.launch or launch
+        subject.launches = subject.launches or [launch]
 
 
 def _is_for_a_neighbour(launch_path: Path, kernel: str, comparison: Comparison) -> bool:
@@ -223,16 +242,16 @@ def _is_for_a_neighbour(launch_path: Path, kernel: str, comparison: Comparison) 
     return launch_path.name == "launch.toml" and any(kernel.partition("<")[0] in t for t in texts)
 
 
-def geometry(subject: Subject, is_new: bool, options: Options, shape_index: int = 0) -> Geometry:
+def geometry(subject: Subject, is_new: bool, options: Options) -> Geometry:
+    """One side's, at the first shape."""
     kernel, partner = (subject.new, subject.old) if is_new else (subject.old, subject.new)
     assert kernel is not None
-    found = metrics.own_geometry(kernel.at(shape_index), partner)
-    if variant := kernel.at(shape_index).build.triton:
-        found = Geometry(variant.threads, "launch file", variant.shared_bytes)
-    elif subject.launch:
-        launch = subject.launch.new if is_new else subject.launch.old
-        shape = launch.shapes[shape_index]
-        place = str(subject.launch.path)
-        threads = math.prod(spec.block_of(launch, shape, place))
-        found = Geometry(threads, "launch file", spec.shared_bytes_of(launch, shape, place))
+    if calls := subject.calls:
+        return with_block((calls[0].new if is_new else calls[0].old).geometry, options)
+    if variant := kernel.build.triton:
+        return with_block(Geometry(variant.threads, "launch file", variant.shared_bytes), options)
+    return with_block(metrics.own_geometry(kernel, partner), options)
+
+
+def with_block(found: Geometry, options: Options) -> Geometry:
     return found._replace(threads=options.block, source="--block") if options.block else found

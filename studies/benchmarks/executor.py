@@ -78,7 +78,7 @@ def corpus(_: Path) -> Iterator[Row]:
 
         def step() -> None:
             assert subject.old and subject.new and subject.launch
-            on_cpu.check(jobs.prepare(subject.old, subject.new, subject.launch), 0, Budget())
+            on_cpu.check(jobs.prepare(subject.old, subject.new, subject.calls), 0, Budget())
 
         return seconds(step)
 

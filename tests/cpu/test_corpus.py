@@ -77,8 +77,8 @@ def test_pair(name):
     (subject,) = subjects.gather(
         [Comparison(*(Input(p, Settings()) for p in pair(name)))], Options(arch=["sm_80"]), []
     )
-    for index, (old, _) in enumerate(prepare(subject.old, subject.new, subject.launch).checks):
-        run = executor.execute(subject.old.at(index), old, 0, executor.Budget()).run
+    for case in prepare(subject.old, subject.new, subject.calls).checks:
+        run, old = executor.execute(*case.old, 0, executor.Budget()).run, case.old.plan
         given = SimpleNamespace(**{b.name: b.initial(0).astype(np.float64) for b in old.buffers})
         (written,) = run.written
         np.testing.assert_allclose(

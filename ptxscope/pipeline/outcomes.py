@@ -1,0 +1,51 @@
+"""What came of running a kernel, or why it was not run. Nothing here needs NumPy."""
+
+from typing import NamedTuple
+
+from ptxscope.gpu.discovery import Survey
+from ptxscope.launch import spec
+from ptxscope.options import Options
+from ptxscope.pipeline.subjects import Subject
+from ptxscope.results import Executed, Outputs, Roofline, Speed
+
+_ONE_SIDE = "the kernel is on one side only"
+_STATIC = "--static runs nothing"
+
+
+class Outcome(NamedTuple):
+    outputs: Outputs
+    speed: tuple[Speed, ...]
+    executed: Executed | None = None
+    rooflines: tuple[Roofline, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def not_run(subject: Subject, survey: Survey, options: Options) -> Outcome:
+    reason = _ruled_out(subject, options) or no_launch(subject, options)
+    outputs = Outputs(verdict="not_run", reason=reason, launch="file" if subject.launches else None)
+    return Outcome(outputs, not_timed(subject, survey, options))
+
+
+def not_timed(subject: Subject, survey: Survey, options: Options) -> tuple[Speed]:
+    reason = _ruled_out(subject, options) or survey.problem or "no launch file"
+    return (Speed(verdict="not_measured", reason=reason),)
+
+
+def _ruled_out(subject: Subject, options: Options) -> str | None:
+    if not (subject.old and subject.new):
+        return _ONE_SIDE
+    return _STATIC if options.static else None
+
+
+def no_launch(subject: Subject, options: Options) -> str:
+    kernel = subject.old or subject.kernel
+    words = [f"-I{each}" for each in options.include] + [f"-D{each}" for each in options.define]
+    if subject.is_one_of_several and options.kernel:
+        words += ["--kernel", kernel.name]
+    if options.compile_commands:
+        words += ["-p", str(options.compile_commands)]
+    if options.arch:
+        words += ["--arch", kernel.build.arch]
+    if options.flags:
+        words += ["--", *options.flags]
+    return f"no launch file; draft one with `{spec.init_command(kernel.build.path, *words)}`"
