@@ -1,9 +1,11 @@
 """What one multiprocessor of each compute capability can hold.
 
-The figures are those of `cuda::arch_traits` in NVIDIA's CCCL, which the tests check them against.
+The figures are those of CCCL's `cuda::arch_traits` and of `cuda_occupancy.h`, which the tests check
+them against.
 """
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ptxscope.errors import PtxscopeError
@@ -19,6 +21,7 @@ class Multiprocessor(NamedTuple):
     threads: int
     blocks: int
     shared_kb: int
+    barriers: int | None = None  # None where they do not limit occupancy
 
 
 MULTIPROCESSORS = {
@@ -29,13 +32,13 @@ MULTIPROCESSORS = {
     87: Multiprocessor(1536, 16, 164),
     88: Multiprocessor(1536, 16, 100),
     89: Multiprocessor(1536, 24, 100),
-    90: Multiprocessor(2048, 32, 228),
-    100: Multiprocessor(2048, 32, 228),
-    103: Multiprocessor(2048, 32, 228),
-    107: Multiprocessor(1024, 16, 228),
-    110: Multiprocessor(1536, 24, 228),
-    120: Multiprocessor(1536, 24, 100),
-    121: Multiprocessor(1536, 24, 100),
+    90: Multiprocessor(2048, 32, 228, 64),
+    100: Multiprocessor(2048, 32, 228, 64),
+    103: Multiprocessor(2048, 32, 228, 32),
+    107: Multiprocessor(1024, 16, 228, 16),
+    110: Multiprocessor(1536, 24, 228, 24),
+    120: Multiprocessor(1536, 24, 100, 24),
+    121: Multiprocessor(1536, 24, 100, 24),
 }
 
 
@@ -49,3 +52,17 @@ def normalise(text: str) -> str:
 
 def capability(arch: str) -> int:
     return int(arch.removeprefix("sm_").rstrip("af"))
+
+
+def runs_on(arch: str, gpu_arch: str) -> bool:
+    """A cubin for X.y runs on X.z where z >= y, unless its target ends in `a`."""
+    built, gpu = capability(arch), capability(gpu_arch)
+    return built == gpu if arch.endswith("a") else built // 10 == gpu // 10 and built <= gpu
+
+
+def closest(archs: Iterable[str], gpu_arch: str) -> str | None:
+    """The one made most nearly for this GPU, of those that run on it."""
+    running = (arch for arch in archs if runs_on(arch, gpu_arch))
+    return max(
+        running, key=lambda a: (capability(a), a.endswith("a"), a.endswith("f")), default=None
+    )

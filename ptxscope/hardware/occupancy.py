@@ -17,10 +17,12 @@ _REGISTER_UNIT = 256  # a warp's registers are granted in multiples of this
 class Occupancy(NamedTuple):
     blocks: int  # 0 when the kernel cannot launch
     fraction: float
-    limit: str  # "warps", "registers", "shared memory", "blocks" or "block size"
+    limit: str  # "warps", "registers", "shared memory", "blocks", "barriers" or "block size"
 
 
-def occupancy(arch: str, threads: int, registers: int, shared_bytes: int) -> Occupancy | None:
+def occupancy(
+    arch: str, threads: int, registers: int, shared_bytes: int, barriers: int = 1
+) -> Occupancy | None:
     """None for an unknown architecture. Assumes the kernel opts in to all the shared memory."""
     if not (sm := MULTIPROCESSORS.get(capability(arch))):
         return None
@@ -36,6 +38,8 @@ def occupancy(arch: str, threads: int, registers: int, shared_bytes: int) -> Occ
         "shared memory": sm.shared_kb * 1024 // block_shared,
         "blocks": sm.blocks,
     }
+    if sm.barriers and barriers:
+        limits["barriers"] = sm.barriers // barriers
     limit = min(limits, key=limits.__getitem__)
     return Occupancy(limits[limit], limits[limit] * warps * WARP_SIZE / sm.threads, limit)
 

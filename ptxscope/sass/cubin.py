@@ -25,6 +25,7 @@ _UNKNOWN = 0xFFFFFFFF
 # EIATTR codes, as `cuobjdump -elf` names them.
 _PARAM_CBANK, _FRAME_SIZE, _MIN_STACK_SIZE, _REGCOUNT = 0x0A, 0x11, 0x12, 0x2F
 _KPARAM_INFO, _KPARAM_INFO_V2, _ANNOTATIONS, _API_VERSION = 0x17, 0x45, 0x55, 0x37
+_NUM_BARRIERS = 0x4C
 _LAUNCH_ATTRIBUTES = {
     0x05: "maxntid",
     0x10: "reqntid",
@@ -42,6 +43,7 @@ class MachineKernel:
     registers: int
     stack_bytes: int | None  # None under recursion
     shared_bytes: int
+    barriers: int  # the highest named barrier that it uses, plus one
     spill_store_bytes: int | None
     spill_load_bytes: int | None
     instructions: int
@@ -148,6 +150,7 @@ class Cubin:
             registers=self._per_symbol[_REGCOUNT, index],
             stack_bytes=None if stack == _UNKNOWN else stack,
             shared_bytes=shared_bytes,
+            barriers=max(map(self._barriers, functions)),
             spill_store_bytes=spills.get(_STL),
             spill_load_bytes=spills.get(_LDL),
             instructions=sum(len(self.code(each)) for each in functions) // INSTRUCTION_BYTES,
@@ -166,6 +169,12 @@ class Cubin:
             for tag, at in struct.iter_unpack("<II", each)
             if tag == _SPILL_TAG
         }
+
+    def _barriers(self, function: str) -> int:
+        """CUDA 13 records them in an attribute; CUDA 12, in the flags of the code's section."""
+        attributes = _attributes(self.elf.content(f".nv.info.{function}"))
+        flagged = self.elf.by_name[f".text.{function}"].flags >> 20 & 0x1F
+        return next((value[0] for code, value in attributes if code == _NUM_BARRIERS), flagged)
 
     def _release(self, function: str) -> int:
         """Of CUDA, as in 128 for 12.8; 0 if it is not recorded."""

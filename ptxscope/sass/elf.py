@@ -13,6 +13,7 @@ _NOBITS = 8
 class Section(NamedTuple):
     name: str
     type: int
+    flags: int
     size: int
     info: int
     data: bytes
@@ -47,12 +48,12 @@ class Elf:
         first = struct.unpack_from("<32xQI", data, table)  # holds counts past 16 bits
         count = count or first[0]
         names = first[1] if names == 0xFFFF else names
-        headers = [struct.unpack_from("<II16xQQ4xI", data, table + 64 * n) for n in range(count)]
+        headers = [struct.unpack_from("<IIQ8xQQ4xI", data, table + 64 * n) for n in range(count)]
         self.sections = []
-        for name, kind, offset, size, info in headers:
+        for name, kind, flags, offset, size, info in headers:
             content = b"" if kind == _NOBITS else data[offset : offset + size]
-            label = _string(data, headers[names][2] + name)
-            self.sections.append(Section(label, kind, size, info, content))
+            label = _string(data, headers[names][3] + name)
+            self.sections.append(Section(label, kind, flags, size, info, content))
         self.by_name = {section.name: section for section in self.sections}
         strings = self.by_name[".strtab"].data
         self.symbols = [

@@ -1,12 +1,12 @@
-// Prints NVIDIA's own occupancy for each line of "capability threads registers shared" read.
+// Prints NVIDIA's own occupancy for each line of "capability threads registers shared barriers".
 #include <cuda_occupancy.h>
 
 #include <cstdio>
 #include <cuda/devices>
 
 int main() {
-  int capability, threads, registers, shared;
-  while (std::scanf("%d %d %d %d", &capability, &threads, &registers, &shared) == 4) {
+  int capability, threads, registers, shared, barriers;
+  while (std::scanf("%d %d %d %d %d", &capability, &threads, &registers, &shared, &barriers) == 5) {
     const auto traits = cuda::arch_traits_for(cuda::compute_capability{capability});
     cudaOccDeviceProp device;
     device.computeMajor = capability / 10;
@@ -26,7 +26,7 @@ int main() {
     kernel.numRegs = registers;
     kernel.shmemLimitConfig = FUNC_SHMEM_LIMIT_OPTIN;
     kernel.maxDynamicSharedSizeBytes = shared;
-    kernel.numBlockBarriers = 1;
+    kernel.numBlockBarriers = barriers;
     cudaOccDeviceState state;
     cudaOccResult result;
     if (cudaOccMaxActiveBlocksPerMultiprocessor(&result, &device, &kernel, &state, threads, shared))

@@ -30,6 +30,7 @@ def test_resources_and_counts(tmp_path, arch):
         kernel = cubin.kernels[name]
         shared = re.search(r"(\d+) bytes smem", rest)
         assert kernel.registers == int(registers)
+        assert kernel.barriers == int(re.search(r"used (\d+) barriers", rest)[1])
         assert kernel.shared_bytes == (int(shared[1]) if shared else 0)
         assert (kernel.spill_store_bytes, kernel.spill_load_bytes) == (int(stores), int(loads))
         assert kernel.stack_bytes in (int(stack), None)
