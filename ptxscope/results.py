@@ -91,6 +91,30 @@ class Finding(Located, frozen=True, kw_only=True):
     message: str
 
 
+class Effect(Change, frozen=True, kw_only=True):
+    """One change, or several folded into one. It is located at the first line where it shows."""
+
+    lines: int = 1  # how many it shows on
+    delta: dict[str, int] = {}  # instructions by sort, for the kinds `indexing` and `work`
+
+
+class Edit(Located, frozen=True, kw_only=True):
+    """A source line that the author edited, and what follows from it in one kernel."""
+
+    state: Literal["changed", "added", "removed"]
+    old_source: str | None = None  # of a changed line
+    effects: tuple[Effect, ...] = ()
+    findings: tuple[Finding, ...] = ()  # those of the kernel's that it led to
+
+
+class Rewrite(Struct, frozen=True, kw_only=True):
+    """Too much changed for a list of changes to be worth reading."""
+
+    lines: int  # that have changes
+    unmatched_share: float  # of both sides' instructions, those with no partner
+    mix: dict[str, tuple[int, int]]  # old and new instructions by sort, the largest change first
+
+
 class Witness(Struct, frozen=True, kw_only=True):
     """The worst element of a difference, and what replays it."""
 
@@ -289,6 +313,10 @@ class KernelDiff(Struct, frozen=True, kw_only=True):
     new: Metrics | None
     delta: dict[str, int | float] = {}  # new minus old, for the numbers that both sides know
     changes: tuple[Change, ...] = ()
+    # The changes again, folded for reading: under the edits that led to them, and the rest.
+    edits: tuple[Edit, ...] = ()
+    untraced: tuple[Effect, ...] = ()
+    rewrite: Rewrite | None = None
     findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()
     unseen_edits: tuple[str, ...] = ()  # source that changed but was not compiled
