@@ -17,13 +17,15 @@ runs:
       id: python
       with:
         python-version: "3.12"
-        update-environment: false
+        update-environment: false  # the job's later steps keep their own Python
     - name: Install
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
         PACKAGES: ${{ inputs.packages }}
       run: |
+        # Off GitHub's own images, that Python does not find its libpython unaided.
+        export LD_LIBRARY_PATH="${PYTHON%/*}/../lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         read -ra packages <<< "$PACKAGES"
         "$PYTHON" -m venv "$RUNNER_TEMP/ptxscope"
         "$RUNNER_TEMP/ptxscope/bin/pip" install --quiet "$GITHUB_ACTION_PATH" "${packages[@]}"
@@ -32,14 +34,34 @@ runs:
       env:
         AGAINST: ${{ inputs.against }}
         CONFIG: ${{ inputs.config }}
+        PYTHON: ${{ steps.python.outputs.python-path }}
+        PULL_BASE: ${{ github.event.pull_request.base.sha }}
+        PULL_HEAD: ${{ github.event.pull_request.head.sha }}
       run: |
+        export LD_LIBRARY_PATH="${PYTHON%/*}/../lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+        dots=""
+        # The event's base may be older or newer than the one that the checkout was built on.
+        if [ -n "$AGAINST" ] && [ "$AGAINST" = "$PULL_BASE" ]; then
+          # From the commit itself, since a shallow clone hides its parents.
+          mapfile -t parents < <(git cat-file commit HEAD | sed -n '/^$/q; s/^parent //p')
+          if [ "${parents[1]:-}" = "$PULL_HEAD" ]; then
+            AGAINST="${parents[0]}"
+          else  # the branch itself is checked out: start where it left the base
+            dots="..."
+            if [ "$(git rev-parse --is-shallow-repository)" = true ]; then
+              git fetch --quiet --unshallow origin "$AGAINST" "$(git rev-parse HEAD)" || true
+            fi
+          fi
+        fi
         if [ -n "$AGAINST" ] && ! git cat-file -e "$AGAINST^{commit}" 2> /dev/null; then
-          git fetch --quiet --depth=1 origin "$AGAINST" || true  # check says what to do
+          depth=()
+          if [ -z "$dots" ]; then depth=(--depth=1); fi
+          git fetch --quiet "${depth[@]}" origin "$AGAINST" || true  # check says what to do
         fi
         report="$RUNNER_TEMP/ptxscope.md"
         rm -f "$report"
         status=0
         "$RUNNER_TEMP/ptxscope/bin/ptxscope" check --annotate --format markdown -o "$report" \
-          ${AGAINST:+--against "$AGAINST"} ${CONFIG:+--config "$CONFIG"} || status=$?
+          ${AGAINST:+--against "$AGAINST$dots"} ${CONFIG:+--config "$CONFIG"} || status=$?
         if [ -f "$report" ]; then cat "$report" >> "$GITHUB_STEP_SUMMARY"; fi
         exit "$status"

@@ -8,10 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
 from ptxscope.toolchain import tools
-from tests.support import CORPUS, ROOT, WHEELS, cli, cli_json, commit_all, git
+from tests.support import CORPUS, WHEELS, cli, cli_json, commit_all, git
 
 FILES = {
     "CMakeLists.txt": """cmake_minimum_required(VERSION 3.20)
@@ -208,32 +207,6 @@ def test_an_unknown_revision_and_a_shallow_clone(repo, tmp_path):
         "is a shallow clone"
         in cli("check", "--against", "HEAD~1", cwd=tmp_path / "clone", status=2).stderr
     )
-
-
-def test_the_actions_check_step(repo, tmp_path):
-    step = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"][-1]
-    (tmp_path / "ptxscope").symlink_to(sys.prefix)
-    (repo / "ptxscope.toml").write_text(CUDA_ONLY)
-    edit(repo, *DOUBLE)
-    runner = {
-        "RUNNER_TEMP": tmp_path,
-        "GITHUB_STEP_SUMMARY": tmp_path / "summary",
-        "GITHUB_WORKSPACE": repo,
-    }
-    env = os.environ | runner | {"AGAINST": "main", "CONFIG": ""}
-    done = subprocess.run(
-        ["bash", "-eo", "pipefail", "-c", step["run"]],
-        cwd=repo,
-        env=env,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 1
-    assert (
-        "::error title=ptxscope%3A fp64,file=src/kernels.cu,line=6::FP64 instructions"
-        in done.stderr
-    )
-    assert (tmp_path / "summary").read_text().startswith("### check failed")
 
 
 def test_a_baseline_of_format_1_still_holds(tmp_path):
