@@ -19,7 +19,7 @@ SOURCE_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".cxx", ".h", ".hpp")
 
 def build_source(path: Path, arch: str, settings: Settings) -> list[Build]:
     nvcc = tools.find_nvcc(settings.nvcc)
-    made = compile_file(path, arch, settings.flags, nvcc, settings.use_cache)
+    made = compile_file(path, arch, settings.flags, nvcc, settings.use_cache, settings.stand_in)
     module = parse_ptx(made.ptx, f"{path} (its PTX for {arch})")
     cubin = Cubin(made.cubin, str(path))
     sources = Sources(made.sources, made.aliases, made.read)

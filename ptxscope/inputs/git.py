@@ -14,12 +14,17 @@ from ptxscope.inputs.database import PATH_FLAG
 from ptxscope.toolchain import tools
 from ptxscope.toolchain.cache import digest
 
+# Stands where a file should be, so that no build takes today's instead. Neither C++, Python nor
+# TOML accepts it.
+_UNREADABLE = "#error git cannot read this file; run git fetch\n!git cannot read this file\n"
+
 
 class Tree(NamedTuple):
     revision: str
     repository: Path
     root: Path  # the copy
     has_moved_on: bool  # it has commits that HEAD lacks
+    unreadable: tuple[Path, ...] = ()  # files and submodules of the copy that git could not give
 
     def moved(self, path: Path) -> Path:
         """Where a path in the working tree lies in the copy; one outside it stays."""
@@ -28,6 +33,15 @@ class Tree(NamedTuple):
         if not real.is_relative_to(self.repository):
             return path
         return self.root / real.relative_to(self.repository)
+
+    def require(self, copy: Path) -> None:
+        """What git could not give matters only once it is needed."""
+        for lost in self.unreadable:
+            if copy.is_relative_to(lost):
+                raise PtxscopeError(
+                    f"{self.repository / lost.relative_to(self.root)}: git cannot read it in "
+                    f"`{self.revision}`; run `git fetch` in its repository"
+                )
 
     def flags(self, flags: Sequence[str], source: Path) -> tuple[str, ...]:
         """Headers come from the copy. What git does not hold, as a generated one, is found last."""
@@ -55,7 +69,7 @@ class Tree(NamedTuple):
     def refuse_strays(self, read: Iterable[str]) -> None:
         """An edited file that both sides read from the working tree would hide its own change."""
         for path in map(Path, read):
-            copy = self.moved(path)
+            self.require(copy := self.moved(path))
             if copy != path and copy.is_file() and not filecmp.cmp(path, copy, shallow=False):
                 raise PtxscopeError(
                     f"{path}: differs in `{self.revision}`, but that revision's build reaches "
@@ -64,10 +78,12 @@ class Tree(NamedTuple):
                 )
 
 
-def _git(folder: Path, *words: str, index: Path | None = None) -> str | None:
+def _git(
+    folder: Path, *words: str, index: Path | None = None, stdin: str | None = None
+) -> str | None:
     env = {"GIT_LFS_SKIP_SMUDGE": "1"} | ({"GIT_INDEX_FILE": str(index)} if index else {})
     settings = ["-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false"]
-    done = tools.run(["git", *settings, *words], folder, env)
+    done = tools.run(["git", *settings, *words], folder, env, stdin=stdin)
     return None if done.returncode else done.stdout.rstrip("\n")
 
 
@@ -108,8 +124,13 @@ def export(revision: str, near: Path) -> Iterator[Tree]:
         )
     scratch = _scratch_for(repository, commit)
     try:
-        _copy(repository, commit, scratch / "tree", scratch / "index")
-        yield Tree(revision, repository, scratch / "tree", has_moved_on=fork not in (None, commit))
+        root = scratch / "tree"
+        unreadable = tuple(_copy(repository, commit, root, scratch / "index"))
+        if root in unreadable:
+            raise PtxscopeError(
+                f"{repository}: git cannot read commit {commit[:12]}; run `git fetch` there"
+            )
+        yield Tree(revision, repository, root, fork not in (None, commit), unreadable)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -124,15 +145,30 @@ def _scratch_for(repository: Path, commit: str) -> Path:
     return path.resolve()
 
 
-def _copy(repository: Path, commit: str, root: Path, index: Path) -> None:
+def _copy(repository: Path, commit: str, root: Path, index: Path) -> Iterator[Path]:
+    """Yields the places in the copy that git could not fill."""
     root.mkdir(parents=True, exist_ok=True)
     index.unlink(missing_ok=True)
-    steps = (["read-tree", commit], ["checkout-index", "--all", f"--prefix={root}/"])
-    if any(_git(repository, *step, index=index) is None for step in steps):
-        raise PtxscopeError(
-            f"{repository}: git cannot read commit {commit[:12]}; run `git fetch` there"
-        )
-    for entry in (_git(repository, "ls-tree", "-r", "-z", commit) or "").split("\0"):
+    if _git(repository, "read-tree", commit, index=index) is None:
+        yield root
+        return
+    files: dict[str, str] = {}
+    submodules: dict[str, str] = {}
+    for entry in filter(None, (_git(repository, "ls-tree", "-r", "-z", commit) or "").split("\0")):
         facts, _, name = entry.partition("\t")
-        if " commit " in facts and (repository / name / ".git").exists():  # a submodule
-            _copy(repository / name, facts.split()[2], root / name, index)
+        _, kind, object_id = facts.split()
+        (submodules if kind == "commit" else files)[name] = object_id
+    checkout = ["checkout-index", "--force", f"--prefix={root}/"]
+    if _git(repository, *checkout, "--all", index=index) is None:
+        # git may give up at the first blob that it lacks, so it is asked again for the others.
+        listed = _git(repository, "rev-list", "--objects", "--no-walk", "--missing=print", commit)
+        absent = {line[1:] for line in (listed or "").split("\n") if line.startswith("?")}
+        held = "".join(f"{name}\0" for name, blob in files.items() if blob not in absent)
+        _git(repository, *checkout, "-z", "--stdin", index=index, stdin=held)
+        for path in (root / name for name in files if not os.path.lexists(root / name)):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(_UNREADABLE)
+            yield path
+    for name, pinned in submodules.items():
+        if (repository / name / ".git").exists():
+            yield from _copy(repository / name, pinned, root / name, index)

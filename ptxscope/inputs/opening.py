@@ -42,7 +42,10 @@ class Named(NamedTuple):
 
     @property
     def on_disk(self) -> Path:
-        return self.tree.moved(self.path) if self.tree else self.path
+        if not self.tree:
+            return self.path
+        self.tree.require(copy := self.tree.moved(self.path))
+        return copy
 
     @property
     def is_folder(self) -> bool:
@@ -102,6 +105,8 @@ class Opener:
 
     def input(self, named: Named, side: Side) -> Input:
         options, path = self.options, named.path
+        if named.tree and (launch := spec.find(named.on_disk, None)):
+            named.tree.require(launch)
         is_source = path.suffix.lower() not in (".py", ".ptx", *binaries.SUFFIXES)
         command = database.lookup(path, options.compile_commands) if is_source else None
         if options.compile_commands and not command and path.suffix == ".cu" and path.exists():

@@ -1,14 +1,20 @@
 """What a diff leaves out, so that `identical` is not read as more than it says."""
 
+import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from ptxscope.inputs import binaries
 from ptxscope.inputs.git import Tree
 from ptxscope.inputs.opening import Comparison, Named, triton_files
+from ptxscope.inputs.sources import Sources
 from ptxscope.launch import spec
 from ptxscope.options import Options
 from ptxscope.pipeline.subjects import Subject
 from ptxscope.support.files import read_bytes
+
+_MOST_NAMES_IN_A_FOLDER = 10
 
 
 def of_diff(
@@ -19,6 +25,7 @@ def of_diff(
     options: Options,
 ) -> tuple[str, ...]:
     notes = list(_skipped_files(old, new, comparisons))
+    notes += of_working_tree(found)
     if options.against:
         notes += of_revision(old.tree)
     if not options.arch:
@@ -38,6 +45,41 @@ def of_revision(tree: Tree | None) -> Iterator[str]:
             f"`{tree.revision}` has commits that HEAD lacks, which show here as changes; "
             f"`--against {tree.revision}...` starts where the two parted"
         )
+
+
+def of_working_tree(found: Sequence[Subject]) -> Iterator[str]:
+    """A generated header is the same file on both sides, whatever became of its template."""
+    builds = {(each.old.build, each.new.build) for each in found if each.old and each.new}
+    shared = {name for old, new in builds for name in _not_in_revision(old.sources, new.sources)}
+    folders = defaultdict(list)
+    for name in sorted(shared):
+        folders[os.path.dirname(name) or "."].append(name)
+    listed = [
+        ", ".join(names) if len(names) <= _MOST_NAMES_IN_A_FOLDER else f"{len(names)} in {folder}"
+        for folder, names in folders.items()
+    ]
+    if listed:
+        yield (
+            "both sides took these files from the working tree, as the revision does not hold "
+            f"them, so a change to them does not show: {', '.join(listed)}"
+        )
+
+
+def _not_in_revision(old: Sources, new: Sources) -> Iterator[str]:
+    """The user's files that both read, of which one at least was built from a revision."""
+    revision = old if old.root else new
+    if not revision.root:
+        return
+    for name in set(old.read) & set(new.read):
+        path, repository = Path(name), Path(revision.shown_root)
+        if {"site-packages", "dist-packages"} & set(path.parts):
+            continue
+        if path.is_relative_to(repository):
+            is_unseen = not (revision.root / path.relative_to(repository)).exists()
+        else:
+            is_unseen = name in old.texts and name in new.texts
+        if is_unseen:
+            yield revision.shown_path(name)
 
 
 def of_launch(subject: Subject) -> Iterator[str]:

@@ -45,7 +45,9 @@ def compile_file(
     flags: Sequence[str],
     nvcc: Tool,
     use_cache: bool = True,
+    stand_in: tuple[str, str] | None = None,
 ) -> Compiled:
+    """`stand_in` is a repository, and the copy of it that `path` lies in."""
     content = read_bytes(path)
     cwd = Path.cwd()
     key = cache.digest(
@@ -54,6 +56,7 @@ def compile_file(
         content,
         arch,
         tuple(flags),
+        stand_in,
         cwd if flags or any(name in os.environ for name in _ENVIRONMENT) else None,
         _identity(nvcc),
         tools.host_compiler(flags),
@@ -68,7 +71,7 @@ def compile_file(
         )
     started = time.time_ns()
     with tempfile.TemporaryDirectory(prefix="ptxscope-") as scratch:
-        entry = _compile(path, arch, flags, nvcc, cwd, Path(scratch))
+        entry = _compile(path, arch, flags, nvcc, cwd, Path(scratch), stand_in)
     # A file saved while nvcc ran may not be the one that it read.
     if use_cache and not dependencies.changed_since(entry.dependencies.contents, started):
         cache.store(key, entry)
@@ -88,7 +91,13 @@ def _identity(nvcc: Tool) -> object:
 
 
 def _compile(
-    path: Path, arch: str, flags: Sequence[str], nvcc: Tool, cwd: Path, scratch: Path
+    path: Path,
+    arch: str,
+    flags: Sequence[str],
+    nvcc: Tool,
+    cwd: Path,
+    scratch: Path,
+    stand_in: tuple[str, str] | None,
 ) -> _Entry:
     is_ptx = path.suffix.lower() == ".ptx"
     source = _stage_ptx(path, scratch) if is_ptx else _stage_source(path, scratch)
@@ -100,6 +109,10 @@ def _compile(
         command.append("-lineinfo")
     if not is_ptx:
         command += ["-x", "cu", "--keep", "--keep-dir", keep, "-MD", "-MF", rule]
+        handed = [os.path.dirname(os.path.abspath(path)), *include_folders]
+        command += _file_macro_flags(
+            [*handed, *map(str, scratch.glob("include*"))], stand_in, scratch
+        )
     done = tools.run([*command, source, "-o", cubin], cwd, {"TMPDIR": str(scratch)})
     kept = [source] if is_ptx else list(keep.glob("*.ptx"))
     if done.returncode or not cubin.exists() or not kept:
@@ -127,6 +140,26 @@ def _compile(
         Compiled(ptx, cubin.read_bytes(), sources, aliases, str(nvcc), read),
         dependencies.record([*read, *links], filter(None, searched), probes),
     )
+
+
+def _file_macro_flags(
+    folders: Iterable[str], stand_in: tuple[str, str] | None, scratch: Path
+) -> list[str]:
+    """Makes `__FILE__` name the user's own file, and no copy of it or link to it."""
+    repository, copy = (f"{each}/" for each in stand_in or ("", ""))
+    names = {copy: repository}
+    for folder in folders:
+        real = os.path.join(os.path.realpath(folder), "")
+        own = repository + real.removeprefix(copy) if real.startswith(copy) else real
+        names[os.path.join(folder, "")] = own
+    # The last match wins, so the longest goes last.
+    maps = [f"{name}={names[name]}" for name in sorted(names, key=len) if name != names[name]]
+    if not maps:
+        return []
+    # A response file, since nvcc would split the paths and hand them to a shell.
+    lines = (re.sub(r"""[\s'"\\]""", r"\\\g<0>", f"-fmacro-prefix-map={each}") for each in maps)
+    (response := scratch / "prefixes").write_bytes(os.fsencode("\n".join(lines)))
+    return ["-Xcompiler", f"@{response}"]
 
 
 def _explained(said: str, include_folders: Iterable[str]) -> str:
