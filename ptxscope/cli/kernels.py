@@ -66,7 +66,7 @@ def diff(
         k.outputs.verdict in ("differ", "fault") for k in result.kernels
     ):
         complain(f"{options['save_witness']}: not written, as no run failed")
-    return conclude(gate.judge(result.kernels, gates))
+    return conclude(result.kernels, gates)
 
 
 @click.command(cls=flags.CompilingCommand)
@@ -96,7 +96,7 @@ def inspect(
     gates = gate.parse(fail_on, gate.FINDING_GATES)
     result = review.inspect(source, **options)
     emit(result, of_inspection(result, everything), form, output)
-    return conclude(gate.judge(result.kernels, gates))
+    return conclude(result.kernels, gates)
 
 
 @click.command(cls=flags.CompilingCommand)

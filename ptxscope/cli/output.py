@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 from ptxscope.support.files import write_atomically
 
 if TYPE_CHECKING:
-    from ptxscope.gate.fail_on import Ruling
     from ptxscope.report.document import Block
+    from ptxscope.results import KernelDiff, KernelInfo
 
 _ENDINGS = {".json": "json", ".md": "markdown", ".html": "html", ".htm": "html", ".csv": "csv"}
 _MOST_RULINGS = 20
+_STATES = {"fail": "tripped", "not_judged": "cannot be judged", "warn": "warns", "pass": "passes"}
 
 
 def format_of(form: str | None, path: Path | None) -> str:
@@ -58,19 +59,20 @@ def complain(message: str) -> None:
     print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
-def conclude(rulings: Sequence["Ruling"]) -> int:
+def conclude(kernels: Sequence["KernelDiff | KernelInfo"], gates: Sequence[str]) -> int:
     """Says which gates tripped or could not be judged, and gives the exit status."""
-    from ptxscope.gate.fail_on import exit_status
+    from ptxscope.gate import fail_on
+    from ptxscope.report.checks import not_judged
 
-    tripped_first = sorted(rulings, key=lambda ruling: not ruling.tripped)
-    for gate, tripped, reason, kernel in tripped_first[:_MOST_RULINGS]:
+    rulings = sorted(fail_on.judge(kernels, gates), key=lambda r: list(_STATES).index(r.state))
+    for gate, state, reason, kernel in rulings[:_MOST_RULINGS]:
         subject = f"{kernel.name[:100]} ({kernel.arch}): " if kernel else ""
-        complain(
-            f"--fail-on {gate} {'tripped' if tripped else 'cannot be judged'}: {subject}{reason}"
-        )
+        complain(f"--fail-on {gate} {_STATES[state]}: {subject}{reason}")
     if len(rulings) > _MOST_RULINGS:
         complain(f"... and {len(rulings) - _MOST_RULINGS} more")
-    return exit_status(rulings)
+    if "outputs" in gates and (names := fail_on.unjudged(kernels)):
+        complain(f"--fail-on outputs: {not_judged(names)}")
+    return fail_on.exit_status(rulings)
 
 
 @contextlib.contextmanager

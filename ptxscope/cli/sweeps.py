@@ -47,7 +47,7 @@ def sweep(
         complain(f"ptxscope: {error}")
     stored = (records.read(Path(path)).result for path in result.records if gates)
     kernels = [kernel for each in stored if each for kernel in each.kernels]
-    return conclude(gate.judge(kernels, gates)) or (2 if result.errors else 0)
+    return conclude(kernels, gates) or (2 if result.errors else 0)
 
 
 @click.command()

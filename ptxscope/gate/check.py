@@ -1,28 +1,22 @@
 """`check`: a repository's kernels against a revision or a baseline, under its own rules."""
 
-import contextlib
 import dataclasses
-import fnmatch
-from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from ptxscope.errors import PtxscopeError
-from ptxscope.gate import baseline, fail_on, rules
+from ptxscope.gate import baseline, enforcing, fail_on
 from ptxscope.gate import config as configuration
-from ptxscope.gate.config import Config, Rules, Waiver
-from ptxscope.hardware.architectures import normalise
+from ptxscope.gate.config import Config, Rules
+from ptxscope.gate.enforcing import Judged
+from ptxscope.inputs import git
 from ptxscope.inputs.git import Tree
-from ptxscope.inputs.names import template_name
 from ptxscope.inputs.opening import Comparison, Named, Opener
 from ptxscope.options import Options
 from ptxscope.pipeline import caveats, review, subjects
-from ptxscope.pipeline.subjects import Subject
-from ptxscope.results import FINDING_RULES, Check, KernelDiff, Violation
+from ptxscope.results import Check, Violation
 from ptxscope.support.words import suggestion
 
-Judged = tuple[Subject | None, KernelDiff]
 _DEFAULT = Rules(rules={"regression": "fail", "outputs": "fail"})
 
 
@@ -39,11 +33,10 @@ def check(path: Path | None, given: Options, update: bool = False) -> Check:
     stored_path = root / config.baseline
     stored = [] if update or options.against else baseline.read(stored_path)
     survey = review.survey_for(options)
-    with contextlib.closing(Opener(options)) as opener:
-        tree = opener.tree(options.against, root) if options.against else None
+    with git.export(options.against, root) if options.against else nullcontext() as tree:
         # With a baseline the architectures must not depend on the machine's GPUs.
         found = subjects.gather(
-            _comparisons(config, path, opener, tree),
+            _comparisons(config, path, options, tree),
             options,
             survey.gpus if options.against else [],
         )
@@ -57,7 +50,9 @@ def check(path: Path | None, given: Options, update: bool = False) -> Check:
             judged = baseline.compare(stored, found, options, stored_path)
         if not options.kernel:
             _check_patterns(config, judged, path)
-        violations, used = _violations(config, base, judged)
+        outcome = enforcing.enforce(config, base, judged)
+        notes = (*outcome.notes, *caveats.of_working_tree(found), *caveats.of_revision(tree))
+    violations = outcome.violations
     if not any(subject.launch for subject in found):
         reason = fail_on.NO_LAUNCH
         wanted = (gate for gate in fail_on.RUN_GATES if config.rules.get(gate) == "fail")
@@ -66,11 +61,12 @@ def check(path: Path | None, given: Options, update: bool = False) -> Check:
         against=options.against or config.baseline,
         kernels=tuple(result for _, result in judged),
         violations=tuple(violations),
-        notes=tuple(caveats.of_revision(tree)),
+        notes=notes,
+        unjudged=outcome.unjudged,
         unused_waivers=tuple(
             f"{waiver.rule} for {waiver.kernel} ({waiver.reason})"
             for waiver in config.waivers
-            if waiver not in used and not options.kernel
+            if waiver not in outcome.used_waivers and not options.kernel
         ),
     )
 
@@ -93,13 +89,15 @@ def _options(config: Config, base: Rules, root: Path, given: Options) -> Options
         flags=[*config.flags, *given.flags],
         compile_commands=given.compile_commands or database or None,
         static=given.static or not (runs and given.against),
-        guess=False,
+        guess=given.guess and "outputs" in runs,
         timing="slower" in runs,
         joint=True,
     )
 
 
-def _comparisons(config: Config, path: Path, opener: Opener, tree: Tree | None) -> list[Comparison]:
+def _comparisons(
+    config: Config, path: Path, options: Options, tree: Tree | None
+) -> list[Comparison]:
     root = path.absolute().parent
     names: set[str] = set()
     for pattern in config.sources:
@@ -113,9 +111,8 @@ def _comparisons(config: Config, path: Path, opener: Opener, tree: Tree | None) 
             old_names = configuration.source_files(earlier, tree.moved(root), pattern)
             names |= {name for name in old_names if not (root / name).exists()}
         gone = [str(root / folder) for folder in earlier.include if not (root / folder).exists()]
-        opener.options = dataclasses.replace(
-            opener.options, include=[*gone, *opener.options.include]
-        )
+        options = dataclasses.replace(options, include=[*gone, *options.include])
+    opener = Opener(options)
     shown = root.relative_to(Path.cwd()) if root.is_relative_to(Path.cwd()) else root
     return [
         opener.comparison(Named(shown / name, tree) if tree else None, Named(shown / name), name)
@@ -124,67 +121,16 @@ def _comparisons(config: Config, path: Path, opener: Opener, tree: Tree | None) 
 
 
 def _earlier_config(path: Path, tree: Tree) -> Config | None:
+    tree.require(copy := tree.moved(path))
     try:
-        return configuration.load(tree.moved(path))
+        return configuration.load(copy)
     except PtxscopeError:  # there was none, or it is the thing being mended
         return None
-
-
-def _matches(pattern: str, judged: Judged) -> bool:
-    subject, result = judged
-    names = (result.name, template_name(result.name))
-    return (
-        subject.matches(pattern) if subject else any(fnmatch.fnmatchcase(n, pattern) for n in names)
-    )
 
 
 def _check_patterns(config: Config, judged: list[Judged], path: Path) -> None:
     patterns = [each.match for each in config.kernels] + [each.kernel for each in config.waivers]
     for pattern in patterns:
-        if not any(_matches(pattern, each) for each in judged):
+        if not any(enforcing.matches(pattern, each) for each in judged):
             hint = suggestion(pattern, dict.fromkeys(result.name for _, result in judged))
             raise PtxscopeError(f"{path}: `{pattern}` matches no kernel; remove it, or {hint}")
-
-
-def _moot_gates(one: Judged, judged: list[Judged]) -> Sequence[str]:
-    """Those that have no change to judge, and so must not hold up a pull request."""
-    subject, result = one
-    if result.outputs.verdict != "not_run" or not (subject and subject.launch):
-        return ()
-    if result.code == "identical" and subject.launch.old == subject.launch.new:
-        return ("outputs",)
-    if result.code not in ("added", "removed"):
-        return ()
-    # One kernel gone and another come may be a rewrite under a new name.
-    beside = {
-        other.code
-        for _, other in judged
-        if other.input == result.input or other.outputs.launch == "file"
-    }
-    return () if {"added", "removed"} <= beside else fail_on.RUN_GATES
-
-
-def _violations(
-    config: Config, base: Rules, judged: list[Judged]
-) -> tuple[list[Violation], list[Waiver]]:
-    violations, used = [], []
-    for each in judged:
-        (subject, result), own = each, base
-        for override in config.kernels:
-            own = own.overridden(override) if _matches(override.match, each) else own
-        waivers = [
-            waiver
-            for waiver in config.waivers
-            if _matches(waiver.kernel, each)
-            and normalise(waiver.arch or result.arch) == result.arch
-        ]
-        moot = _moot_gates(each, judged)
-        for violation in dict.fromkeys(rules.apply(own, result, subject.new if subject else None)):
-            if violation.rule in moot:
-                continue
-            names = (violation.rule, "regression" if violation.rule in FINDING_RULES else None)
-            if waiver := next((w for w in waivers if w.rule in names), None):
-                used.append(waiver)
-                violation = replace(violation, state="waived", waiver=waiver.reason)
-            violations.append(violation)
-    return violations, used

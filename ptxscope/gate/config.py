@@ -80,9 +80,10 @@ class Config(Rules, frozen=True, kw_only=True):
 
 
 _TABLES = {"rules": GATES, "deltas": METRICS, "limits": METRICS, "instructions": INSTRUCTION_RULES}
+SHARED_RACE = "race"  # a part of `outputs` that can be waived alone
 _RULE_NAMES = [
     name if table == "rules" else f"{table}.{name}" for table in _TABLES for name in _TABLES[table]
-]
+] + [SHARED_RACE]
 _EXAMPLE = 'write a ptxscope.toml with `sources = ["src/**/*.cu"]`'
 
 

@@ -52,21 +52,24 @@ def _findings(rules: Rules, result: KernelDiff) -> Iterator[_Breach]:
     for finding in result.findings:
         # A finding's own rule says more than `regression` does.
         level = rules.rules.get(finding.rule, rules.rules.get("regression", "off"))
-        yield _Breach(finding.rule, level, finding.message, _place(finding))
+        yield _Breach(finding.rule, level, finding.message, place_of(finding))
 
 
 def _gates(rules: Rules, result: KernelDiff) -> Iterator[_Breach]:
     for gate, level in rules.rules.items():
         for ruling in fail_on.judge_kernel(result, gate):
-            if not ruling.tripped:
+            if ruling.state == "pass":
+                continue
+            if ruling.state == "not_judged":
                 yield _Breach(gate, level, ruling.reason, {}, is_judged=False)
             elif gate in fail_on.RUN_GATES:
-                fault = _place(result.outputs) if gate == "outputs" else {}
-                yield _Breach(gate, level, ruling.reason, fault or _first_edit(result))
+                fault = place_of(result.outputs) if gate == "outputs" else {}
+                own = "warn" if ruling.state == "warn" and level == "fail" else level
+                yield _Breach(gate, own, ruling.reason, fault or _first_edit(result))
             elif gate in fail_on.CODE_GATES:
                 for change in result.changes[:_MOST_CHANGES]:
                     sides = " -> ".join(filter(None, (change.old, change.new))) or change.detail
-                    yield _Breach(gate, level, f"{change.kind} {sides}", _place(change))
+                    yield _Breach(gate, level, f"{change.kind} {sides}", place_of(change))
                 if not result.changes:
                     yield _Breach(gate, level, ruling.reason, {})
 
@@ -92,11 +95,12 @@ def _limits(rules: Rules, result: KernelDiff) -> Iterator[_Breach]:
 
 
 def _first_edit(result: KernelDiff) -> Place:
-    return next(filter(None, map(_place, result.changes)), {})
+    return next(filter(None, map(place_of, result.changes)), {})
 
 
-def _place(item: Located | Outputs) -> Place:
-    return {name: getattr(item, name) for name in _PLACE} if item.line else {}
+def place_of(item: Located | Outputs) -> Place:
+    place = {name: getattr(item, name) for name in _PLACE} if item.line else {}
+    return place | {"side": None} if place and item.side == "both" else place
 
 
 def _past_delta(rule: Delta, before: float | None, after: float | None) -> str | None:

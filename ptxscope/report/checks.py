@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ptxscope.report import reviews
 from ptxscope.report.document import Block, Heading, Paragraph, Site, Span, Tone, printable
@@ -17,6 +17,7 @@ _STATES: dict[str, tuple[str, Tone, str]] = {
     "waived": ("waived", "quiet", ""),
 }
 _MOST_SITES = 30
+_MOST_NAMES = 5
 
 
 def _merged(result: Check) -> Iterator[tuple[Violation, str]]:
@@ -63,6 +64,13 @@ def of_check(result: Check, everything: bool = False) -> Iterator[Block]:
     yield from map(Paragraph, result.notes)
     yield reviews.total(result.kernels)
     yield from reviews.of_kernels(result.kernels, "", everything, brief=True)
+    if result.unjudged:
+        yield Paragraph(Span(f"check {outcome}; {not_judged(result.unjudged)}", "warn"))
+
+
+def not_judged(names: Sequence[str]) -> str:
+    listed = first_few([reviews.short(name) for name in names], _MOST_NAMES)
+    return f"the outputs of {plural(len(names), 'changed kernel')} were not judged: {listed}"
 
 
 def annotations(result: Check) -> str:

@@ -14,19 +14,25 @@ from ptxscope.report.document import (
     printable,
     span,
 )
+from ptxscope.support.words import cut
 
 MAX_CHARACTERS = 60_000  # GitHub takes 65,536 in a comment
+_LONGEST_CONCLUSION = 2_000
 _CUT = "The rest does not fit in a comment; see `--format text` or `--format json`."
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "@": "@&#8203;"}  # no tags, no mentions
 
 
 def render(blocks: Iterable[Block], limit: int | None = MAX_CHARACTERS) -> str:
+    """The last paragraph may be a conclusion, so a cut spares it."""
+    blocks = list(blocks)
     parts, size = [], 0
-    for block in blocks:
+    for number, block in enumerate(blocks, 1):
         parts.append(_block(block))
         size += len(parts[-1]) + 2
         if limit and size > limit:
             parts[-1] = _CUT
+            if number < len(blocks) and isinstance(blocks[-1], Paragraph):
+                parts.append(cut(_block(blocks[-1]), _LONGEST_CONCLUSION))
             break
     return "\n\n".join(parts) + "\n"
 

@@ -106,3 +106,16 @@ def test_a_second_check_compiles_nothing_and_leaves_no_copy(repo, tmp_path_facto
         cli("check", "--against", "main", "--static", cwd=repo, env=env)
         assert log.read_text().count("-cubin") == 2
     assert set(scratch.iterdir()) == {nvcc, log}
+
+
+def test_a_changed_kernel_with_no_launch_warns_and_is_counted(repo):
+    other = OTHER.replace("threadIdx.x", "blockIdx.x * blockDim.x + threadIdx.x")
+    apply(repo, {"a.cu": f"{KERNEL}\n{other}", "a.launch.toml": LAUNCH + 'kernel = "twice"'})
+    commit_all(repo)
+    apply(repo, {"a.cu": f"{KERNEL}\n{other.replace('2;', '-2;')}"})
+    report = cli("check", "--against", "main", "--annotate", cwd=repo)
+    assert "::warning title=ptxscope%3A outputs,file=a.cu,line=5::with a guessed" in report.stderr
+    rulings = cli("diff", "--against", "main", "a.cu", "--fail-on", "outputs", cwd=repo).stderr
+    assert "warns: other (sm_80): with a guessed launch, the outputs differ" in rulings
+    for said in (report.stdout, rulings):
+        assert said.endswith("the outputs of 1 changed kernel were not judged: other\n")

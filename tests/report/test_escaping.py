@@ -29,8 +29,8 @@ def test_terminal_text_holds_no_escapes():
 
 
 def test_markdown_fits_a_comment():
-    rendered = markdown.render([Paragraph("x" * 100)] * 1000)
-    assert len(rendered) < 65_536 and "does not fit" in rendered
+    rendered = markdown.render([Paragraph("x" * 100)] * 1000 + [Paragraph("the end")])
+    assert len(rendered) < 65_536 and "does not fit" in rendered and rendered.endswith("the end\n")
 
 
 def test_backticks_in_a_waivers_reason_stay_backticks():

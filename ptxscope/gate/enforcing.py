@@ -1,0 +1,110 @@
+"""Holds each kernel to the rules and waivers that a configuration has for it."""
+
+import fnmatch
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from ptxscope.gate import fail_on, rules
+from ptxscope.gate.config import SHARED_RACE, Config, Rules, Waiver
+from ptxscope.hardware.architectures import normalise
+from ptxscope.inputs.names import template_name
+from ptxscope.pipeline.subjects import Subject
+from ptxscope.results import FINDING_RULES, KernelDiff, Outputs, Violation
+
+Judged = tuple[Subject | None, KernelDiff]
+
+
+@dataclass
+class Outcome:
+    violations: list[Violation] = field(default_factory=list)
+    used_waivers: list[Waiver] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    unjudged: tuple[str, ...] = ()
+
+    def waive(self, violation: Violation, waiver: Waiver) -> None:
+        self.used_waivers.append(waiver)
+        self.violations.append(replace(violation, state="waived", waiver=waiver.reason))
+
+
+def enforce(config: Config, base: Rules, judged: list[Judged]) -> Outcome:
+    outcome, under_outputs = Outcome(), []
+    for each in judged:
+        (subject, result), own = each, base
+        for override in config.kernels:
+            own = own.overridden(override) if matches(override.match, each) else own
+        waivers = [
+            waiver
+            for waiver in config.waivers
+            if matches(waiver.kernel, each) and normalise(waiver.arch or result.arch) == result.arch
+        ]
+        if own.rules.get("outputs", "off") != "off":
+            result = _past_waived_race(result, waivers, outcome)
+            under_outputs.append(result)
+            outcome.notes += (
+                f"outputs passes for {result.name} ({result.arch}): {ruling.reason}"
+                for ruling in fail_on.judge_kernel(result, "outputs")
+                if ruling.state == "pass"
+            )
+        moot = _moot_gates(each, judged)
+        for violation in dict.fromkeys(rules.apply(own, result, subject.new if subject else None)):
+            if violation.rule in moot:
+                continue
+            names = (violation.rule, "regression" if violation.rule in FINDING_RULES else None)
+            if waiver := next((w for w in waivers if w.rule in names), None):
+                outcome.waive(violation, waiver)
+            else:
+                outcome.violations.append(violation)
+    outcome.unjudged = fail_on.unjudged(under_outputs)
+    return outcome
+
+
+def matches(pattern: str, judged: Judged) -> bool:
+    subject, result = judged
+    names = (result.name, template_name(result.name))
+    return (
+        subject.matches(pattern) if subject else any(fnmatch.fnmatchcase(n, pattern) for n in names)
+    )
+
+
+def _past_waived_race(result: KernelDiff, waivers: list[Waiver], outcome: Outcome) -> KernelDiff:
+    """What is left to judge once a race that both sides have is waived: the values."""
+    outputs = result.outputs
+    waiver = next((each for each in waivers if each.rule == SHARED_RACE), None)
+    if not (waiver and outputs.fault_kind == "race" and outputs.side == "both"):
+        return result
+    race = Violation(
+        rule=SHARED_RACE,
+        state="fail",
+        message=outputs.reason or "both sides race",
+        kernel=result.name,
+        arch=result.arch,
+        **rules.place_of(outputs),
+    )
+    outcome.waive(race, waiver)
+    values = Outputs(
+        verdict=outputs.values or "not_run",
+        launch=outputs.launch,
+        witness=outputs.witness,
+        reason="the outputs differ" if outputs.values else "the race left no values to compare",
+    )
+    return replace(result, outputs=values)
+
+
+def _moot_gates(one: Judged, judged: list[Judged]) -> Sequence[str]:
+    """Those that have no change to judge, and so must not hold up a pull request."""
+    subject, result = one
+    if result.outputs.verdict != "not_run" or not (subject and subject.launch):
+        return ()
+    if result.code == "identical" and subject.launch.old == subject.launch.new:
+        return ("outputs",)
+    if result.code not in ("added", "removed"):
+        return ()
+    # One kernel gone and another come may be a rewrite under a new name.
+    beside = {
+        other.code
+        for _, other in judged
+        if other.input == result.input or other.outputs.launch == "file"
+    }
+    return () if {"added", "removed"} <= beside else fail_on.RUN_GATES
