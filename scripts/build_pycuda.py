@@ -12,7 +12,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from ptxscope.toolchain.tools import wheel_folders
+from ptxscope.gpu.discovery import driver_version
 
 PIP = [sys.executable, "-m", "pip"]
 
@@ -30,8 +30,28 @@ def installed_driver() -> Path:
     sys.exit("libcuda.so.1 was not found; install NVIDIA's driver, or name it with --driver")
 
 
+def header_wheels(release: tuple[int, int]) -> list[str]:
+    """None newer than the driver: later headers rename functions to versions that it lacks."""
+    major, minor = release
+    suffix = f"-cu{major}" if major < 13 else ""
+    return [
+        f"nvidia-cuda-{name}{suffix}<{major}.{minor + 1}" for name in ("runtime", "profiler-api")
+    ]
+
+
+def fetch_headers(release: tuple[int, int], folder: Path) -> list[str]:
+    """The include folders, of wheels kept apart from those that nvcc compiles with."""
+    wheels = header_wheels(release)
+    install = [*PIP, "install", "-q", "--no-deps", "--target", str(folder), *wheels]
+    if subprocess.run(install).returncode:
+        sys.exit(f"pip cannot get {' and '.join(wheels)}; check the network, or update the driver")
+    return [str(each) for each in folder.glob("nvidia/*/include")]
+
+
 def build(driver: Path, target: Path | None, scratch: Path) -> None:
-    subprocess.run([*PIP, "install", "-q", "nvidia-cuda-profiler-api>=13,<14"], check=True)
+    if not (release := driver_version(str(driver.absolute()))):
+        sys.exit(f"{driver}: does not answer as NVIDIA's driver; name libcuda.so.1 with --driver")
+    headers = fetch_headers(release, scratch / "headers")
     download = ["download", "-q", "--no-deps", "--no-binary", "pycuda", "--dest", str(scratch)]
     subprocess.run([*PIP, *download, "pycuda>=2025.1.2"], check=True)
     with tarfile.open(next(scratch.glob("*.tar.gz"))) as archive:
@@ -40,14 +60,15 @@ def build(driver: Path, target: Path | None, scratch: Path) -> None:
     # A driver ships libcuda.so.1 alone, and the linker looks for libcuda.so.
     (scratch / "libcuda.so").symlink_to(driver.resolve())
     settings = {
-        "CUDA_ROOT": str(wheel_folders()[0].parent),
+        "CUDA_ROOT": str(scratch),  # so that no toolkit's headers or libraries are found
+        "CUDA_INC_DIR": headers,
         "CUDA_ENABLE_CURAND": False,
         "CUDADRV_LIB_DIR": [str(scratch)],
         "CXXFLAGS": ["-O0", "-g0", "-w"],  # only bindings, and three times quicker to build
     }
     lines = (f"{name} = {value!r}\n" for name, value in settings.items())
     (source / "siteconf.py").write_text("".join(lines))
-    where = ["--target", str(target)] if target else []
+    where = ["--upgrade", "--target", str(target)] if target else []
     subprocess.run([*PIP, "install", "-q", *where, str(source)], check=True)
 
 

@@ -4,6 +4,7 @@ import ctypes
 import importlib.util
 from typing import NamedTuple
 
+from ptxscope.gpu.libcuda import LIBCUDA
 from ptxscope.gpu.messages import Failure, Gpu, ListGpus
 
 NO_PYCUDA = (
@@ -18,11 +19,11 @@ class Survey(NamedTuple):
     problem: str | None
 
 
-def driver_version() -> tuple[int, int] | None:
+def driver_version(library: str = LIBCUDA) -> tuple[int, int] | None:
     """Asked without PyCUDA, whose import fails on a driver older than its headers."""
     version = ctypes.c_int()
     try:
-        failed = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+        failed = ctypes.CDLL(library).cuDriverGetVersion(ctypes.byref(version))
     except (OSError, AttributeError):
         return None
     return None if failed else (version.value // 1000, version.value % 1000 // 10)
@@ -46,11 +47,11 @@ def survey() -> Survey:
         worker.stop()
     if not isinstance(reply, Failure) and reply:
         return Survey(driver, reply, None)
-    if not reply or "no CUDA-capable device" in reply.message:
+    if not reply:
         return Survey(driver, [], "no GPU found by the driver; check CUDA_VISIBLE_DEVICES")
     if "undefined symbol" in reply.message:
-        problem = "the driver is too old for this build of PyCUDA; update it, or rebuild PyCUDA"
-        return Survey(driver, [], f"{problem} against a CUDA {driver[0]}.{driver[1]} toolkit")
+        problem = "the driver is too old for this build of PyCUDA; update it, or run `make gpu`"
+        return Survey(driver, [], f"{problem} to rebuild PyCUDA for CUDA {driver[0]}.{driver[1]}")
     return Survey(driver, [], f"PyCUDA cannot start ({reply.message}); check `nvidia-smi`")
 
 
