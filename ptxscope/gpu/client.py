@@ -51,8 +51,14 @@ class Worker:
 
     def _start(self) -> subprocess.Popen[bytes]:
         self.replies = queue.SimpleQueue()
-        # Lazy loading would wait for the kernel that holds the queue, which waits for us.
-        settings = {"CUDA_MODULE_LOADING": "EAGER", "CUDA_LAUNCH_BLOCKING": "0"}
+        settings = {
+            # Either would wait for the kernel that holds the queue, which waits for us.
+            "CUDA_MODULE_LOADING": "EAGER",
+            "CUDA_LAUNCH_BLOCKING": "0",
+            # The timer's kernels are PTX, and those under test are cubins alone.
+            "CUDA_DISABLE_PTX_JIT": "0",
+            "CUDA_FORCE_PTX_JIT": "0",
+        }
         self.process = process = subprocess.Popen(
             [sys.executable, "-P", "-m", "ptxscope.gpu.worker", str(self.ordinal)],
             stdin=subprocess.PIPE,

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pycuda.driver as cuda
 
+from ptxscope.gpu.extended import ExtendedEntry
 from ptxscope.gpu.messages import Gpu, Loadable
 from ptxscope.launch.buffers import Array, Buffer
 from ptxscope.launch.spec import Triple
@@ -88,28 +89,43 @@ def launch(
     function.prepared_async_call(grid, block, stream, arguments, shared_size=shared)
 
 
-class LoadedKernel:
-    """A fresh load of a cubin. `pool` shares argument buffers between loads."""
+class _PlainEntry:
+    """A kernel that PyCUDA can launch."""
 
-    def __init__(self, kernel: Loadable, seed: int, pool: dict[Buffer, Region]) -> None:
+    def __init__(self, kernel: Loadable) -> None:
         self.plan = plan = kernel.plan
         self.module = cuda.module_from_buffer(kernel.cubin)
         self.function = self.module.get_function(plan.symbol)
         if plan.shared_bytes:  # static and dynamic together may pass the default of 48 KB
             limit = cuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
             self.function.set_attribute(limit, plan.shared_bytes)
+
+    def address_of(self, variable: str) -> int:
+        return int(self.module.get_global(variable)[0])
+
+    def launch(self, arguments: bytes, stream: Any) -> None:
+        plan = self.plan
+        launch(self.function, plan.grid, plan.block, arguments, stream, plan.shared_bytes)
+
+
+class LoadedKernel:
+    """A fresh load of a cubin. `pool` shares argument buffers between loads."""
+
+    def __init__(self, kernel: Loadable, seed: int, pool: dict[Buffer, Region]) -> None:
+        plan = kernel.plan
+        is_extended = kernel.cluster or kernel.cooperative
+        self.entry = ExtendedEntry(kernel) if is_extended else _PlainEntry(kernel)
         self.regions: dict[str, Region] = {}
         for buffer in plan.buffers:
             if buffer.symbol:
-                address, _ = self.module.get_global(buffer.symbol)
-                self.regions[buffer.name] = Region(buffer, seed, int(address))
+                address = self.entry.address_of(buffer.symbol)
+                self.regions[buffer.name] = Region(buffer, seed, address)
             else:
                 pool[buffer] = self.regions[buffer.name] = pool.get(buffer) or Region(buffer, seed)
         self.arguments = plan.packed({name: each.address for name, each in self.regions.items()})
 
     def launch(self, stream: Any = None) -> None:
-        plan = self.plan
-        launch(self.function, plan.grid, plan.block, self.arguments, stream, plan.shared_bytes)
+        self.entry.launch(self.arguments, stream)
 
     def run(self) -> Run:
         self.launch()

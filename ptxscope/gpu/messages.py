@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from ptxscope.launch.plan import Plan
+    from ptxscope.launch.spec import Triple
 
 
 class Gpu(NamedTuple):
@@ -21,6 +22,9 @@ class Gpu(NamedTuple):
 class Loadable(NamedTuple):
     cubin: bytes
     plan: "Plan"
+    cluster: "Triple | None" = None  # the plan's, or the one compiled in
+    cooperative: bool = False  # as the plan asks, or the code needs
+    obstacle: str | None = None  # why it must not be launched
 
 
 class ListGpus(NamedTuple):
@@ -37,7 +41,6 @@ class RunOnce:
 class TimePair:
     old: Loadable
     new: Loadable
-    helpers: bytes
     seed: int
     cold: bool
     margin: float

@@ -5,11 +5,13 @@ import statistics
 import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pycuda.driver as cuda
 
+from ptxscope.errors import PtxscopeError
 from ptxscope.gpu.device import LoadedKernel, Region, launch, octets
 from ptxscope.gpu.messages import Gpu, Loadable, TimePair
 from ptxscope.launch.buffers import Buffer
@@ -18,6 +20,8 @@ from ptxscope.stats import speed
 
 WARM_UP_SECONDS = 0.3
 _HOLD_TIMEOUT_NS = 10**9
+_HOLD_ATTEMPTS = 3
+_RELEASED, _EXPIRED = 0, 1  # the words that the host and the hold kernel write a ticket to
 _ONE = (1, 1, 1)
 
 
@@ -27,13 +31,12 @@ class Timer:
         self.random = np.random.default_rng(request.seed)
         self.stream = cuda.Stream()
         self.events = [(cuda.Event(), cuda.Event()) for _ in range(speed.ARMS)]
-        self.helpers = cuda.module_from_buffer(request.helpers)
+        ptx = Path(__file__).with_name("helpers.ptx").read_bytes()
+        self.helpers = cuda.module_from_buffer(ptx + b"\0")
         self.hold, self.delay, self.empty = (
             self.helpers.get_function(f"ptxscope_{name}") for name in ("hold", "delay", "empty")
         )
-        self.released = cuda.pagelocked_zeros(
-            1, np.uint32, mem_flags=cuda.host_alloc_flags.DEVICEMAP
-        )
+        self.flags = cuda.pagelocked_zeros(2, np.uint32, mem_flags=cuda.host_alloc_flags.DEVICEMAP)
         self.tickets = itertools.count(1)
         self.flush_bytes = max(2 * gpu.l2_bytes, 1)
         self.flush = cuda.mem_alloc(self.flush_bytes) if request.cold else None
@@ -121,13 +124,31 @@ class Timer:
         self, launchers: Sequence[Callable[[Any], None]], arms: list[LoadedKernel | None]
     ) -> list[float]:
         """One sample of each, all queued before any starts, so that the host is never timed."""
-        ticket = next(self.tickets)
-        flag = int(self.released.base.get_device_pointer())
+        for _ in range(_HOLD_ATTEMPTS):
+            ticket = next(self.tickets)
+            self._queue(ticket, launchers, arms)
+            self.stream.synchronize()
+            if self.flags[_EXPIRED] != ticket:
+                return [1000 * stop.time_since(start) for start, stop in self.events]
+            self.report("the host fell behind; sampling again")
+        raise PtxscopeError(
+            f"the host took over {_HOLD_TIMEOUT_NS / 1e9:g} s to queue its launches, "
+            f"{_HOLD_ATTEMPTS} times running, and would have been timed with them; "
+            "use a less busy machine, with no profiler or debugger attached"
+        )
+
+    def _queue(
+        self,
+        ticket: int,
+        launchers: Sequence[Callable[[Any], None]],
+        arms: list[LoadedKernel | None],
+    ) -> None:
+        flags = int(self.flags.base.get_device_pointer())
         launch(
             self.hold,
             _ONE,
             _ONE,
-            struct.pack("<QI4xQ", flag, ticket, _HOLD_TIMEOUT_NS),
+            struct.pack("<QI4xQ", flags, ticket, _HOLD_TIMEOUT_NS),
             self.stream,
         )
         try:
@@ -140,9 +161,7 @@ class Timer:
                 launcher(self.stream)
                 stop.record(self.stream)
         finally:
-            self.released[0] = ticket
-        self.stream.synchronize()
-        return [1000 * stop.time_since(start) for start, stop in self.events]
+            self.flags[_RELEASED] = ticket
 
     def _prepare(self, arm: LoadedKernel) -> None:
         self._restore(arm)

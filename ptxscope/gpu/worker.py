@@ -5,7 +5,6 @@ It reads pickled requests from standard input and writes pickled replies to stan
 
 import os
 import pickle
-import re
 import signal
 import sys
 import threading
@@ -13,12 +12,8 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from ptxscope.gpu import libcuda
 from ptxscope.gpu.messages import Failure, ListGpus, MeasureCopy, Progress, RunOnce, TimePair
-
-_FAULTS = re.compile(
-    r"illegal|misaligned|assert|launch fail|stack error|address space|invalid program counter",
-    re.IGNORECASE,
-)
 
 
 def main() -> NoReturn:
@@ -36,10 +31,19 @@ def main() -> NoReturn:
     except EOFError:
         pass
     except Exception as error:
-        message = str(error).strip() or type(error).__name__
-        send(Failure(message, bool(_FAULTS.search(message))))
+        send(_failure(error))
     # PyCUDA aborts a process that ends with its context pushed, and a faulted one cannot be popped.
     os._exit(0)
+
+
+def _failure(error: Exception) -> Failure:
+    if fault := libcuda.fault():
+        return Failure(fault, is_fault=True)
+    message = str(error).strip() or type(error).__name__
+    # PyCUDA's own MemoryError does not derive from Python's, and its import may be what failed.
+    if isinstance(error, MemoryError) or type(error).__name__ == "MemoryError":
+        return Failure(f"{message}; use a smaller shape")
+    return Failure(message)
 
 
 def _exit_with_parent(parent: int) -> None:
@@ -53,10 +57,13 @@ def _serve(ordinal: int, send: Callable[[object], None]) -> None:
 
     from ptxscope.gpu import device
 
-    cuda.init()
     context: Any = None
     while True:
         request = pickle.load(sys.stdin.buffer)
+        if isinstance(request, ListGpus) and libcuda.sees_no_gpu():
+            send([])
+            continue
+        cuda.init()
         if isinstance(request, ListGpus):
             send([device.describe(each) for each in range(cuda.Device.count())])
             continue

@@ -1,16 +1,18 @@
 """The `outputs` and `speed` signals on each GPU that can run a kernel."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ptxscope.gpu import discovery, runner
+from ptxscope.gpu import discovery, needs, runner
 from ptxscope.gpu.client import Worker, exclusive
 from ptxscope.gpu.discovery import Survey
 from ptxscope.gpu.messages import Gpu, Loadable, TimePair
+from ptxscope.hardware.architectures import closest, runs_on
 from ptxscope.options import Options
 from ptxscope.outputs import judging
 from ptxscope.pipeline.jobs import Case, Checked, Job
@@ -30,18 +32,17 @@ def obstacle(job: Job, survey: Survey, gpus: Sequence[Gpu]) -> str | None:
     if survey.problem or not survey.driver:
         return survey.problem
     arch, cubins = job.old.build.arch, (job.old.build.cubin, job.new.build.cubin)
-    if not any(gpu.arch == arch.rstrip("af") for gpu in gpus):
+    if not any(runs_on(arch, gpu.arch) for gpu in gpus):
         present = ",".join(dict.fromkeys(gpu.arch for gpu in gpus))
-        return f"no GPU here is {arch}; use --arch {present}, with a compiler that knows it"
+        return f"no GPU here runs {arch} code; use --arch {present}, with a compiler that knows it"
     if not all(cubin.is_linked for cubin in cubins):
         return "code built with -rdc cannot be loaded before it is linked; give the linked binary"
     return discovery.too_old(survey.driver, max(cubin.cuda_major for cubin in cubins))
 
 
 def measure(jobs: Sequence[Job], survey: Survey, options: Options) -> dict[Job, list[Measured]]:
-    """For each job, a result from each GPU that can run it. The GPUs work side by side."""
-    queues = {gpu: [j for j in jobs if not obstacle(j, survey, [gpu])] for gpu in survey.gpus}
-    queues = {gpu: queue for gpu, queue in queues.items() if queue}
+    """For each job, a result from each GPU that it goes to. The GPUs work side by side."""
+    queues = _assign(jobs, survey)
     session = _Session(queues, survey, options)
     workers = {gpu: Worker(gpu.ordinal, options.timeout) for gpu in queues}
     with ThreadPoolExecutor(max(len(workers), 1)) as pool:
@@ -51,6 +52,20 @@ def measure(jobs: Sequence[Job], survey: Survey, options: Options) -> dict[Job, 
             for worker in workers.values():
                 worker.cancel()
     return {job: [done[job] for done in by_gpu if job in done] for job in jobs}
+
+
+def _assign(jobs: Sequence[Job], survey: Survey) -> dict[Gpu, list[Job]]:
+    """A job goes to the GPUs that have no closer build of its kernel, or else to all that can."""
+    builds = defaultdict(set)
+    for job in jobs:
+        builds[job.new.symbol].add(job.new.build.arch)
+    queues = defaultdict(list)
+    for job in jobs:
+        able = [gpu for gpu in survey.gpus if not obstacle(job, survey, [gpu])]
+        archs = builds[job.new.symbol]
+        for gpu in [g for g in able if closest(archs, g.arch) == job.new.build.arch] or able:
+            queues[gpu].append(job)
+    return {gpu: queues[gpu] for gpu in survey.gpus if gpu in queues}
 
 
 class _Session:
@@ -89,7 +104,6 @@ class _Session:
         label = f"{gpu.name}: {job.new.name} at {show_shape(plan.shape)}"
         request = TimePair(
             *_loadables(case),
-            helpers=runner.helper_cubin(gpu, options.cache),
             seed=options.seed,
             cold=options.l2 == "cold",
             margin=options.margin,
@@ -113,5 +127,4 @@ class _Session:
 
 
 def _loadables(case: Case) -> tuple[Loadable, Loadable]:
-    old, new = (Loadable(kernel.build.cubin.data, plan) for kernel, plan in (case.old, case.new))
-    return old, new
+    return needs.loadable(*case.old), needs.loadable(*case.new)

@@ -143,6 +143,8 @@ def test_warm_mode_primes_and_restores_an_updated_buffer(tmp_path, standin):
         ("fill=1", "fill=1.5", "differ", None, None, 1),
         ("fill=1", "fill=1 floats=65", "fault", "new", "element 64 of `y`", 1),
         ("fill=1 fault=1", "fill=1", "fault", "old", "illegal memory access", 2),
+        ("fill=1", "fill=1 error=721", "fault", "new", "tensor memory", 1),
+        ("fill=1", "fill=1 error=702", "not_run", None, "failed", 2),  # a display's watchdog
         ("us=1", "us=1", "not_run", None, "wrote nothing", 2),
     ],
 )
@@ -163,7 +165,7 @@ def test_outputs(tmp_path, standin, old, new, verdict, side, words, status):
     [
         ("fault=1 from=50", 6400, "illegal"),
         ("hang=1 from=50", 6400, "timed out"),
-        ("", 2**25, "out of memory"),
+        ("", 2**25, "out of memory; use a smaller shape"),
     ],
 )
 def test_a_failure_costs_one_measurement(tmp_path, standin, script, n, words):
@@ -240,7 +242,7 @@ def launch():
 rejected(launch)
 os._exit(0)
 """
-    for device, last in (("0", "arch =="), ("1", "argument_bytes")):
+    for device, last in (("0", "arch == own"), ("1", "argument_bytes")):
         env = standin | {"DEVICE": device, "STANDIN_LOG": f"log{device}"}
         done = subprocess.run(
             [sys.executable, "-c", script], cwd=tmp_path, env=env, capture_output=True, text=True

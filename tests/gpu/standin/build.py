@@ -24,6 +24,7 @@ def build_driver():
     (FOLDER / "stubs.c").write_text(stubs)
     sources = [Path(__file__).with_name("driver.c"), FOLDER / "stubs.c"]
     flags = ["-O1", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-Wno-deprecated-declarations"]
+    flags.append(f'-DPTXAS="{(WHEELS / "bin/ptxas").resolve()}"')
     subprocess.run(["gcc", *flags, include, *sources, "-o", DRIVER], check=True)
 
 

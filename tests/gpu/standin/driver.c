@@ -5,8 +5,11 @@
 //   fill=V   a launch sets every float of its first argument to V
 //   floats=N ... or exactly N floats, whatever the buffer holds
 //   fault=1  the context dies, as after an illegal address, when the grid is at least `from` wide
+//   error=N  ... or with that CUresult
 //   hang=1   synchronising never returns, likewise
-// STANDIN_LOG names the log. STANDIN_DEVICES and STANDIN_VERSION override the defaults.
+// STANDIN_LOG names the log. STANDIN_DEVICES and STANDIN_VERSION override the defaults, and
+// STANDIN_CAPABILITY_0 and _1 those of the devices.
+// With STANDIN_STALL=N, every Nth hold kernel times out.
 #define _GNU_SOURCE
 #include <cuda.h>
 #include <elf.h>
@@ -22,19 +25,24 @@
 #define REQUIRE(ok, error) do { if (!(ok)) { note("REJECTED %s: %s", __func__, #ok); \
                                              return error; } } while (0)
 
-static const struct { const char* name; int major, minor, sms, l2; } devices[] = {
-    {"Stand-in A", 8, 0, 108, 1 << 16}, {"Stand-in B", 9, 0, 132, 1 << 17}};
+static const struct { const char* name; int capability, sms, l2; } devices[] = {
+    {"Stand-in A", 80, 108, 1 << 16}, {"Stand-in B", 90, 132, 1 << 17}};
 
 struct CUctx_st { int device; };
 struct CUstream_st { int unused; };
 struct CUevent_st { double at; int recorded; };
-struct CUmod_st { unsigned char* image; size_t size; int id, loaded; };
-struct CUfunc_st { CUmodule module; char name[512]; size_t argument_bytes; int shared_limit; };
+struct CUmod_st { unsigned char* image; size_t size; int id, loaded, from_ptx; };
+struct CUfunc_st {
+  CUmodule module;
+  char name[512];
+  size_t argument_bytes;
+  int shared_limit, large_clusters, needs_cluster;
+};
 
 static struct { char* start; size_t size; } live[4096];
 static CUcontext current;
 static CUresult sticky;
-static int initialised, hung, modules;
+static int initialised, hung, modules, holds, stalled;
 static double clock_us;
 
 static void note(const char* format, ...) {
@@ -53,6 +61,10 @@ static int setting(const char* name, int otherwise) {
   return getenv(name) ? atoi(getenv(name)) : otherwise;
 }
 
+static int capability(CUdevice d) {
+  return setting(d ? "STANDIN_CAPABILITY_1" : "STANDIN_CAPABILITY_0", devices[d].capability);
+}
+
 // Devices and contexts
 
 CUresult cuDriverGetVersion(int* version) { *version = setting("STANDIN_VERSION", 13090); return 0; }
@@ -66,6 +78,8 @@ CUresult cuGetErrorString(CUresult error, const char** text) {
     case CUDA_ERROR_OUT_OF_MEMORY: *text = "out of memory"; break;
     case CUDA_ERROR_ILLEGAL_ADDRESS: *text = "an illegal memory access was encountered"; break;
     case CUDA_ERROR_NO_BINARY_FOR_GPU: *text = "no kernel image is available"; break;
+    case CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE: *text = "too many blocks"; break;
+    case CUDA_ERROR_TENSOR_MEMORY_LEAK: *text = "tensor memory was not freed"; break;
     default: *text = "rejected by the stand-in";
   }
   return 0;
@@ -87,13 +101,13 @@ CUresult cuDeviceGetPCIBusId(char* id, int size, CUdevice d) {
 }
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice d) { *bytes = 1 << 28; return 0; }
 CUresult cuDeviceComputeCapability(int* major, int* minor, CUdevice d) {
-  *major = devices[d].major, *minor = devices[d].minor;
+  *major = capability(d) / 10, *minor = capability(d) % 10;
   return 0;
 }
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice d) {
   switch (which) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = devices[d].major; return 0;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = devices[d].minor; return 0;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = capability(d) / 10; return 0;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = capability(d) % 10; return 0;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = devices[d].sms; return 0;
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = devices[d].l2; return 0;
     case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: *value = 1500000; return 0;
@@ -109,6 +123,7 @@ CUresult cuCtxCreate(CUcontext* made, CUctxCreateParams* unused, unsigned flags,
 CUresult cuCtxSynchronize(void) {
   while (hung) sleep(1);
   READY();
+  stalled = 0;
   note("synchronize");
   return 0;
 }
@@ -191,17 +206,42 @@ static Elf64_Shdr* section(CUmodule module, const char* prefix, const char* name
   }
   return NULL;
 }
+// The driver's own assembler, played by the real ptxas. NULL if it refuses the text.
+static void* assemble(const char* ptx) {
+  char path[] = "/tmp/standin-XXXXXX", command[4096];
+  FILE* file = fdopen(mkstemp(path), "r");
+  snprintf(command, sizeof command, "'%s' -arch=sm_%d /dev/stdin -o %s", PTXAS,
+           capability(current->device), path);
+  FILE* input = popen(command, "w");
+  fputs(ptx, input);
+  void* cubin = pclose(input) ? NULL : calloc(1, 1 << 20);
+  if (cubin && !fread(cubin, 1, 1 << 20, file)) cubin = NULL;
+  fclose(file);
+  unlink(path);
+  return cubin;
+}
 CUresult cuModuleLoadDataEx(CUmodule* made, const void* image, unsigned count, CUjit_option* options,
                             void** values) {
   READY();
-  const Elf64_Ehdr* header = image;
   for (unsigned n = 1; n < count; n += 2) values[n] = 0;  // the logs are empty
-  REQUIRE(!memcmp(image, ELFMAG, SELFMAG), CUDA_ERROR_INVALID_IMAGE);
+  int from_ptx = memcmp(image, ELFMAG, SELFMAG) != 0, own = capability(current->device);
+  if (from_ptx) {
+    const char* version = strstr(image, "\n.version ");  // CUDA 11, 12, 13 know PTX 7, 8, 9
+    REQUIRE(version, CUDA_ERROR_INVALID_IMAGE);
+    REQUIRE(atoi(version + 10) <= setting("STANDIN_VERSION", 13090) / 1000 - 4,
+            CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
+    REQUIRE(!setting("CUDA_DISABLE_PTX_JIT", 0), CUDA_ERROR_JIT_COMPILATION_DISABLED);
+    REQUIRE((image = assemble(image)), CUDA_ERROR_INVALID_PTX);
+  }
+  const Elf64_Ehdr* header = image;
+  size_t size = header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr);
   int arch = header->e_flags >> (header->e_ident[EI_ABIVERSION] >= 8 ? 8 : 0) & 0xff;
-  REQUIRE(arch == devices[current->device].major * 10 + devices[current->device].minor,
+  char specific[32];
+  int is_specific = !!memmem(image, size, specific, sprintf(specific, "-arch sm_%da", arch));
+  REQUIRE(arch == own || (!is_specific && arch / 10 == own / 10 && arch < own),
           CUDA_ERROR_NO_BINARY_FOR_GPU);
   CUmodule module = *made = calloc(1, sizeof *module);
-  module->size = header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr);
+  module->size = size, module->from_ptx = from_ptx;
   module->image = memcpy(malloc(module->size), image, module->size);
   module->id = ++modules, module->loaded = 1;
   note("load %d", module->id);
@@ -215,11 +255,17 @@ CUresult cuModuleGetFunction(CUfunction* made, CUmodule module, const char* name
   CUfunction function = *made = calloc(1, sizeof *function);
   function->module = module, function->shared_limit = 48 * 1024;
   snprintf(function->name, sizeof function->name, "%s", name);
+  int has_cluster = 0;
   for (unsigned char *at = module->image + info->sh_offset, *end = at + info->sh_size; at < end;) {
     unsigned value = at[2] | at[3] << 8;
     if (at[1] == 0x19) function->argument_bytes = value;  // EIATTR_CBANK_PARAM_SIZE
+    if (at[1] == 0x3e) function->needs_cluster = 1;        // EIATTR_EXPLICIT_CLUSTER
+    if (at[1] == 0x3d) has_cluster = 1;                    // EIATTR_CTA_PER_CLUSTER
+    if (at[1] == 0x37 && !module->from_ptx)                // EIATTR_CUDA_API_VERSION
+      REQUIRE(at[4] / 10 <= setting("STANDIN_VERSION", 13090) / 1000, CUDA_ERROR_INVALID_IMAGE);
     at += 4 + (at[0] == 4 ? value : 0);
   }
+  if (has_cluster) function->needs_cluster = 0;
   return 0;
 }
 CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t* size, CUmodule module, const char* name) {
@@ -232,6 +278,8 @@ CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t* size, CUmodule module, 
 }
 CUresult cuFuncSetBlockShape(CUfunction function, int x, int y, int z) { return 0; }
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
+  if (which == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED)
+    return function->large_clusters = value, 0;
   REQUIRE(which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CUDA_ERROR_INVALID_VALUE);
   function->shared_limit = value;
   return 0;
@@ -244,11 +292,12 @@ static double scripted(CUmodule module, const char* key, double otherwise) {
   char* found = script ? strstr(script, key) : NULL;
   return found ? atof(found + strlen(key)) : otherwise;
 }
-CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
-                        unsigned by, unsigned bz, unsigned shared, CUstream stream, void** unused,
-                        void** extra) {
+static CUresult launch(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
+                       unsigned by, unsigned bz, unsigned shared, void** extra) {
   READY();
   CUmodule module = function->module;
+  REQUIRE(extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER && extra[2] == CU_LAUNCH_PARAM_BUFFER_SIZE &&
+          extra[4] == CU_LAUNCH_PARAM_END, CUDA_ERROR_INVALID_VALUE);
   unsigned char* arguments = extra[1];
   size_t size = *(size_t*)extra[3];
   REQUIRE(module->loaded, CUDA_ERROR_INVALID_HANDLE);
@@ -260,7 +309,15 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
   note("launch %s %d %u,%u,%u %u,%u,%u %u %s", function->name, module->id, gx, gy, gz, bx, by, bz,
        shared, hex);
   clock_us += scripted(module, " us=", 2) * (1 + current->device) * (0.99 + 0.02 * drand48());
+  if (stalled) clock_us += 1000;  // nothing holds the queue, so the GPU waits for the host
+  int stall = setting("STANDIN_STALL", 0);
+  if (stall && !strcmp(function->name, "ptxscope_hold") && ++holds % stall == 0) {
+    (*(unsigned**)arguments)[1] = *(unsigned*)(arguments + 8);  // flags[1] = ticket
+    stalled = 1;
+    note("stall");
+  }
   if (gx >= scripted(module, " from=", 0)) {
+    sticky = scripted(module, " error=", 0);
     if (scripted(module, " fault=", 0)) sticky = CUDA_ERROR_ILLEGAL_ADDRESS;
     hung |= scripted(module, " hang=", 0) != 0;
   }
@@ -273,6 +330,34 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
     while (count--) out[count] = fill;
   }
   return 0;
+}
+CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
+                        unsigned by, unsigned bz, unsigned shared, CUstream stream, void** unused,
+                        void** extra) {
+  REQUIRE(!function->needs_cluster, CUDA_ERROR_INVALID_CLUSTER_SIZE);
+  return launch(function, gx, gy, gz, bx, by, bz, shared, extra);
+}
+CUresult cuLaunchKernelEx(const CUlaunchConfig* c, CUfunction function, void** unused, void** extra) {
+  READY();
+  unsigned x = 0, y = 0, z = 0, cooperative = 0;
+  for (CUlaunchAttribute* each = c->attrs; each < c->attrs + c->numAttrs; ++each) {
+    if (each->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) {
+      cooperative = each->value.cooperative;
+      continue;
+    }
+    REQUIRE(each->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, CUDA_ERROR_INVALID_VALUE);
+    x = each->value.clusterDim.x, y = each->value.clusterDim.y, z = each->value.clusterDim.z;
+    REQUIRE(capability(current->device) >= 90, CUDA_ERROR_NOT_SUPPORTED);
+    REQUIRE(x * y * z && !(c->gridDimX % x || c->gridDimY % y || c->gridDimZ % z),
+            CUDA_ERROR_INVALID_CLUSTER_SIZE);
+    REQUIRE(x * y * z <= (function->large_clusters ? 16 : 8), CUDA_ERROR_INVALID_CLUSTER_SIZE);
+  }
+  REQUIRE(x || !function->needs_cluster, CUDA_ERROR_INVALID_CLUSTER_SIZE);
+  if (cooperative && c->gridDimX * c->gridDimY * c->gridDimZ > 32 * devices[current->device].sms)
+    return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
+  note("extended %s %u %u,%u,%u %d", function->name, cooperative, x, y, z, !!c->hStream);
+  return launch(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY,
+                c->blockDimZ, c->sharedMemBytes, extra);
 }
 CUresult cuStreamCreate(CUstream* made, unsigned flags) { READY(); *made = malloc(4); return 0; }
 CUresult cuStreamDestroy(CUstream stream) { return 0; }
