@@ -95,13 +95,17 @@ class Effect(Change, frozen=True, kw_only=True):
     """One change, or several folded into one. It is located at the first line where it shows."""
 
     lines: int = 1  # how many it shows on
-    delta: dict[str, int] = {}  # instructions by sort, for the kinds `indexing` and `work`
+    delta: dict[str, int] = {}  # instructions by sort, where changes were folded
+
+    @property
+    def is_folded(self) -> bool:
+        return self.kind in ("indexing", "work")
 
 
 class Edit(Located, frozen=True, kw_only=True):
     """A source line that the author edited, and what follows from it in one kernel."""
 
-    state: Literal["changed", "added", "removed"]
+    state: Literal["changed", "added", "removed", "moved"]
     old_source: str | None = None  # of a changed line
     effects: tuple[Effect, ...] = ()
     findings: tuple[Finding, ...] = ()  # those of the kernel's that it led to
@@ -337,6 +341,7 @@ class Inspection(Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
     input: str
     compiler: str
+    errors: tuple[str, ...] = ()  # what could not be built, and so is left out
     kernels: tuple[KernelInfo, ...]
 
 
@@ -347,6 +352,7 @@ class Diff(Struct, frozen=True, kw_only=True):
     old_compiler: str
     new_compiler: str
     notes: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()  # what could not be built, and so is left out
     kernels: tuple[KernelDiff, ...]
 
 
@@ -409,6 +415,7 @@ class Check(Struct, frozen=True, kw_only=True):
     unused_waivers: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     unjudged: tuple[str, ...] = ()  # the changed kernels whose outputs no rule could judge
+    errors: tuple[str, ...] = ()  # what could not be built, and so is left out
     kernels: tuple[KernelDiff, ...]
 
 

@@ -36,7 +36,7 @@ def own_geometry(kernel: Kernel, partner: Kernel | None = None) -> Geometry:
 def measure(kernel: Kernel, geometry: Geometry) -> Metrics:
     machine, threads = kernel.machine, geometry.threads
     shared = machine.shared_bytes + (geometry.dynamic_shared_bytes or 0)
-    resident = occupancy(kernel.build.arch, threads, machine.registers, shared)
+    resident = occupancy(kernel.build.arch, threads, machine.registers, shared, machine.barriers)
     fraction, limit = (resident.fraction, resident.limit) if resident else (None, None)
     bound = bounded_threads(kernel)
     if bound and (threads > bound or (threads != bound and "reqntid" in machine.attributes)):
