@@ -114,6 +114,7 @@ class Edit(Located, frozen=True, kw_only=True):
 class Rewrite(Struct, frozen=True, kw_only=True):
     """Too much changed for a list of changes to be worth reading."""
 
+    partial: bool  # most of the instructions are still there
     lines: int  # that have changes
     unmatched_share: float  # of both sides' instructions, those with no partner
     mix: dict[str, tuple[int, int]]  # old and new instructions by sort, the largest change first

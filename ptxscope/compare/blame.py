@@ -4,14 +4,15 @@ import functools
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from rapidfuzz import fuzz
 
 from ptxscope.compare.align import aligned
+from ptxscope.compare.outline import Outline, Statement
 from ptxscope.inputs.sources import Place, Sources, Where
-from ptxscope.results import Side
+from ptxscope.results import Located, Side
 
 _NUMBER = re.compile(r"(?<![\w.])(0[xX][\da-fA-F]+|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)")
 _LARGEST_REWRITE = 2500  # old lines times new lines; past it, lines pair by position
@@ -33,6 +34,8 @@ def located(sources: Sources, place: Place | None, side: Side | None = None) -> 
 class Blame:
     def __init__(self, old: Sources, new: Sources) -> None:
         self.old, self.new = old, new
+        self._outlines: dict[tuple[str, Side], Outline] = {}
+        self._globals: dict[str, list[Statement]] = {}
 
     @functools.cached_property
     def _edits(self) -> tuple[dict[Place, Place], dict[Place, Place | None]]:
@@ -45,7 +48,7 @@ class Blame:
             new_places = [Place(new_path, n) for n, text in enumerate(after, 1) if text]
             gone: list[Place] = []
             come: list[Place] = []
-            keys = filter(None, before), filter(None, after)
+            keys = _keys(self.old, old_places), _keys(self.new, new_places)
             for tag, left, right in [*aligned(old_places, new_places, *keys), ("equal", [], [])]:
                 if tag != "equal":
                     gone += left
@@ -114,6 +117,39 @@ class Blame:
     def is_edited(self, place: Place | None) -> bool:
         return place in self._edits[1]
 
+    @property
+    def edited(self) -> Collection[Place]:
+        return self._edits[1].keys()
+
+    def text_before(self, place: Place) -> str | None:
+        """What an edited line was; None if it is new."""
+        before = self._edits[1].get(place)
+        return before and self.old.text(before)
+
+    def _outline(self, path: str, side: Side) -> Outline:
+        if (path, side) not in self._outlines:
+            sources = self.old if side == "old" else self.new
+            is_source = path in sources.texts and not path.lower().endswith(".ptx")
+            lines = (sources.lines[path], sources.code_lines[path]) if is_source else ([], [])
+            self._outlines[path, side] = Outline(path, *lines)
+        return self._outlines[path, side]
+
+    def statement(self, place: Place, side: Side) -> Statement | None:
+        return self._outline(place.path, side).at.get(place.line)
+
+    def _outlines_with(self, word: str) -> Iterator[Outline]:
+        return (self._outline(path, "new") for path, text in self.new.texts.items() if word in text)
+
+    def statements_with(self, word: str) -> list[Statement]:
+        return [s for each in self._outlines_with(word) for s in each.statements if word in s.text]
+
+    def globals(self, name: str) -> list[Statement]:
+        """The statements that define a name outside any function, in any of the new files."""
+        if name not in self._globals:
+            outlines = self._outlines_with(name)
+            self._globals[name] = [s for each in outlines for s in each.globals.get(name, ())]
+        return self._globals[name]
+
     def literal(self, old: str, new: str) -> Place | None:
         """The one edited line on which the number `old` became `new`, as in a `#define`."""
         found = [
@@ -137,6 +173,25 @@ class Blame:
 
     def fields(self, place: Place | None, side: Side = "new") -> dict[str, Any]:
         return located(self.old if side == "old" else self.new, place, side)
+
+    def line_of(self, item: Located) -> tuple[Place, Side] | None:
+        """The reverse of `fields`, for the user's own files."""
+        side = item.side or "new"
+        path = self._real_paths.get((item.path, side))
+        return (Place(path, item.line), side) if path and item.line else None
+
+    @functools.cached_property
+    def _real_paths(self) -> dict[tuple[str | None, Side], str]:
+        sides: dict[Side, Sources] = {"old": self.old, "new": self.new}
+        return {(s.shown_path(p), side): p for side, s in sides.items() for p in s.texts}
+
+
+def _keys(sources: Sources, places: list[Place]) -> Iterator[str]:
+    """Each line without the spacing that means nothing. In Python, indentation does."""
+    for path, number in places:
+        line = sources.lines[path][number - 1]
+        indent = line[: len(line) - len(line.lstrip())] if path.endswith(".py") else ""
+        yield indent + sources.code_lines[path][number - 1].replace(" ", "")
 
 
 def _has_number(line: str, shown: str) -> bool:

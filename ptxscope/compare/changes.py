@@ -1,12 +1,11 @@
 """Names what differs between two aligned routines."""
 
 import re
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from ptxscope.compare import values
+from ptxscope.compare import mix, values
 from ptxscope.compare.align import Alignment, mnemonic
 from ptxscope.compare.blame import Blame
 from ptxscope.compare.graph import FLOATING, Graph, Node
@@ -14,7 +13,6 @@ from ptxscope.compare.steps import Kind, Leaf
 from ptxscope.inputs import names
 from ptxscope.inputs.sources import Place, Where
 from ptxscope.results import Change, Side
-from ptxscope.support.words import first_few
 
 _COMPARISON = re.compile(r"\.(?:eq|ne|lt|le|gt|ge|lo|ls|hi|hs|num|nan)u?(?=\.|$)", re.IGNORECASE)
 _MODIFIER_MEANINGS = {
@@ -29,6 +27,22 @@ _MODIFIER_MEANINGS = {
 }
 _NEARBY = 6  # how many users away a line is sought for an instruction that has none
 
+Fold = Literal["indexing", "work"] | None
+
+
+class Difference(NamedTuple):
+    """One change at one instruction or declaration, before any are counted together."""
+
+    change: Change
+    went: tuple[str, ...] = ()  # opcodes
+    came: tuple[str, ...] = ()
+    # What it may be summed up as. Another constant, bound or stride is always shown as itself.
+    folds_as: Fold = None
+
+    @property
+    def opcodes(self) -> tuple[str, ...]:
+        return self.went + self.came
+
 
 @dataclass
 class Context:
@@ -37,10 +51,13 @@ class Context:
     blame: Blame
     old_parameters: list[str] | None
     new_parameters: list[str] | None
-    changes: list[Change] = field(default_factory=list)
+    differences: list[Difference] = field(default_factory=list)
     marked: set[int] = field(default_factory=set)  # ids of the instructions that changed
     # Each use of a symbol: old and new name, the type loaded from it, and where.
     symbol_uses: list[tuple[str, str, str | None, dict[str, Any]]] = field(default_factory=list)
+
+    def add(self, change: Change) -> None:
+        self.differences.append(Difference(change))
 
 
 class RoutineDiff:
@@ -49,6 +66,7 @@ class RoutineDiff:
         self.graphs = old, new
         self.alignment = Alignment(old, new, self._line_of)
         self.users = self.alignment.users
+        self.indexing = mix.indexing(old) | mix.indexing(new)
         self.loaded_types: dict[Node, str | None] = {}
 
     def describe(self) -> None:
@@ -78,7 +96,14 @@ class RoutineDiff:
         return self.blame.choose(self._nearby(new), self._nearby(old))
 
     def _report(
-        self, old: Node, new: Node, kind: str, before: str, after: str, **more: Any
+        self,
+        old: Node,
+        new: Node,
+        kind: str,
+        before: str,
+        after: str,
+        folds_as: Fold = None,
+        **more: Any,
     ) -> None:
         self.context.marked |= {id(node.step.origin) for node in (old, new) if node.step}
         place, side = self._place(old, new)
@@ -89,34 +114,36 @@ class RoutineDiff:
             elif not self.blame.is_edited(place) and (edit := self.blame.literal(before, after)):
                 place, side = edit, "new"
         fields = self.blame.fields(place, side) | more
-        self.context.changes.append(
-            Change(kind=kind, old=before, new=after, callee=self.callee, **fields)
-        )
+        change = Change(kind=kind, old=before, new=after, callee=self.callee, **fields)
+        # An instruction may change in several ways, but it is counted with its opcode alone.
+        went, came = ((old.op,), (new.op,)) if (before, after) == (old.op, new.op) else ((), ())
+        self.context.differences.append(Difference(change, went, came, folds_as))
+
+    def _fold(self, *nodes: Node, otherwise: Fold = None) -> Fold:
+        """A load belongs to the indexing if it loads an index."""
+        uses = ((n, *self.users.get(n, ())) if n.kind is Kind.LOAD else (n,) for n in nodes)
+        return otherwise if any(map(self.indexing.isdisjoint, uses)) else "indexing"
 
     def _work(self, nodes: list[Node], side: Side) -> set[Place | None]:
-        """Reports the instructions with no partner, one change for each source line."""
+        """Reports the instructions with no partner, and gives their lines."""
         paired = self.alignment.pairs if side == "old" else self.alignment.taken
-        lines: dict[tuple[Place | None, Side], Counter[str]] = defaultdict(Counter)
+        lines: dict[tuple[Place | None, Side], dict[str, Any]] = {}
         for node in nodes:
-            if node not in paired and node.step and node.kind is not Kind.GLUE:
-                self.context.marked.add(id(node.step.origin))
-                at = self._place(node, None) if side == "old" else self._place(None, node)
-                lines[at][self._with_constants(node)] += 1
-        for (place, shown_side), ops in lines.items():
-            listed = [
-                op if len(ops) == 1 or n == 1 else f"{n} x {op}" for op, n in ops.most_common()
-            ]
-            text = first_few(listed, 4)
-            self.context.changes.append(
-                Change(
-                    kind="removed" if side == "old" else "added",
-                    old=text if side == "old" else None,
-                    new=text if side == "new" else None,
-                    sites=ops.total(),
-                    callee=self.callee,
-                    **self.blame.fields(place, shown_side),
-                )
-            )
+            if node in paired or not node.step or node.kind is Kind.GLUE:
+                continue
+            self.context.marked.add(id(node.step.origin))
+            at = self._place(node, None) if side == "old" else self._place(None, node)
+            if at not in lines:
+                lines[at] = self.blame.fields(*at) | {"callee": self.callee}
+            text = self._with_constants(node)
+            fold = "indexing" if mix.is_branch(node.op) else self._fold(node, otherwise="work")
+            if side == "old":
+                change = Change(kind="removed", old=text, new=None, **lines[at])
+                difference = Difference(change, (node.op,), (), fold)
+            else:
+                change = Change(kind="added", old=None, new=text, **lines[at])
+                difference = Difference(change, (), (node.op,), fold)
+            self.context.differences.append(difference)
         return {place for place, _ in lines}
 
     def _with_constants(self, node: Node) -> str:
@@ -132,7 +159,10 @@ class RoutineDiff:
     def _instruction(self, old: Node, new: Node) -> None:
         if old.op != new.op:
             kind, detail = _opcode_change(old, new)
-            self._report(old, new, kind, old.op, new.op, detail=detail)
+            fold: Fold = "work" if mix.sort_of(old.op) != mix.sort_of(new.op) else None
+            if kind != "comparison" and (old.kind is Kind.PURE or _differ_in_sign(old, new)):
+                fold = self._fold(old, new, otherwise=fold)
+            self._report(old, new, kind, old.op, new.op, fold, detail=detail)
         elif old.form != new.form and old.kind is Kind.GLUE:
             before, after = (f"result {node.form} of {node.inputs[0].op}" for node in (old, new))
             self._report(old, new, "operand", before, after)
@@ -142,8 +172,8 @@ class RoutineDiff:
                 self._report(old, new, "comparison", before, after, detail=f"guard of {new.op}")
             else:
                 texts = (str(node.step.origin) if node.step else node.form for node in (old, new))
-                shown = (re.sub(r"#\d+", "", text) for text in texts)
-                self._report(old, new, "operand", *shown)
+                before, after = (re.sub(r"#\d+", "", text) for text in texts)
+                self._report(old, new, "operand", before, after)
 
     def _inputs(self, old: Node, new: Node, reworked: set[Place | None]) -> None:
         facing = self.alignment.facing_inputs(old, new)
@@ -168,7 +198,8 @@ class RoutineDiff:
                 before, after = self._name(a, old, True), self._name(b, new, False)
                 after = f"another {after.removeprefix('a ')}" if after == before else after
                 detail = None if new.kind is Kind.GLUE else f"input of {new.op}"
-                self._report(old, new, "operand", before, after, detail=detail)
+                fold = None if a.leaf and b.leaf else self._fold(old, new, otherwise="work")
+                self._report(old, new, "operand", before, after, fold, detail=detail)
 
     def _is_unpaired_work(self, old: Node, new: Node) -> bool:
         return any(
@@ -198,15 +229,18 @@ class RoutineDiff:
         if isinstance(a.leaf.value, str) or isinstance(b.leaf.value, str) or a.op != "constant":
             kind = {"offset": "constant", "parameter": "parameter", "constant": "constant"}
             detail = {"offset": "address offset", "label": "branch target"}.get(a.op)
+            fold = self._fold(old, new) if before == after else None
             if before == after:
                 before, after = (_position(leaf) for leaf in (a.leaf, b.leaf))
                 detail = self._name(b, new, False)
-            self._report(old, new, kind.get(a.op, "operand"), before, after, detail=detail)
+            self._report(old, new, kind.get(a.op, "operand"), before, after, fold, detail=detail)
         else:
             before, after = values.show_pair(a.leaf.value, b.leaf.value, self._type_of(b, new))
             if before == after:  # one value, spelt as two types
                 before, after = str(a.leaf.value), str(b.leaf.value)
-            self._report(old, new, "constant", before, after)
+            # A product by 4 may have become a shift by 2.
+            fold = self._fold(old, new) if mnemonic(old) != mnemonic(new) else None
+            self._report(old, new, "constant", before, after, fold)
 
     def _type_of(self, constant: Node, user: Node) -> str | None:
         is_lane = mnemonic(user).lower() == "shfl" and constant is not user.inputs[0]
@@ -269,6 +303,10 @@ def _guard(node: Node) -> str:
     return "always" if not guard else "if false" if guard.startswith(("not", "!")) else "if true"
 
 
+def _differ_in_sign(old: Node, new: Node) -> bool:
+    return re.sub(r"\.[sub](?=\d)", ".", old.op) == re.sub(r"\.[sub](?=\d)", ".", new.op)
+
+
 def _opcode_change(old: Node, new: Node) -> tuple[str, str | None]:
     if mnemonic(old) != mnemonic(new):
         return "opcode", None
@@ -276,7 +314,7 @@ def _opcode_change(old: Node, new: Node) -> tuple[str, str | None]:
     if compares and _COMPARISON.findall(old.op) != _COMPARISON.findall(new.op):
         return "comparison", None
     words = {word.lower() for word in set(old.op.split(".")) ^ set(new.op.split("."))}
-    if re.sub(r"\.[sub](?=\d)", ".", old.op) == re.sub(r"\.[sub](?=\d)", ".", new.op):
+    if _differ_in_sign(old, new):
         return "modifier", "signedness"
     meanings = (
         meaning

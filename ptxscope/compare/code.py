@@ -2,19 +2,26 @@
 
 from collections.abc import Sequence
 
-from ptxscope.compare import explain, features, findings, metrics
+from ptxscope.compare import edits, explain, features, findings, metrics
 from ptxscope.compare import verdict as verdicts
 from ptxscope.compare.blame import Blame
+from ptxscope.compare.changes import Difference
 from ptxscope.compare.flames import flame
 from ptxscope.compare.listings import LANGUAGES, side_by_side
 from ptxscope.compare.metrics import Geometry
 from ptxscope.compare.program import Program
+from ptxscope.compare.tracing import Tracer
 from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel
 from ptxscope.results import Change, CodeVerdict, Finding, KernelDiff, KernelInfo, Metrics
 from ptxscope.support.words import plural
 
-_NOUNS = {"swapped": "swap", "order": "reordering", "memory": "memory size"}
+_NOUNS = {
+    "swapped": "swap",
+    "order": "reordering",
+    "memory": "memory size",
+    "indexing": "indexing change",
+}
 
 
 def describe(kernel: Kernel, geometry: Geometry, show: Sequence[str] = ()) -> KernelInfo:
@@ -58,25 +65,29 @@ def compare(
     before, after = metrics.measure(old, geometries[0]), metrics.measure(new, geometries[1])
     delta = metrics.delta(before, after)
     same_form, same_machine_code, programs = verdicts.compare(old, new)
-    changes = explain.attribute_changes(old, new, blame, use_ptx)
+    differences = list(map(Difference, explain.attribute_changes(old, new, blame, use_ptx)))
     marked: set[int] = set()
     verdict: CodeVerdict
     if programs and not same_form:
         verdict = verdicts.kind_of_change(delta, use_ptx)
         context = explain.explain(*programs, blame)
         marked = context.marked
-        changes += context.changes or [_unnamed_change(new, blame)]
+        differences += context.differences or [Difference(_unnamed_change(new, blame))]
     elif not same_machine_code or delta.get("dynamic_shared_bytes"):
         verdict = "codegen"
-        changes += explain.machine_changes(old, new)
+        differences += map(Difference, explain.machine_changes(old, new))
     else:
-        verdict = "codegen" if changes else "identical"
+        verdict = "codegen" if differences else "identical"
     found: tuple[Finding, ...] = ()
     if verdict != "identical" or before.occupancy != after.occupancy:
         sides = facts(old, before, use_ptx), facts(new, after, use_ptx)
         found = tuple(findings.of_change(*sides, blame))
     detail = detail and verdict != "identical"
-    listed = explain.grouped(changes)
+    reading = edits.Reading()
+    if differences:
+        tracer = Tracer(old, new, blame)
+        differences = [edits.at_definition(each, tracer) for each in differences]
+        reading = edits.read(old, new, differences, found, tracer, use_ptx)
     return KernelDiff(
         name=new.name,
         old_name=old.name,
@@ -84,11 +95,14 @@ def compare(
         arch=new.build.arch,
         code=verdict,
         basis="ptx" if use_ptx else "sass",
-        summary=_summary(verdict, listed, delta, use_ptx),
+        summary=_summary(verdict, reading, delta, use_ptx),
         old=before,
         new=after,
         delta=delta,
-        changes=listed,
+        changes=explain.listed(differences),
+        edits=reading.edits,
+        untraced=reading.untraced,
+        rewrite=reading.rewrite,
         findings=found,
         notes=tuple(_notes(*programs)) if programs else (),
         listings={
@@ -124,8 +138,9 @@ def _notes(old: Program, new: Program) -> list[str]:
 
 
 def _summary(
-    verdict: str, changes: Sequence[Change], delta: dict[str, int | float], use_ptx: bool
+    verdict: str, reading: edits.Reading, delta: dict[str, int | float], use_ptx: bool
 ) -> str:
+    changes = reading.effects
     if verdict == "identical":
         return "same device code; host code is not compared"
     if verdict == "codegen":
@@ -138,7 +153,10 @@ def _summary(
         if delta.get(name)
     ]
     what = plural(len(changes), "change")
-    if len(kinds := {change.kind for change in changes}) == 1 and not kinds & {"added", "removed"}:
+    kinds = {change.kind for change in changes}
+    if reading.rewrite:
+        what = "a partial rewrite" if reading.rewrite.partial else "a rewrite"
+    elif len(kinds) == 1 and not kinds & {"added", "removed", "work"}:
         (kind,) = kinds
         what = plural(len(changes), _NOUNS.get(kind, kind))
         what = what if kind in _NOUNS else f"{what} changed"

@@ -2,17 +2,19 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
 from ptxscope.compare import tables
 from ptxscope.compare.blame import Blame
-from ptxscope.compare.changes import Context, RoutineDiff, shown_symbol
+from ptxscope.compare.changes import Context, Difference, RoutineDiff, shown_symbol
 from ptxscope.compare.program import Program, variable_names
 from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel
 from ptxscope.results import Change
+from ptxscope.support.words import first_few
 
 _FOLD_FROM = 4  # this many unlike changes of one kind on one line become one entry
 
@@ -23,7 +25,7 @@ def explain(old: Program, new: Program, blame: Blame) -> Context:
     if layouts[0] != layouts[1]:
         before, after = (f"({'; '.join(layout)})" for layout in layouts)
         fields = blame.fields(new.kernel.place)
-        context.changes.append(Change(kind="signature", old=before, new=after, **fields))
+        context.add(Change(kind="signature", old=before, new=after, **fields))
     _Symbols(old, new, context).walk()
     return context
 
@@ -50,7 +52,7 @@ class _Symbols:
             is_other = old in self.partners or new in taken or self._is_another(old, new)
             if is_other and not self._is_scratch(old):
                 was, now = shown_symbol(old), shown_symbol(new)
-                self.context.changes.append(Change(kind="operand", old=was, new=now, **fields))
+                self.context.add(Change(kind="operand", old=was, new=now, **fields))
             elif not is_other:
                 self.partners[old] = new
                 taken.add(new)
@@ -82,7 +84,7 @@ class _Symbols:
                 kind = "table" if before.content or after.content else "memory"
                 where = blame.fields(edit) if edit else fields
                 change = Change(kind=kind, old=was, new=now, detail=detail, sites=sites, **where)
-                self.context.changes.append(change)
+                self.context.add(change)
             for (_, a, _), (_, b, _) in zip(before.pointers, after.pointers, strict=False):
                 self.context.symbol_uses.append((a, b, None, fields))
 
@@ -127,10 +129,23 @@ def machine_changes(old: Kernel, new: Kernel) -> list[Change]:
     return changes
 
 
-def grouped(changes: list[Change]) -> tuple[Change, ...]:
+def _work_by_line(changes: list[Change]) -> Iterator[Change]:
+    """The instructions that came to a line are one change, and so are those that left it."""
+    lines: dict[Change, Counter[str]] = defaultdict(Counter)
+    for change in changes:
+        if change.kind in ("added", "removed"):
+            lines[replace(change, old=None, new=None)][change.old or change.new or ""] += 1
+    for line, ops in lines.items():
+        named = [op if len(ops) == 1 or n == 1 else f"{n} x {op}" for op, n in ops.most_common()]
+        side = "old" if line.kind == "removed" else "new"
+        yield replace(line, sites=ops.total(), **{side: first_few(named, 4)})
+    yield from (change for change in changes if change.kind not in ("added", "removed"))
+
+
+def listed(differences: Iterable[Difference]) -> tuple[Change, ...]:
     """Counts repeats, recognises swaps, folds crowded lines, and sorts by place."""
     sites: Counter[Change] = Counter()
-    for change in changes:
+    for change in _work_by_line([each.change for each in differences]):
         sites[replace(change, sites=1)] += change.sites
     lines: dict[tuple[Any, ...], list[Change]] = defaultdict(list)
     swaps = {(each.old, each.new) for each in sites if each.kind == "parameter"}

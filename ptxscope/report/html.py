@@ -7,8 +7,8 @@ from typing import Any
 
 import jinja2
 
-from ptxscope.report import kernels, reviews
-from ptxscope.report.document import Block, Span, printable, span
+from ptxscope.report import edits, kernels, reviews
+from ptxscope.report.document import Block, Listing, Span, printable, span
 from ptxscope.results import Diff, Flame, KernelDiff, Row
 from ptxscope.support.words import show_shape
 
@@ -25,6 +25,7 @@ class Fold:
     badges: Sequence[Span]
     blocks: Iterable[Block]
     is_open: bool = False
+    unfolded: Sequence[Block] = ()  # behind one more click
     images: list[tuple[str, str]] = field(default_factory=list)
     panes: dict[str, list[Row | None]] = field(default_factory=dict)  # None stands for cut rows
     flame: Flame | None = None
@@ -50,7 +51,11 @@ def page(
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.globals |= {"span": span, "kind": lambda block: type(block).__name__}
+    environment.globals |= {
+        "UNFOLDED": edits.UNFOLDED,
+        "span": span,
+        "kind": lambda block: type(block).__name__,
+    }
     template = environment.get_template("page.html")
     return template.render(title=title, blocks=blocks, folds=folds, images=images)
 
@@ -65,18 +70,25 @@ def of_diff(result: Diff) -> str:
         fold.panes = {name: _shortened(rows) for name, rows in worst.listings.items() if rows}
         fold.images = list(_plots(group)) if rank < _MOST_PLOTS else []
         folds.append(fold)
-    return page(f"{result.old_input} → {result.new_input}", reviews.overview(result), folds)
+    errors = (Listing([Span(line, "bad") for line in each.split("\n")]) for each in result.errors)
+    title = f"{result.old_input} → {result.new_input}"
+    return page(title, [*reviews.overview(result), *errors], folds)
 
 
 def fold_of(group: list[KernelDiff], compiler: str, title: str = "") -> Fold:
     worst = min(group, key=reviews.severity)
     words = [
         worst.code,
-        worst.outputs.verdict,
+        kernels.outputs_word(worst.outputs),
         *dict.fromkeys(each.verdict for each in worst.speed),
     ]
     blocks = reviews.of_kernel(group, compiler, everything=True)
-    return Fold(title or worst.name, [kernels.verdict(word) for word in words], blocks)
+    return Fold(
+        title or worst.name,
+        [kernels.verdict(word) for word in words],
+        blocks,
+        unfolded=edits.unfolded(group),
+    )
 
 
 def _plots(group: list[KernelDiff]) -> Iterator[tuple[str, str]]:

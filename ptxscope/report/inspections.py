@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ptxscope.report import kernels, numbers
+from ptxscope.report import edits, kernels, numbers
 from ptxscope.report.document import Block, Cell, Heading, Paragraph, Span, Table
 from ptxscope.report.reviews import MAX_KERNELS, by_kernel, short
 from ptxscope.results import Checkup, Inspection, KernelInfo
@@ -17,7 +17,7 @@ def of_inspection(result: Inspection, everything: bool = False) -> Iterator[Bloc
     for group in groups:
         archs = ", ".join(entry.arch for entry in group)
         yield Heading(short(group[0].name), f"{archs}  ({result.compiler})")
-        yield from kernels.sites(group, None)
+        yield from edits.findings(group)
         yield from numbers.of_inspection(group)
         yield from kernels.listings(group)
 

@@ -7,28 +7,37 @@ from ptxscope.report.document import (
     Cell,
     Listing,
     Paragraph,
-    Site,
     Span,
     Table,
     Tone,
 )
 from ptxscope.results import (
     Change,
-    Finding,
     KernelDiff,
     KernelInfo,
     Located,
     Outputs,
     Row,
     Speed,
+    Witness,
 )
 from ptxscope.support.words import plural, show_shape
 
-MAX_SITES = 12
 TONES: dict[str, Tone] = {
-    **dict.fromkeys(("identical", "same", "unchanged", "faster"), "good"),
+    **dict.fromkeys(("identical", "same", "fixed", "unchanged", "faster"), "good"),
     **dict.fromkeys(("semantic", "structural", "fault", "differ", "slower"), "bad"),
     **dict.fromkeys(("codegen", "added", "removed", "inconclusive", "invalid"), "warn"),
+}
+_FAULTS = {
+    "out-of-bounds": "an access out of bounds",
+    "misaligned": "a misaligned access",
+    "race": "a race",
+    "barrier": "a misused barrier",
+    "deadlock": "a deadlock",
+    "endless": "an endless loop",
+    "unwritten": "a read of unwritten memory",
+    "stale-read": "a stale read",
+    "assert": "a failed assert",
 }
 _MARKS: dict[str, tuple[str, Tone]] = {
     "same": (" ", None),
@@ -46,7 +55,7 @@ def signals(entries: Sequence[KernelDiff]) -> Table:
     """One row for each signal, or more where architectures or GPUs differ."""
     by_signal: dict[str, list[tuple[str, str, str]]] = {
         "code": [(k.arch, k.code, _code_text(k)) for k in entries],
-        "outputs": [(k.arch, k.outputs.verdict, outputs_text(k.outputs)) for k in entries],
+        "outputs": [(k.arch, outputs_word(k.outputs), outputs_text(k.outputs)) for k in entries],
         "speed": [(k.arch, *line) for k in entries for s in k.speed for line in _speed_lines(s)],
     }
     rows: list[list[Cell]] = []
@@ -65,17 +74,32 @@ def _code_text(entry: KernelDiff) -> str:
     return f"{entry.summary} (from SASS)" if entry.basis == "sass" else entry.summary
 
 
+def outputs_word(outputs: Outputs) -> str:
+    return "fixed" if outputs.is_fix else outputs.verdict
+
+
+def _witness_text(witness: Witness) -> str:
+    shape = f"{show_shape(witness.shape)}: " if witness.shape else ""
+    element = f"{witness.buffer}[{','.join(map(str, witness.index))}]"
+    share = f"{witness.differing:,} of {plural(witness.values, 'value')}"
+    return f"{shape}{element} {witness.old} -> {witness.new}, {share}"
+
+
 def outputs_text(outputs: Outputs) -> str:
     text = outputs.reason or ""
-    if witness := outputs.witness:
-        element = f"{witness.buffer}[{','.join(map(str, witness.index))}]"
-        text = f"{show_shape(witness.shape)}: " if witness.shape else ""
-        text += f"{element} {witness.old} -> {witness.new}, "
-        text += f"{witness.differing:,} of {plural(witness.values, 'value')}"
-    if outputs.side:
+    is_beside_fault = outputs.verdict == "fault"
+    if outputs.witness and not is_beside_fault:
+        text = _witness_text(outputs.witness)
+    if outputs.is_fix:
+        text = f"the old side had {_FAULTS.get(outputs.fault_kind or '', 'a fault')}: {text}"
+    elif outputs.side:
         text = f"{outputs.side} side{('s' if outputs.side == 'both' else '')}, {text}"
     if outputs.file:
         text += f", at {outputs.file}:{outputs.line}"
+    if is_beside_fault and outputs.witness:
+        text += f"; the values differ: {_witness_text(outputs.witness)}"
+    elif is_beside_fault and outputs.values:
+        text += f"; the values {'agree' if outputs.values == 'same' else 'differ'}"
     where = ["CPU" if outputs.device == "cpu" else outputs.device]
     if outputs.launch == "guessed":
         where.append("guessed launch")
@@ -93,12 +117,12 @@ def _speed_lines(speed: Speed) -> Iterator[tuple[str, str]]:
     yield from (("", text) for text in (speed.reason, speed.agreement) if text)
 
 
-def change_text(change: Change) -> str:
+def change_text(change: Change, where: str = "") -> str:
     text = " -> ".join(dict.fromkeys(side for side in (change.old, change.new) if side is not None))
     is_work = change.kind in ("added", "removed")
     sites = plural(change.sites, "instruction" if is_work else "site") if change.sites > 1 else None
     asides = ", ".join(
-        filter(None, [change.detail, sites, change.callee and f"in {change.callee}"])
+        filter(None, [change.detail, sites, change.callee and f"in {change.callee}", where])
     )
     return f"{text}  ({asides})" if text and asides else text or asides
 
@@ -107,32 +131,6 @@ def place_text(file: str | None, item: Located) -> str:
     if not (file and item.line):
         return ""
     return f"{file}:{item.line} (old)" if item.side == "old" else f"{file}:{item.line}"
-
-
-def sites(entries: Sequence[KernelDiff | KernelInfo], limit: int | None) -> Iterator[Block]:
-    """Findings and changes under their source lines; lines with findings are never cut."""
-    found: dict[tuple[str, str | None], dict[tuple[Span, str], list[str]]] = {}
-    for entry in entries:
-        items: list[Change | Finding] = [*entry.findings, *getattr(entry, "changes", ())]
-        for item in items:
-            place = place_text(item.file, item)
-            if isinstance(item, Finding):
-                remark = Span(item.rule, "bad"), item.message
-            else:
-                remark = Span(item.kind, "warn"), change_text(item)
-            found.setdefault((place, item.source), {}).setdefault(remark, []).append(entry.arch)
-    flagged = sum(any(label.tone == "bad" for label, _ in each) for each in found.values())
-    shown = list(found.items())[: limit and max(limit, flagged)]
-    for (place, source), remarks in shown:
-        lines = [
-            (label, text + (f"  [{', '.join(archs)}]" if len(archs) < len(entries) else ""))
-            for (label, text), archs in remarks.items()
-        ]
-        yield Site(place, source, lines)
-    if hidden := len(found) - len(shown):
-        yield Paragraph(
-            Span(f"  ... and changes on {plural(hidden, 'more line')}; --all lists them", "quiet")
-        )
 
 
 def listings(entries: Sequence[KernelDiff | KernelInfo]) -> Iterator[Block]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from ptxscope.inputs.names import signature, template_name
-from ptxscope.report import hardware, kernels, numbers
+from ptxscope.report import edits, hardware, kernels, numbers
 from ptxscope.report.document import Block, Heading, Paragraph, Span, Table
 from ptxscope.results import CODE_WORST_FIRST, Diff, KernelDiff, KernelInfo
 from ptxscope.support.words import plural, show_shape
@@ -30,11 +30,10 @@ def by_kernel(entries: Sequence[K]) -> list[list[K]]:
 
 def severity(entry: KernelDiff) -> tuple[int, ...]:
     """Sorts the worst first."""
-    is_wrong = entry.outputs.verdict in ("fault", "differ")
     is_slower = any(speed.verdict == "slower" for speed in entry.speed)
     code = max(CODE_WORST_FIRST.index(entry.code), 1)  # a changed constant is no lesser a change
     size = abs(entry.delta.get("registers", 0)) * 100 + abs(entry.delta.get("sass_instructions", 0))
-    return (not is_wrong, not is_slower, not entry.findings, code, -int(size))
+    return (not entry.outputs.is_wrong, not is_slower, not entry.findings, code, -int(size))
 
 
 def short(name: str) -> str:
@@ -89,7 +88,7 @@ def folded(groups: list[list[KernelDiff]]) -> list[list[list[KernelDiff]]]:
             (
                 template_name(entry.name),
                 entry.code,
-                entry.outputs.verdict,
+                kernels.outputs_word(entry.outputs),
                 tuple(speed.verdict for speed in entry.speed),
                 frozenset(
                     (c.kind, c.path, c.line, c.kind == "constant" and c.new) for c in entry.changes
@@ -107,10 +106,16 @@ def total(entries: Sequence[KernelDiff]) -> Paragraph:
     codes = Counter(min((e.code for e in group), key=CODE_WORST_FIRST.index) for group in groups)
     parts = [f"{codes[code]:,} {code}" for code in CODE_WORST_FIRST if codes[code]]
     flagged = sum(any(entry.findings for entry in group) for group in groups)
-    wrong = sum(any(e.outputs.verdict in ("fault", "differ") for e in group) for group in groups)
-    more = [
-        f"{n:,} with {what}" for n, what in ((wrong, "other outputs"), (flagged, "findings")) if n
-    ]
+    wrong = [any(entry.outputs.is_wrong for entry in group) for group in groups]
+    fixed = [any(entry.outputs.is_fix for entry in group) for group in groups]
+    counts = {
+        "with other outputs": sum(wrong),
+        "fixed": sum(
+            is_fix and not is_wrong for is_fix, is_wrong in zip(fixed, wrong, strict=True)
+        ),
+        "with findings": flagged,
+    }
+    more = [f"{n:,} {what}" for what, n in counts.items() if n]
     text = "; ".join([f"{plural(len(groups), 'kernel')}: {', '.join(parts)}", *more])
     return Paragraph(Span(text, "strong"))
 
@@ -143,8 +148,13 @@ def of_kernels(
     loud = [group for group in groups if not (brief and _is_quiet(group))]
     families = [[group] for group in loud] if everything else folded(loud)
     shown = families if everything else families[:MAX_KERNELS]
+    notes = Counter(note for family in shown for note in _notes(family[0]))
+    shared = [note for note, count in notes.items() if count == len(shown) > 1]
     for first, *alike in shown:
-        yield from of_kernel(first, compiler, everything)
+        yield from of_kernel(first, compiler, everything, shared)
+        if everything and (unfolded := edits.unfolded(first)):
+            yield Paragraph(Span(f"  {edits.UNFOLDED}", "strong"))
+            yield from unfolded
         yield from kernels.listings(first)
         if alike:
             others = _some([group[0].name for group in alike], everything)
@@ -158,19 +168,25 @@ def of_kernels(
             rows.append([kernels.verdict(code), _some(names, everything) + caveat])
     if rows:
         yield Table(rows, left=2)
+    yield from (Paragraph(f"  for each kernel shown: {note}") for note in shared)
 
 
-def of_kernel(group: list[KernelDiff], compiler: str, everything: bool) -> Iterator[Block]:
+def _notes(group: list[KernelDiff]) -> list[str]:
+    return list(dict.fromkeys(note for entry in group for note in entry.notes))
+
+
+def of_kernel(
+    group: list[KernelDiff], compiler: str, everything: bool, said_elsewhere: Sequence[str] = ()
+) -> Iterator[Block]:
     title = _title(group[0].old_name, group[0].name)
     facts = group[0].input, ", ".join(entry.arch for entry in group), compiler and f"({compiler})"
     yield Heading(title, "  ".join(filter(None, facts)))
     yield kernels.signals(group)
-    yield from kernels.sites(group, None if everything else kernels.MAX_SITES)
+    yield from edits.of_diff(group, everything)
     if guess := next((entry.outputs.guess for entry in group if entry.outputs.guess), None):
         shown = [line for line in guess.splitlines() if line.startswith(("grid", "block", "check"))]
         yield Paragraph(f"  guessed launch: {'; '.join(shown)}")
-    for note in dict.fromkeys(note for entry in group for note in entry.notes):
-        yield Paragraph(f"  {note}")
+    yield from (Paragraph(f"  {note}") for note in _notes(group) if note not in said_elsewhere)
     for edit in group[0].unseen_edits:
         yield Paragraph(Span(f"  edited but not compiled: {edit}", "warn"))
     yield from numbers.of_diff(group)

@@ -1,0 +1,139 @@
+"""A source file cut into statements and functions, by its brackets and indentation alone.
+
+This is no parser. It only guides which edit a change is shown under, and decides no verdict.
+"""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ptxscope.inputs.sources import Place
+
+_STRING = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|"(?:[^"\\\n]|\\.)*"|\'(?:[^\'\\\n]|\\.)*\'', re.S)
+_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
+_NOT_A_TYPE = r"(?!(?:return|else|in|not|and|or|if|case)\b)"
+_DECLARED = re.compile(
+    rf"#\s*define\s+(\w+)|\bfor\s+(\w+)\s+in\b|\b(?:struct|class|enum)\s+(\w+)"
+    rf"|\b{_NOT_A_TYPE}[A-Za-z_]\w*+>*(?:[*&]* +| +[*&]+)(?=([A-Za-z_]\w*+)\s*[=;,)>\[({{])"
+)
+_ASSIGNED = re.compile(
+    r"(?<![\w.])([A-Za-z_]\w*+)(?:\[[^=;]*\]|\.\w+|:\s*[\w.]+)*\s*(?:[-+*/%&|^]|<<|>>)?=(?!=)"
+)
+_CALLED = re.compile(r"\b(?!__\w+__\b)([A-Za-z_]\w*+)\s*\(")
+_OPENS_SCOPE = re.compile(r"\b(?:namespace|struct|class|union|enum)\b[^()]*(?:\(\w*\)[^()]+)?$")
+
+
+@dataclass(eq=False)
+class Statement:
+    places: list[Place]
+    text: str  # without comments and strings
+    indent: int
+    function: "Definition | None" = None
+    parent: "Statement | None" = None  # the loop or test that it stands under
+
+    @functools.cached_property
+    def declares(self) -> set[str]:
+        return {name for match in _DECLARED.findall(self.text) for name in match if name}
+
+    @functools.cached_property
+    def sets(self) -> set[str]:
+        return self.declares.union(_ASSIGNED.findall(self.text))
+
+
+@dataclass(eq=False)
+class Definition:
+    """Of a function. The first statement is its header."""
+
+    name: str
+    statements: list[Statement] = field(default_factory=list)
+
+
+def names_used(text: str) -> list[str]:
+    return list(dict.fromkeys(_NAME.findall(text)))
+
+
+class Outline:
+    def __init__(self, path: str, lines: list[str], code_lines: list[str]) -> None:
+        is_python = path.endswith(".py")
+        self.statements = list(_statements(path, lines, code_lines, is_python))
+        self.at = {place.line: each for each in self.statements for place in each.places}
+        (_group_by_indent if is_python else _group_by_braces)(self.statements)
+        above: list[Statement] = []
+        for each in self.statements:
+            if each.function and not each.text.startswith(("#if", "#el", "#endif")):
+                while above and (
+                    above[-1].indent >= each.indent or above[-1].function is not each.function
+                ):
+                    above.pop()
+                each.parent = above[-1] if above[1:] else None  # the header controls nothing
+                above.append(each)
+
+    @functools.cached_property
+    def globals(self) -> dict[str, list[Statement]]:
+        """What gives each name its meaning outside any function. A function's is all its body."""
+        found = defaultdict(list)
+        for each in self.statements:
+            for name in [each.function.name] if each.function else each.sets:
+                found[name].append(each)
+        return dict(found)
+
+
+def _statements(
+    path: str, lines: list[str], code_lines: list[str], is_python: bool
+) -> Iterator[Statement]:
+    """A pragma or a decorator is one with what it applies to."""
+    code = _STRING.sub(lambda match: "\n" * match[0].count("\n"), "\n".join(code_lines))
+    statement, depth = None, 0
+    for number, (line, text) in enumerate(zip(lines, code.split("\n"), strict=False), 1):
+        if not text:
+            continue
+        if statement is None:
+            statement = Statement([], "", 0)
+        if not statement.places or (statement.text.startswith("#pragma") and depth == 0):
+            statement.indent = len(line) - len(line.lstrip())
+        statement.places.append(Place(path, number))
+        statement.text = f"{statement.text} {text}".lstrip()
+        depth += sum(map(text.count, "([")) - sum(map(text.count, ")]"))
+        if is_python:
+            is_whole = depth <= 0 and (statement.text[0] != "@" or text.endswith(":"))
+        elif text.startswith("#") or statement.text.startswith("#define"):
+            is_whole = not re.match(r"#\s*pragma\s+unroll", text)
+        else:
+            is_whole = depth <= 0 and text.endswith((";", "{", "}"))
+        if is_whole and not text.endswith("\\"):
+            yield statement
+            statement, depth = None, 0
+    if statement:
+        yield statement
+
+
+def _group_by_indent(statements: list[Statement]) -> None:
+    function = None
+    for each in statements:
+        if function and each.indent <= function.statements[0].indent:
+            function = None
+        if not function and (match := re.search(r"\bdef\s+(\w+)", each.text)):
+            function = Definition(match[1])
+        _add(each, function)
+
+
+def _group_by_braces(statements: list[Statement]) -> None:
+    function, depth = None, 0
+    for each in statements:
+        if not function and not each.text.startswith("#"):
+            head, brace, _ = each.text.partition("{")
+            called = _CALLED.search(head)
+            if brace and called and not _OPENS_SCOPE.search(head):
+                function, depth = Definition(called[1]), 0
+        _add(each, function)
+        depth += each.text.count("{") - each.text.count("}")
+        if depth <= 0:
+            function = None
+
+
+def _add(statement: Statement, function: Definition | None) -> None:
+    if function:
+        statement.function = function
+        function.statements.append(statement)

@@ -1,0 +1,154 @@
+"""A kernel's changes and findings under source lines, the edited ones first."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from ptxscope.report.document import Block, Paragraph, Site, Span, Table
+from ptxscope.report.kernels import change_text, place_text
+from ptxscope.report.numbers import number
+from ptxscope.results import Change, Edit, Effect, Finding, KernelDiff, KernelInfo, Located
+from ptxscope.support.words import cut, first_few, plural
+
+UNFOLDED = "Every change, at the line where it shows"
+_MOST_SITES = 12
+_MOST_EFFECTS = 6  # under one edit
+_MOST_IDLE = 3  # edits with no effect that are shown; more are only named
+_MOST_SORTS = 6
+_GAP = 3  # edited lines this near each other are named as one stretch
+_LONGEST_SOURCE = 120
+
+
+class _Remark(NamedTuple):
+    arch: str
+    under: Located
+    label: Span
+    text: str
+
+
+def of_diff(entries: Sequence[KernelDiff], everything: bool) -> Iterator[Block]:
+    if any(entry.rewrite for entry in entries):
+        yield from _rewrite(entries, everything)
+        yield from findings(entries)
+        return
+    active = {_place(e) for entry in entries for e in entry.edits if e.effects or e.findings}
+    idle = {_place(e): e for entry in entries for e in entry.edits if _place(e) not in active}
+    shows_idle = len(idle) <= _MOST_IDLE
+    remarks: list[_Remark] = []
+    for entry in entries:
+        for edit in entry.edits:
+            if shows_idle or _place(edit) in active:
+                remarks += _of_edit(edit, entry.arch, None if everything else _MOST_EFFECTS)
+    for entry in entries:
+        traced = {finding for edit in entry.edits for finding in edit.findings}
+        # A record stored before edits were traced has its changes alone.
+        rest = entry.untraced if entry.edits or entry.untraced else entry.changes
+        items: list[Change | Finding] = [*(f for f in entry.findings if f not in traced), *rest]
+        remarks += (_remark(item, item, entry.arch) for item in items)
+    yield from _sites(remarks, len(entries), None if everything else _MOST_SITES)
+    if not shows_idle:
+        named = _stretches(list(idle.values()))
+        yield Paragraph(Span(f"  also edited, with no change traced there: {named}", "quiet"))
+
+
+def findings(entries: Sequence[KernelDiff | KernelInfo]) -> Iterator[Block]:
+    remarks = (_remark(each, each, entry.arch) for entry in entries for each in entry.findings)
+    return _sites(remarks, len(entries), None)
+
+
+def unfolded(entries: Sequence[KernelDiff]) -> list[Block]:
+    """Every change at the line where it shows; nothing if none was folded."""
+    effects = (each for entry in entries for edit in entry.edits for each in edit.effects)
+    untraced = (each for entry in entries for each in entry.untraced)
+    is_folded = any(each.is_folded for each in (*effects, *untraced))
+    if not (is_folded or any(entry.rewrite for entry in entries)):
+        return []
+    remarks = (_remark(each, each, entry.arch) for entry in entries for each in entry.changes)
+    return list(_sites(remarks, len(entries), None))
+
+
+def _rewrite(entries: Sequence[KernelDiff], everything: bool) -> Iterator[Block]:
+    entry = next(each for each in entries if each.rewrite)
+    assert entry.rewrite
+    share, extent = entry.rewrite.unmatched_share, " in part" if entry.rewrite.partial else ""
+    text = f"  rewritten{extent}: {share:.0%} of the instructions have no partner"
+    yield Paragraph(text if everything else f"{text}; --all lists the changes")
+    if entry.edits:
+        yield Paragraph(f"  edited: {_stretches(entry.edits)}")
+    rows = [
+        [sort, number("", old), number("", new), number("", new - old, "+")]
+        for sort, (old, new) in entry.rewrite.mix.items()
+        if old != new
+    ]
+    arch = f", {entry.arch}" if len(entries) > 1 else ""
+    yield Table(rows, [f"{entry.basis.upper()} mix{arch}", "old", "new", "delta"])
+
+
+def _place(item: Located) -> str:
+    return place_text(item.file, item)
+
+
+def _stretches(edits: Sequence[Edit]) -> str:
+    """`k.cu:3-9, 14; c.h:2`. Deleted lines are named only where nothing else was edited."""
+    files: dict[str | None, list[list[int]]] = {}
+    for edit in [each for each in edits if each.side != "old"] or edits:
+        runs = files.setdefault(f"{edit.file} (old)" if edit.side == "old" else edit.file, [])
+        if runs and 0 < (edit.line or 0) - runs[-1][-1] <= _GAP:
+            runs[-1][1:] = [edit.line or 0]
+        else:
+            runs.append([edit.line or 0])
+    spans = {file: ["-".join(map(str, run)) for run in runs] for file, runs in files.items()}
+    return "; ".join(f"{file}:{first_few(each, 8)}" for file, each in spans.items())
+
+
+def _of_edit(edit: Edit, arch: str, most: int | None) -> Iterator[_Remark]:
+    if edit.old_source == edit.source:
+        yield _Remark(arch, edit, Span("line reindented", "quiet"), "")
+    elif edit.old_source is not None:
+        yield _Remark(arch, edit, Span("was", "quiet"), cut(edit.old_source, _LONGEST_SOURCE))
+    elif edit.state != "removed" or not edit.effects:  # its place already says "(old)"
+        yield _Remark(arch, edit, Span(f"line {edit.state}", "quiet"), "")
+    items: list[Change | Finding] = [*edit.findings, *edit.effects[:most]]
+    yield from (_remark(item, edit, arch) for item in items)
+    if most and edit.effects[most:]:
+        text = f"and {plural(len(edit.effects) - most, 'more change')}; --all lists them"
+        yield _Remark(arch, edit, Span("...", "quiet"), text)
+
+
+def _remark(item: Change | Finding, under: Located, arch: str) -> _Remark:
+    lines = item.lines if isinstance(item, Effect) else 1
+    where, place = "", _place(item)
+    near = place.replace(f"{under.file}:", "line ") if item.file == under.file else place
+    if lines > 1:
+        where = f"at {near} and {lines - 1:,} more"
+    elif place not in ("", _place(under)):
+        where = f"at {near}"
+    if isinstance(item, Effect) and item.is_folded:
+        moved = [f"{sort} {count:+,}" for sort, count in item.delta.items()]
+        text = f"instructions: {first_few(moved, _MOST_SORTS) or 'as many of each sort'}"
+    elif isinstance(item, Change):
+        return _Remark(arch, under, Span(item.kind, "warn"), change_text(item, where))
+    else:
+        text = item.message
+    label = Span(item.rule, "bad") if isinstance(item, Finding) else Span(item.kind, "warn")
+    return _Remark(arch, under, label, f"{text}  ({where})" if where else text)
+
+
+def _sites(remarks: Iterable[_Remark], architectures: int, most: int | None) -> Iterator[Block]:
+    """Lines with findings are never cut."""
+    found: dict[tuple[str, str | None], dict[tuple[Span, str], dict[str, None]]] = {}
+    for arch, under, label, text in remarks:
+        site = found.setdefault((_place(under), under.source), {})
+        site.setdefault((label, text), {})[arch] = None
+    hidden = 0
+    for rank, ((place, source), site) in enumerate(found.items()):
+        if most and rank >= most and not any(label.tone == "bad" for label, _ in site):
+            hidden += 1
+            continue
+        lines = [
+            (label, text + (f"  [{', '.join(archs)}]" if len(archs) < architectures else ""))
+            for (label, text), archs in site.items()
+        ]
+        yield Site(place, source, lines)
+    if hidden:
+        text = f"  ... and changes on {plural(hidden, 'more line')}; --all lists them"
+        yield Paragraph(Span(text, "quiet"))
