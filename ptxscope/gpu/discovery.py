@@ -55,11 +55,12 @@ def survey() -> Survey:
     return Survey(driver, [], f"PyCUDA cannot start ({reply.message}); check `nvidia-smi`")
 
 
-def too_old(driver: tuple[int, int], compiler_major: int) -> str | None:
+def too_old(driver: tuple[int, int], compiler_major: int, is_nvcc: bool = True) -> str | None:
     """A cubin loads on any driver of its compiler's major release, or of a later one."""
     if driver[0] >= compiler_major:
         return None
+    remedy = "set PTXSCOPE_NVCC to a CUDA {} nvcc" if is_nvcc else "build it with a CUDA {} ptxas"
     return (
         f"the driver (CUDA {driver[0]}.{driver[1]}) is too old for a CUDA {compiler_major} "
-        f"compiler; update the driver, or set PTXSCOPE_NVCC to a CUDA {driver[0]} nvcc"
+        f"compiler; update the driver, or {remedy.format(driver[0])}"
     )

@@ -17,7 +17,7 @@ _CLUSTER_REGISTERS = ("%cluster", "%ncluster")  # %clusterid, %cluster_ctarank a
 _CLUSTER_OPCODES = ("barrier.cluster", "mapa", "getctarank")
 _NO_CLUSTER_SIZE = (
     "the kernel works in clusters whose size is set at launch; "
-    "give it in the launch file, as in `cluster = [2]`"
+    "give it in the launch file, as in `cluster = [2]`, or [1] for none"
 )
 
 

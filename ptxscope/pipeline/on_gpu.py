@@ -37,7 +37,9 @@ def obstacle(job: Job, survey: Survey, gpus: Sequence[Gpu]) -> str | None:
         return f"no GPU here runs {arch} code; use --arch {present}, with a compiler that knows it"
     if not all(cubin.is_linked for cubin in cubins):
         return "code built with -rdc cannot be loaded before it is linked; give the linked binary"
-    return discovery.too_old(survey.driver, max(cubin.cuda_major for cubin in cubins))
+    newest = max(job.old.build, job.new.build, key=lambda build: build.cubin.cuda_major)
+    is_nvcc = newest.compiler.startswith("nvcc")
+    return discovery.too_old(survey.driver, newest.cubin.cuda_major, is_nvcc)
 
 
 def measure(jobs: Sequence[Job], survey: Survey, options: Options) -> dict[Job, list[Measured]]:

@@ -113,6 +113,15 @@ def test_an_old_binary_is_timed_on_a_later_gpu_with_an_old_driver(tmp_path, stan
     assert (speed["verdict"], speed["driver"]) == ("unchanged", "CUDA 12.2")
 
 
+def test_a_binary_too_new_for_the_driver_is_not_blamed_on_nvcc(tmp_path, standin):
+    paths = write_pair(tmp_path, PTX, suffix=".ptx")
+    for path in paths:
+        nvcc("-cubin", "-arch=sm_80", path, "-o", path.with_suffix(".cubin"))
+    binaries = [path.with_suffix(".cubin") for path in paths]
+    (kernel,), rows = diff(tmp_path, standin, binaries, LAUNCH + TIMED, STANDIN_VERSION="12020")
+    assert "a CUDA 12 ptxas" in kernel["speed"][0]["reason"] and not launches(rows, "k")
+
+
 def test_each_gpu_takes_its_closest_build(tmp_path, standin):
     paths = write_pair(tmp_path, PTX, suffix=".ptx")
     flags = "--arch", "sm_80,sm_86,sm_89"
