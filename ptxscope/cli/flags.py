@@ -94,7 +94,7 @@ compiling = _together(
     click.option(
         "-p", "compile_commands", type=PATH, metavar="DIR", help="Where compile_commands.json is."
     ),
-    click.option("--triton-python", metavar="PYTHON", help="The interpreter whose Triton to use."),
+    click.option("--triton-python", metavar="PYTHON", help="Whose Triton and PyTorch to use."),
     click.option("--no-cache", "cache", flag_value=False, default=True, help="Compile afresh."),
     click.option(
         "-j", "--jobs", type=int, metavar="N", help="Compiles at once. Default: all cores."

@@ -11,19 +11,36 @@ from ptxscope.inputs.sources import Sources
 from ptxscope.ptx.parser import parse_ptx
 from ptxscope.sass.cubin import Cubin
 from ptxscope.support.files import read_text
-from ptxscope.toolchain import tools
-from ptxscope.toolchain.nvcc import compile_file
+from ptxscope.toolchain import pytorch, tools, triton
+from ptxscope.toolchain.nvcc import Compiled, MissingHeader, compile_file
 
 SOURCE_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".cxx", ".h", ".hpp")
 
 
 def build_source(path: Path, arch: str, settings: Settings) -> list[Build]:
-    nvcc = tools.find_nvcc(settings.nvcc)
-    made = compile_file(path, arch, settings.flags, nvcc, settings.use_cache, settings.stand_in)
+    made = _compile_source(path, arch, settings)
     module = parse_ptx(made.ptx, f"{path} (its PTX for {arch})")
     cubin = Cubin(made.cubin, str(path))
     sources = Sources(made.sources, made.aliases, made.read)
     return [Build(path, arch, made.compiler, cubin, module, sources, settings.use_cache)]
+
+
+def _compile_source(path: Path, arch: str, settings: Settings) -> Compiled:
+    """PyTorch's flags change what code means, so only a file that needs its headers gets them."""
+    nvcc = tools.find_nvcc(settings.nvcc)
+    try:
+        return compile_file(path, arch, settings.flags, nvcc, settings.use_cache, settings.stand_in)
+    except MissingHeader as error:
+        if not pytorch.provides(error.header):
+            raise
+        python = triton.interpreter(settings.triton_python)
+        if not (flags := pytorch.extension_flags(python, settings.flags)):
+            raise PtxscopeError(
+                f"{path}: includes {error.header}, and PyTorch is not installed for {python}; "
+                "run `pip install torch`, name another interpreter with --triton-python, "
+                "or name the header's folder with -I"
+            ) from None
+    return compile_file(path, arch, flags, nvcc, settings.use_cache, settings.stand_in)
 
 
 def ptx_architectures(path: Path) -> list[str]:

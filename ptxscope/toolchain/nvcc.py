@@ -21,8 +21,17 @@ _SYSTEM_FOLDERS = ("/usr/include/", "/usr/lib/", "/usr/local/include/", "/usr/lo
 # nvcc pastes paths into shell commands, and splits some of them at commas.
 _UNSAFE_PATH = re.compile(r"""[^ A-Za-z0-9_./+=@~-]""")
 _INCLUDE_FLAG = re.compile(r"(-I|-isystem|--include-path|--system-include)=?(.*)", re.DOTALL)
+_MISSING_HEADER = re.compile(r"error: (?:(.+): No such file or directory|'(.+)' file not found)")
+# Headers that are not among the wheels that ptxscope installs, by the extra that brings them.
+_LIBRARY_HEADER = re.compile(r"cublas|cusparse|cusolver|curand|cufft|nvtx")
 _MAX_MESSAGE_LINES = 40
 _LONGEST_MESSAGE_LINE = 400
+
+
+class MissingHeader(PtxscopeError):
+    def __init__(self, message: str, header: str = "") -> None:
+        super().__init__(message)
+        self.header = header
 
 
 class Compiled(msgspec.Struct, frozen=True):
@@ -113,12 +122,13 @@ def _compile(
         command += _file_macro_flags(
             [*handed, *map(str, scratch.glob("include*"))], stand_in, scratch
         )
-    done = tools.run([*command, source, "-o", cubin], cwd, {"TMPDIR": str(scratch)})
+    done = tools.run(
+        [*command, source, "-o", cubin], cwd, {"TMPDIR": str(scratch), "LANGUAGE": "en"}
+    )
     kept = [source] if is_ptx else list(keep.glob("*.ptx"))
     if done.returncode or not cubin.exists() or not kept:
         said = (done.stderr + done.stdout).replace(str(source), str(path))
-        problem = _explained(said, include_folders)
-        raise PtxscopeError(f"{path}: {nvcc} cannot compile it for {arch}:\n{problem}")
+        raise _failure(f"{path}: {nvcc} cannot compile it for {arch}:", said, include_folders)
     ptx = decode(kept[0].read_bytes())
     spelt = [] if is_ptx else dependencies.from_makefile(os.fsdecode(rule.read_bytes()))
     real = [os.path.realpath(path), *(os.path.realpath(cwd / name) for name in spelt)]
@@ -162,15 +172,20 @@ def _file_macro_flags(
     return ["-Xcompiler", f"@{response}"]
 
 
-def _explained(said: str, include_folders: Iterable[str]) -> str:
+def _failure(heading: str, said: str, include_folders: Iterable[str]) -> PtxscopeError:
     lines = [
         cut(line, _LONGEST_MESSAGE_LINE) for line in said.strip().splitlines()[:_MAX_MESSAGE_LINES]
     ]
-    if re.search(r"error.*No such file or directory", said):
-        absent = [folder for folder in include_folders if not os.path.isdir(folder)]
-        lines += (f"the include folder {folder} does not exist" for folder in absent)
-        lines.append("name the header's folder with -I, or the build folder with -p")
-    return "\n".join(lines) or "it made no cubin; check the flags after --"
+    lines = [heading, *(lines or ["it made no cubin; check the flags after --"])]
+    if not (missing := _MISSING_HEADER.search(said)):
+        return PtxscopeError("\n".join(lines))
+    header = missing[1] or missing[2]
+    absent = [folder for folder in include_folders if not os.path.isdir(folder)]
+    lines += (f"the include folder {folder} does not exist" for folder in absent)
+    lines.append("name the header's folder with -I, or the build folder with -p")
+    if library := _LIBRARY_HEADER.match(header):
+        lines.append(f'or install it with `pip install "cuda-toolkit[{library[0]}]>=13,<14"`')
+    return MissingHeader("\n".join(lines), header)
 
 
 def unescape_path(name: str) -> str:

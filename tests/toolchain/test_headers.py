@@ -1,0 +1,22 @@
+"""A header that is not there gets its remedy."""
+
+import venv
+
+import pytest
+
+from tests.support import cli
+
+
+@pytest.mark.parametrize(
+    ("header", "remedy"),
+    [
+        ("torch/extension.h", "pip install torch"),
+        ("cublas_absent.h", "cuda-toolkit[cublas]"),
+        ("mine.h", "with -I"),
+    ],
+)
+def test_a_missing_header(tmp_path, header, remedy):
+    venv.create(tmp_path / "bare", symlinks=True)
+    (source := tmp_path / "k.cu").write_text(f"#include <{header}>\n__global__ void k() {{}}\n")
+    said = cli("inspect", source, "--triton-python", tmp_path / "bare/bin/python", status=2).stderr
+    assert header in said and remedy in said
