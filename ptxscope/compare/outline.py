@@ -18,9 +18,10 @@ _DECLARED = re.compile(
     rf"#\s*define\s+(\w+)|\bfor\s+(\w+)\s+in\b|\b(?:struct|class|enum)\s+(\w+)"
     rf"|\b{_NOT_A_TYPE}[A-Za-z_]\w*+>*(?:[*&]* +| +[*&]+)(?=([A-Za-z_]\w*+)\s*[=;,)>\[({{])"
 )
-_ASSIGNED = re.compile(
-    r"(?<![\w.])([A-Za-z_]\w*+)(?:\[[^=;]*\]|\.\w+|:\s*[\w.]+)*\s*(?:[-+*/%&|^]|<<|>>)?=(?!=)"
-)
+_OPERATOR = r"\s*(?:[-+*/%&|^]|<<|>>|//)?=(?!=)"
+_ASSIGNED = re.compile(rf"(?<![\w.])([A-Za-z_]\w*+)(?:\[[^=;]{{0,200}}\])?(?:\.\w+)*{_OPERATOR}")
+_PYTHON_TARGETS = re.compile(rf"([\w, ]+)(?::[^=]*)?{_OPERATOR}")  # so not a keyword argument
+_UNROLL = re.compile(r"#\s*pragma\s+unroll")
 _CALLED = re.compile(r"\b(?!__\w+__\b)([A-Za-z_]\w*+)\s*\(")
 _OPENS_SCOPE = re.compile(r"\b(?:namespace|struct|class|union|enum)\b[^()]*(?:\(\w*\)[^()]+)?$")
 
@@ -39,6 +40,9 @@ class Statement:
 
     @functools.cached_property
     def sets(self) -> set[str]:
+        if self.places[0].path.endswith(".py"):
+            targets = _PYTHON_TARGETS.match(self.text)
+            return self.declares.union(names_used(targets[1]) if targets else ())
         return self.declares.union(_ASSIGNED.findall(self.text))
 
 
@@ -85,28 +89,25 @@ def _statements(
 ) -> Iterator[Statement]:
     """A pragma or a decorator is one with what it applies to."""
     code = _STRING.sub(lambda match: "\n" * match[0].count("\n"), "\n".join(code_lines))
-    statement, depth = None, 0
-    for number, (line, text) in enumerate(zip(lines, code.split("\n"), strict=False), 1):
+    parts: dict[Place, str] = {}
+    depth = 0
+    for number, text in enumerate(code.split("\n"), 1):
         if not text:
             continue
-        if statement is None:
-            statement = Statement([], "", 0)
-        if not statement.places or (statement.text.startswith("#pragma") and depth == 0):
-            statement.indent = len(line) - len(line.lstrip())
-        statement.places.append(Place(path, number))
-        statement.text = f"{statement.text} {text}".lstrip()
+        parts[Place(path, number)] = text
+        first_place, first = next(iter(parts.items()))
         depth += sum(map(text.count, "([")) - sum(map(text.count, ")]"))
         if is_python:
-            is_whole = depth <= 0 and (statement.text[0] != "@" or text.endswith(":"))
-        elif text.startswith("#") or statement.text.startswith("#define"):
-            is_whole = not re.match(r"#\s*pragma\s+unroll", text)
+            is_whole = depth <= 0 and (first[0] != "@" or text.endswith(":"))
+        elif text.startswith("#") or first.startswith("#define"):
+            is_whole = depth <= 0 and not _UNROLL.match(text)
         else:
             is_whole = depth <= 0 and text.endswith((";", "{", "}"))
         if is_whole and not text.endswith("\\"):
-            yield statement
-            statement, depth = None, 0
-    if statement:
-        yield statement
+            # A pragma often stands at the margin, whatever the depth of its loop.
+            line = lines[(number if _UNROLL.match(first) else first_place.line) - 1]
+            yield Statement(list(parts), " ".join(parts.values()), len(line) - len(line.lstrip()))
+            parts, depth = {}, 0
 
 
 def _group_by_indent(statements: list[Statement]) -> None:

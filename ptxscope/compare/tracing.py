@@ -13,6 +13,7 @@ from ptxscope.inputs.sources import Place
 from ptxscope.results import Side
 
 Line = tuple[Place, Side]  # "old" only for a line that is gone
+Lead = tuple[Statement, str]  # with the words in it that are to be followed
 _MOST_VISITS = 500  # statements searched from one line
 
 
@@ -27,6 +28,7 @@ class Tracer:
         self.moves = {p: added[text] for p in gone if (text := blame.old.text(p)) in added}
         self.own_edits: list[Line] = [(place, "new") for place in edited]
         self.own_edits += ((place, "old") for place in gone if place not in self.moves)
+        self._steps: dict[Lead, tuple[Place | None, list[Lead]]] = {}
         self._causes: dict[Statement, Place | None] = {}
 
     def _functions(self, kernel: Kernel, side: Side) -> list[Definition]:
@@ -64,31 +66,40 @@ class Tracer:
     def _search(self, start: Statement) -> Place | None:
         if not self.blame.edited:
             return None
-        queue = [(start, start.text)]  # each statement with the words in it that count
+        queue = [(start, start.text)]
         seen = set(queue)
-        for statement, text in queue:
-            for source, name in self._sources(statement, text):
-                is_parameter = name and source.function and source.function.statements[0] is source
-                steps = [(source, source.text)]
-                if is_parameter:
-                    calls = list(self._callers(source, name))
-                    edits = [self._edit_of(name, source), *(self._edit_in(s) for s, _ in calls)]
-                    steps = [(source, (_piece(name, source.text) or "").replace(name, "")), *calls]
-                else:
-                    edits = [self._edit_in(source)]
-                if edit := next(filter(None, edits), None):
-                    return edit
-                if len(seen) < _MOST_VISITS:
-                    queue += (step for step in steps if step not in seen)
-                    seen.update(steps)
+        for step in queue:
+            if step not in self._steps:
+                self._steps[step] = self._step_back(*step)
+            edit, earlier = self._steps[step]
+            if edit:
+                return edit
+            if len(seen) < _MOST_VISITS:
+                queue += (each for each in earlier if each not in seen)
+                seen.update(earlier)
         return None
+
+    def _step_back(self, statement: Statement, text: str) -> tuple[Place | None, list[Lead]]:
+        """An edit that the text depends on directly, if any, and where else to look."""
+        edits: list[Place | None] = []
+        steps: list[Lead] = []
+        for source, name in self._sources(statement, text):
+            if name and source.function and source.function.statements[0] is source:
+                calls = list(self._callers(source, name))
+                edits += [self._edit_of(name, source), *(self._edit_in(call) for call, _ in calls)]
+                its_type = re.sub(rf"\b{name}\b", "", _piece(name, source.text) or "")
+                steps += [(source, its_type), *calls]
+            else:
+                edits.append(self._edit_in(source))
+                steps.append((source, source.text))
+        return next(filter(None, edits), None), list(dict.fromkeys(steps))
 
     def _sources(self, statement: Statement, text: str) -> Iterator[tuple[Statement, str]]:
         """What a statement depends on, each with the local name that leads there, if one does."""
         body = statement.function.statements if statement.function else [statement]
         earlier = body[: body.index(statement)][::-1]
         for name in names_used(text):
-            is_local = statement.function is not None and name in statement.declares
+            is_local = bool(earlier) and name in statement.declares
             for each in () if is_local else earlier:
                 if name in each.sets or (each is body[0] and _piece(name, each.text)):
                     is_local = True
@@ -100,7 +111,7 @@ class Tracer:
         if statement.parent:
             yield statement.parent, ""
 
-    def _callers(self, header: Statement, name: str) -> Iterator[tuple[Statement, str]]:
+    def _callers(self, header: Statement, name: str) -> Iterator[Lead]:
         """Where a parameter gets its value, and the words there that give it."""
         assert header.function
         callee = header.function.name
