@@ -61,12 +61,12 @@ def diff(
 
         write(html.of_diff(result), output)
     else:
-        emit(result, reviews.of_diff(result, everything), form, output)
+        emit(result, reviews.of_diff(result, everything), form, output, result.errors)
     if options["save_witness"] and not any(
         k.outputs.verdict in ("differ", "fault") for k in result.kernels
     ):
         complain(f"{options['save_witness']}: not written, as no run failed")
-    return conclude(result.kernels, gates)
+    return conclude(result.kernels, gates, result.errors)
 
 
 @click.command(cls=flags.CompilingCommand)
@@ -95,8 +95,8 @@ def inspect(
 
     gates = gate.parse(fail_on, gate.FINDING_GATES)
     result = review.inspect(source, **options)
-    emit(result, of_inspection(result, everything), form, output)
-    return conclude(result.kernels, gates)
+    emit(result, of_inspection(result, everything), form, output, result.errors)
+    return conclude(result.kernels, gates, result.errors)
 
 
 @click.command(cls=flags.CompilingCommand)

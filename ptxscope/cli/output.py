@@ -1,6 +1,7 @@
 """Results to standard output or a file; progress and errors to standard error."""
 
 import contextlib
+import itertools
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,7 +23,18 @@ def format_of(form: str | None, path: Path | None) -> str:
     return form or _ENDINGS.get(path.suffix.lower() if path else "", "text")
 
 
-def emit(result: object, blocks: Iterable["Block"], form: str | None, path: Path | None) -> None:
+def emit(
+    result: object,
+    blocks: Iterable["Block"],
+    form: str | None,
+    path: Path | None,
+    errors: Sequence[str] = (),
+) -> None:
+    """`errors` go to standard error in full, but a report is often read without it."""
+    from ptxscope.report.document import Paragraph, Span
+
+    left_out = (error.partition("\n")[0].removesuffix(":") for error in errors)
+    blocks = itertools.chain((Paragraph(Span(f"left out: {e}", "bad")) for e in left_out), blocks)
     form = format_of(form, path)
     if form == "json":
         from ptxscope.report.data import to_json
@@ -59,11 +71,15 @@ def complain(message: str) -> None:
     print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
-def conclude(kernels: Sequence["KernelDiff | KernelInfo"], gates: Sequence[str]) -> int:
-    """Says which gates tripped or could not be judged, and gives the exit status."""
+def conclude(
+    kernels: Sequence["KernelDiff | KernelInfo"], gates: Sequence[str], errors: Sequence[str] = ()
+) -> int:
+    """Says what was not built, which gates tripped or could not be judged; gives the status."""
     from ptxscope.gate import fail_on
     from ptxscope.report.checks import not_judged
 
+    for error in errors:
+        complain(f"ptxscope: {error}")
     rulings = sorted(fail_on.judge(kernels, gates), key=lambda r: list(_STATES).index(r.state))
     for gate, state, reason, kernel in rulings[:_MOST_RULINGS]:
         subject = f"{kernel.name[:100]} ({kernel.arch}): " if kernel else ""
@@ -72,7 +88,7 @@ def conclude(kernels: Sequence["KernelDiff | KernelInfo"], gates: Sequence[str])
         complain(f"... and {len(rulings) - _MOST_RULINGS} more")
     if "outputs" in gates and (names := fail_on.unjudged(kernels)):
         complain(f"--fail-on outputs: {not_judged(names)}")
-    return fail_on.exit_status(rulings)
+    return fail_on.exit_status(rulings) or (2 if errors else 0)
 
 
 @contextlib.contextmanager

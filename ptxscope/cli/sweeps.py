@@ -43,11 +43,9 @@ def sweep(
     with progress_bar() as progress:
         result = run(corpus, progress=progress, joint="slower" in gates, **options)
     emit(result, of_sweep(result), form, output)
-    for error in result.errors:
-        complain(f"ptxscope: {error}")
     stored = (records.read(Path(path)).result for path in result.records if gates)
     kernels = [kernel for each in stored if each for kernel in each.kernels]
-    return conclude(kernels, gates) or (2 if result.errors else 0)
+    return conclude(kernels, gates, result.errors)
 
 
 @click.command()

@@ -73,7 +73,7 @@ def check(path: Path | None, given: Options, update: bool = False) -> Check:
 
 def exit_status(result: Check) -> int:
     states = {violation.state for violation in result.violations}
-    return 1 if "fail" in states else 2 if "not_judged" in states else 0
+    return 1 if "fail" in states else 2 if "not_judged" in states or result.errors else 0
 
 
 def _options(config: Config, base: Rules, root: Path, given: Options) -> Options:

@@ -14,7 +14,7 @@ from ptxscope.options import Options
 from ptxscope.pipeline.subjects import Subject
 from ptxscope.support.files import read_bytes
 
-_MOST_NAMES_IN_A_FOLDER = 10
+_MOST_NAMES = 10  # of the files in one folder; beyond it they are counted
 
 
 def of_diff(
@@ -54,14 +54,13 @@ def of_working_tree(found: Sequence[Subject]) -> Iterator[str]:
     folders = defaultdict(list)
     for name in sorted(shared):
         folders[os.path.dirname(name) or "."].append(name)
-    listed = [
-        ", ".join(names) if len(names) <= _MOST_NAMES_IN_A_FOLDER else f"{len(names)} in {folder}"
-        for folder, names in folders.items()
-    ]
+    listed = []
+    for folder, names in folders.items():
+        listed += names if len(names) <= _MOST_NAMES else [f"{len(names)} files in {folder}"]
     if listed:
         yield (
-            "both sides took these files from the working tree, as the revision does not hold "
-            f"them, so a change to them does not show: {', '.join(listed)}"
+            "both sides took these from the working tree or beside it, as the revision does not "
+            f"hold them, so a change to them does not show: {', '.join(listed)}"
         )
 
 

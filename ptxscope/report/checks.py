@@ -5,7 +5,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ptxscope.report import reviews
-from ptxscope.report.document import Block, Heading, Paragraph, Site, Span, Tone, printable
+from ptxscope.report.document import (
+    Block,
+    Heading,
+    Paragraph,
+    Site,
+    Span,
+    Tone,
+    of_errors,
+    printable,
+)
 from ptxscope.report.kernels import place_text
 from ptxscope.results import Check, Violation
 from ptxscope.support.words import cut, first_few, plural
@@ -46,9 +55,8 @@ def of_check(result: Check, everything: bool = False) -> Iterator[Block]:
         return
     merged = list(_merged(result))
     states = Counter[str](violation.state for violation, _ in merged)
-    outcome = (
-        "failed" if states["fail"] else "could not be judged" if states["not_judged"] else "passed"
-    )
+    is_open = states["not_judged"] or result.errors
+    outcome = "failed" if states["fail"] else "could not be judged" if is_open else "passed"
     counts = "".join(
         f"; {states[state]} {words[0]}" for state, words in _STATES.items() if states[state]
     )
@@ -59,6 +67,7 @@ def of_check(result: Check, everything: bool = False) -> Iterator[Block]:
         yield Site(place_text(violation.path, violation), violation.source, [remark])
     if len(merged) > _MOST_SITES and not everything:
         yield Paragraph(f"  ... and {len(merged) - _MOST_SITES} more; --all lists them")
+    yield from of_errors(result.errors)
     for waiver in result.unused_waivers:
         yield Paragraph(Span(f"  waiver no longer needed: {waiver}", "warn"))
     yield from map(Paragraph, result.notes)
@@ -79,7 +88,7 @@ def annotations(result: Check) -> str:
     def escaped(text: str, more: str = "") -> str:
         return "".join(f"%{ord(c):02X}" if c in "%" + more else c for c in printable(text))
 
-    lines = []
+    lines = [f"::error title=ptxscope::{escaped(each)}\n" for each in result.errors]
     for violation, text in _merged(result):
         fields = {"title": f"ptxscope: {violation.rule}"}
         if violation.path:

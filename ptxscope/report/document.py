@@ -57,6 +57,11 @@ def span(cell: Cell) -> Span:
     return Span(cell) if isinstance(cell, str) else cell
 
 
+def of_errors(errors: Sequence[str]) -> list[Block]:
+    """What could not be built, in the words of its compiler."""
+    return [Listing([Span(line, "bad") for line in error.split("\n")]) for error in errors]
+
+
 def printable(text: str) -> str:
     """Keeps a user's text from driving the terminal or breaking a line."""
     return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\t", " "))
