@@ -14,6 +14,7 @@ from ptxscope.inputs.build import Kernel
 from ptxscope.results import Change, Edit, Effect, Finding, Located, Rewrite
 
 _FOLD_INDEXING_FROM = 3  # changes on an edited line; fewer are as short to read as they are
+_FEW_INSTRUCTIONS = 4  # as many as one change names
 _FOLD_WORK_FROM = 4
 # A rewrite has changes on so many lines, with such a share of the instructions left unmatched.
 _REWRITE = (7, 1 / 3)
@@ -41,16 +42,13 @@ def read(
     blame = tracer.blame
     causes = [tracer.cause(blame.line_of(each.change)) for each in differences]
     # The compiler moves code about, and names do not lead to all of it.
-    only = (
-        tracer.only_edit(filter(None, causes)) if old.build.compiler == new.build.compiler else None
-    )
+    tools = {(each.build.compiler, each.build.cubin.assembler) for each in (old, new)}
+    only = tracer.only_edit(filter(None, causes)) if len(tools) == 1 else None
     busiest = next((line for line, _ in Counter(causes).most_common() if line), None)
     by_cause: dict[Line | None, list[Difference]] = defaultdict(list)
     for each, cause in zip(differences, causes, strict=True):
         is_stray = each.folds_as == "indexing" and not each.change.line
-        if each.change.kind != "assembler":
-            cause = cause or only or (busiest if is_stray else None)
-        by_cause[cause].append(each)
+        by_cause[cause or only or (busiest if is_stray else None)].append(each)
     led_to: dict[Line | None, list[Finding]] = defaultdict(list)
     for finding in findings:
         led_to[tracer.cause(blame.line_of(finding)) or only].append(finding)
@@ -61,7 +59,9 @@ def read(
     )
     indexing, rest = _split_indexing(by_cause[None], None)
     untraced = (*_listed(rest), *_folded("indexing", indexing, mix.index_sort))
-    changed_lines = sum(bool(edit.effects) for edit in edits) + len(set(map(_spot, untraced)))
+    changed_lines = sum(bool(edit.effects) for edit in edits) + len(
+        {each.line for each in untraced}
+    )
     return Reading(edits, untraced, _rewrite(old, new, differences, changed_lines, use_ptx))
 
 
@@ -125,7 +125,10 @@ def _split_indexing(
         return each.folds_as == "indexing" and (follows(each) or not matters)
 
     indexing = list(filter(folds, differences))
-    if len(_listed(indexing)) < (2 if any(map(follows, indexing)) else _FOLD_INDEXING_FROM):
+    is_spread = len(_listed(indexing)) >= (
+        2 if any(map(follows, indexing)) else _FOLD_INDEXING_FROM
+    )
+    if not is_spread and sum(bool(each.opcodes) for each in indexing) <= _FEW_INSTRUCTIONS:
         return [], differences
     return indexing, [each for each in differences if not folds(each)]
 

@@ -14,6 +14,7 @@ _MOST_SITES = 12
 _MOST_EFFECTS = 6  # under one edit
 _MOST_IDLE = 3  # edits with no effect that are shown; more are only named
 _MOST_SORTS = 6
+_MOST_MIX_ROWS = 12
 _GAP = 3  # edited lines this near each other are named as one stretch
 _LONGEST_SOURCE = 120
 
@@ -38,16 +39,24 @@ def of_diff(entries: Sequence[KernelDiff], everything: bool) -> Iterator[Block]:
         for edit in entry.edits:
             if shows_idle or _place(edit) in active:
                 remarks += _of_edit(edit, entry.arch, None if everything else _MOST_EFFECTS)
+    most = None if everything else _MOST_SITES
+    yield from _sites(remarks, len(entries), most)
+    if not shows_idle:
+        named = _stretches(list(idle.values()))
+        yield Paragraph(Span(f"  also edited, with no change traced there: {named}", "quiet"))
+    untraced = list(_untraced(entries))
+    if untraced and (active or idle):
+        yield Paragraph(Span("  not traced to an edit:", "quiet"))
+    yield from _sites(untraced, len(entries), most)
+
+
+def _untraced(entries: Sequence[KernelDiff]) -> Iterator[_Remark]:
     for entry in entries:
         traced = {finding for edit in entry.edits for finding in edit.findings}
         # A record stored before edits were traced has its changes alone.
         rest = entry.untraced if entry.edits or entry.untraced else entry.changes
         items: list[Change | Finding] = [*(f for f in entry.findings if f not in traced), *rest]
-        remarks += (_remark(item, item, entry.arch) for item in items)
-    yield from _sites(remarks, len(entries), None if everything else _MOST_SITES)
-    if not shows_idle:
-        named = _stretches(list(idle.values()))
-        yield Paragraph(Span(f"  also edited, with no change traced there: {named}", "quiet"))
+        yield from (_remark(item, item, entry.arch) for item in items)
 
 
 def findings(entries: Sequence[KernelDiff | KernelInfo]) -> Iterator[Block]:
@@ -80,7 +89,10 @@ def _rewrite(entries: Sequence[KernelDiff], everything: bool) -> Iterator[Block]
         if old != new
     ]
     arch = f", {entry.arch}" if len(entries) > 1 else ""
-    yield Table(rows, [f"{entry.basis.upper()} mix{arch}", "old", "new", "delta"])
+    shown = rows if everything else rows[:_MOST_MIX_ROWS]
+    yield Table(shown, [f"{entry.basis.upper()} mix{arch}", "old", "new", "delta"])
+    if rest := len(rows) - len(shown):
+        yield Paragraph(Span(f"  ... and {plural(rest, 'smaller change')} in the mix", "quiet"))
 
 
 def _place(item: Located) -> str:
