@@ -3,8 +3,10 @@ BIN := .venv/bin
 # The paper's Triton has wheels for Python 3.12 and older.
 OLD_PYTHON ?= $(PYTHON)
 OLD_TRITON := build/triton-3.0.0
+TORCH := build/torch
+SITE := import sysconfig; print(sysconfig.get_path("purelib"))
 
-.PHONY: demo test test-browser lint gpu paper bench clean
+.PHONY: demo test test-browser test-torch lint gpu paper bench clean
 
 demo: .venv/.base
 	$(BIN)/ptxscope diff corpus/gelu/correct.cu corpus/gelu/buggy.cu
@@ -25,6 +27,9 @@ test-browser: .venv/.dev
 	  || $(BIN)/playwright install chromium
 	$(BIN)/python -m tests.gpu.standin.build
 	$(BIN)/pytest -q tests/browser
+
+test-torch: $(TORCH)/.done
+	$(TORCH)/bin/python -m pytest -q tests/torch
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -57,6 +62,14 @@ $(BIN)/python:
 .venv/.dev: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[dev,triton,cluster]"
 	@touch $@ .venv/.base
+
+# PyTorch is kept out of .venv, so that the other tests run without it. The rest comes from there.
+$(TORCH)/.done: | .venv/.dev
+	$(PYTHON) -m venv $(TORCH)
+	$(TORCH)/bin/python -m pip install -q torch==2.13.0 triton numpy pytest
+	echo "import site; site.addsitedir('$$($(BIN)/python -c '$(SITE)')')" \
+	  > "$$($(TORCH)/bin/python -c '$(SITE)')/dev.pth"
+	@touch $@
 
 $(OLD_TRITON)/.done:
 	$(OLD_PYTHON) -m venv $(OLD_TRITON)

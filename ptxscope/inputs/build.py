@@ -80,6 +80,13 @@ class Specialised(NamedTuple):
     launch: Launch
     shape: Shape
     kernel: "Kernel"
+    configuration: str  # an autotuner's; empty for the launch's own values
+    tuned: Shape  # the values of the parameters that are tuned
+
+
+class Loaded(NamedTuple):
+    kernels: list["Kernel"]
+    failed: dict[str | None, str]  # why a Triton kernel is missing, by its launch's `kernel`
 
 
 @dataclass(eq=False)
@@ -90,6 +97,7 @@ class Kernel:
     # For Triton: the code for each shape of the launch, and that launch's `kernel`.
     variants: list[Specialised] = field(default_factory=list)
     launch_name: str | None = None
+    failures: list[str] = field(default_factory=list)  # of the shapes that have no code
     uncompiled: dict[str, str] = field(default_factory=dict)  # source beside it, by description
 
     @property
@@ -160,4 +168,6 @@ class Kernel:
 
     @property
     def distinct_variants(self) -> list["Kernel"]:
-        return list(dict.fromkeys(each.kernel for each in self.variants)) or [self]
+        """Those of the launch's own values; failing that, of the autotuner's."""
+        own = [each for each in self.variants if not each.configuration] or self.variants
+        return list(dict.fromkeys(each.kernel for each in own)) or [self]

@@ -7,8 +7,9 @@ from pathlib import Path
 from ptxscope.errors import PtxscopeError
 from ptxscope.hardware.architectures import capability
 from ptxscope.inputs import binaries, cuda, triton
-from ptxscope.inputs.build import Kernel, Settings
+from ptxscope.inputs.build import Kernel, Loaded, Settings
 from ptxscope.inputs.git import Tree
+from ptxscope.launch import spec
 from ptxscope.support.files import read_bytes
 from ptxscope.toolchain import tools
 
@@ -67,23 +68,42 @@ class Input:
         )
 
     def load(self, arch: str, calls: Sequence[triton.Request] = ()) -> list[Kernel]:
+        kernels, failed = self.load_some(arch, calls)
+        for failure in (*failed.values(), *(each for k in kernels for each in k.failures)):
+            raise PtxscopeError(failure)
+        return kernels
+
+    def load_some(self, arch: str, calls: Sequence[triton.Request] = ()) -> Loaded:
+        """Triton compiles each kernel and shape apart, so some may fail where others do not."""
         if not (tree := self.tree):
             return self._kernels(arch, calls)
+
+        def shown(message: str) -> str:
+            return message.replace(f"{tree.root}/", f"{tree.revision}:")
+
         try:
-            kernels = self._kernels(arch, calls)
+            kernels, failed = self._kernels(arch, calls)
         except PtxscopeError as error:
-            raise PtxscopeError(str(error).replace(f"{tree.root}/", f"{tree.revision}:")) from None
-        for build in {kernel.build for kernel in kernels}:
+            raise PtxscopeError(shown(str(error))) from None
+        compiled = [*kernels, *(each.kernel for kernel in kernels for each in kernel.variants)]
+        for build in {kernel.build for kernel in compiled}:
             tree.refuse_strays(build.sources.read)
             build.path = self.working_path
             build.sources.root, build.sources.shown_root = str(tree.root), str(tree.repository)
-        return kernels
+        for kernel in kernels:
+            kernel.failures = list(map(shown, kernel.failures))
+        return Loaded(kernels, {name: shown(message) for name, message in failed.items()})
 
-    def _kernels(self, arch: str, calls: Sequence[triton.Request]) -> list[Kernel]:
+    def _kernels(self, arch: str, calls: Sequence[triton.Request]) -> Loaded:
         if self.kind == "triton":
+            if not calls and triton.entry_points(self.path):
+                raise PtxscopeError(
+                    f"{self.path}: a Triton kernel needs a launch file, which gives its argument "
+                    f"types; draft one with `{spec.init_command(self.working_path)}`"
+                )
             return triton.load(self.path, self.kernel, arch, self.settings, calls)
         reader = {"ptx": cuda.build_ptx, "binary": binaries.builds}.get(
             self.kind, cuda.build_source
         )
         kernels = [k for build in reader(self.path, arch, self.settings) for k in build.kernels]
-        return [kernel for kernel in kernels if not self.kernel or kernel.matches(self.kernel)]
+        return Loaded([k for k in kernels if not self.kernel or k.matches(self.kernel)], {})

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from ptxscope.errors import PtxscopeError
 from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel
 from ptxscope.launch.buffers import Buffer
@@ -49,16 +48,12 @@ def target_of(kernel: Kernel) -> Target:
     )
     if not (variant := kernel.build.triton):
         return target
-    if variant.needs_scratch:
-        raise PtxscopeError(
-            f"{kernel.build.path}: {kernel.name} needs Triton's scratch memory, "
-            "which ptxscope cannot give it; use --static"
-        )
     return replace(
         target,
         parameters=tuple(map(_triton_parameter, target.parameters)),
         threads=variant.threads,
         dynamic_shared_bytes=variant.shared_bytes,
+        blocks_per_program=variant.cluster,
         compiled_in=frozenset(n for n, kind in enumerate(variant.types) if kind is None),
         hidden_parameters=len(target.parameters) - sum(map(bool, variant.types)),
     )

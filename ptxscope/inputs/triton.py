@@ -1,177 +1,165 @@
-"""Triton files, compiled for each shape of their launch as the JIT would."""
+"""Triton files, compiled for each shape of their launches as the JIT would."""
 
 import ast
 import os
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.hardware.architectures import WARP_SIZE, capability
-from ptxscope.inputs.build import Build, Kernel, Settings, Specialised
+from ptxscope.hardware.architectures import capability
+from ptxscope.hardware.occupancy import occupancy
+from ptxscope.inputs import triton_source
+from ptxscope.inputs.build import Build, Kernel, Loaded, Settings, Specialised
 from ptxscope.inputs.sources import Sources
-from ptxscope.launch import spec
-from ptxscope.launch.dtypes import dtype_name
-from ptxscope.launch.expressions import Shape, evaluate, whole
-from ptxscope.launch.spec import Argument, Launch
+from ptxscope.inputs.triton_calls import Request, call_at, check_arguments
+from ptxscope.inputs.triton_source import entry_points, functions
+from ptxscope.launch.expressions import Shape
+from ptxscope.launch.spec import Launch
 from ptxscope.ptx.parser import parse_ptx
 from ptxscope.sass.cubin import Cubin
-from ptxscope.support.files import decode, read_bytes, utf16_form
-from ptxscope.support.words import suggestion
+from ptxscope.support.files import decode, read_bytes
+from ptxscope.support.words import plural, show_shape, suggestion
 from ptxscope.toolchain import triton
 from ptxscope.toolchain.nvcc import unescape_path
 
-_TUNER = re.compile(r"[\w.]*(autotune|heuristics)\b")
+__all__ = ["Request", "entry_points", "functions", "load"]
+
 _LIBRARY = re.compile(r"/(site-packages|dist-packages|lib/python[\d.]+)/(?!ptxscope/)")
 
 
-class Request(NamedTuple):
-    """A launch, and the file that holds it."""
-
-    launch: Launch
-    path: Path
-
-
-def functions(path: Path) -> dict[str, ast.FunctionDef]:
-    """The file's @triton.jit functions, found without running it."""
-    content = read_bytes(path)
-    if utf16_form(content):
-        raise PtxscopeError(f"{path}: is UTF-16, which Python cannot read; save it as UTF-8")
-    try:
-        tree = ast.parse(content)
-    except (SyntaxError, ValueError, RecursionError) as error:
-        place = f"{path}:{getattr(error, 'lineno', None) or 1}"
-        raise PtxscopeError(
-            f"{place}: {getattr(error, 'msg', error)}; correct the Python"
-        ) from None
-    return {
-        node.name: node
-        for node in tree.body
-        if isinstance(node, ast.FunctionDef)
-        and any(re.search(r"jit\b", ast.unparse(each)) for each in node.decorator_list)
-    }
-
-
-def entry_points(path: Path) -> list[str]:
-    """Those that no other of them refers to."""
-    found = functions(path)
-    used = {n.id for each in found.values() for n in ast.walk(each) if isinstance(n, ast.Name)}
-    if not found:
-        raise PtxscopeError(f"{path}: no kernels; a Triton file needs a @triton.jit function")
-    return [name for name in found if name not in used] or list(found)
-
-
 def load(
-    path: Path, chosen: str | None, arch: str, settings: Settings, calls: Sequence[Request]
-) -> list[Kernel]:
+    path: Path, chosen: str | None, arch: str, settings: Settings, requests: Sequence[Request]
+) -> Loaded:
+    wanted = _wanted(path, chosen, requests)
+    nodes = defaultdict(list)
+    for node in triton_source.definitions(path):
+        nodes[node.name].append(node)
+    for name, own in wanted.items():
+        for request in own if len(nodes[name]) == 1 else ():
+            check_arguments(nodes[name][0], request)
+    points = {name: [(r, s) for r in own for s in r.launch.shapes] for name, own in wanted.items()}
+    made = triton.compile_file(
+        path,
+        {name: [call_at(*point) for point in own] for name, own in points.items()},
+        {name: own[0].lineno for name, own in nodes.items() if len(own) == 1},
+        capability(arch),
+        triton.interpreter(settings.triton_python),
+        settings.use_cache,
+        settings.stand_in,
+    )
+    compiled = list(_kernels(path, arch, made, settings))
+    loaded = Loaded([], {})
+    for name, launched in points.items():
+        result = made.kernels[name]
+        attempts = [
+            (request.launch, shape, attempt)
+            for (request, shape), tried in zip(launched, result.attempts, strict=True)
+            for attempt in _usable(tried, compiled)
+        ]
+        heading = f"{path}: Triton cannot compile {name} for {arch}"
+        if kernel := _assemble(attempts, compiled, heading):
+            kernel.uncompiled |= _uncompiled(nodes[name], result)
+            loaded.kernels.append(kernel)
+        else:
+            loaded.failed[wanted[name][0].launch.kernel] = f"{heading}:\n{attempts[0][2].error}"
+    if loaded.kernels and not chosen:
+        _note_left_out(loaded.kernels[0], path, list(wanted))
+    return loaded
+
+
+def _wanted(
+    path: Path, chosen: str | None, requests: Sequence[Request]
+) -> dict[str, list[Request]]:
+    """The launches of each kernel that has any."""
     entries, defined = entry_points(path), functions(path)
     if chosen and chosen not in defined:
         raise PtxscopeError(f"{path}: has no kernel `{chosen}`; {suggestion(chosen, defined)}")
-    if not calls:
-        raise PtxscopeError(
-            f"{path}: a Triton kernel needs a launch file, which gives its argument types; "
-            f"draft one with `{spec.init_command(path)}`"
-        )
+    wanted = defaultdict(list)
+    for request in requests:
+        if request.launch.kernel and request.launch.kernel in defined:
+            wanted[request.launch.kernel].append(request)
     only = chosen or (entries[0] if len(entries) == 1 else None)
-    wanted = {call.launch.kernel: call for call in calls if call.launch.kernel in defined}
-    if only and only not in wanted and len(calls) == 1:  # unnamed, or renamed on this side
-        wanted = {only: calls[0]}
-    if chosen:
-        wanted = {name: call for name, call in wanted.items() if name == chosen}
-    if not wanted:
-        raise PtxscopeError(
-            f'{calls[0].path}: no launch for {path}; set `kernel = "NAME"` to '
-            f"{' or '.join([chosen] if chosen else entries)}"
-        )
-    kernels = [_compile(path, defined[str(n)], call, arch, settings) for n, call in wanted.items()]
-    if left_out := [name for name in entries if name not in wanted and not chosen]:
-        kernels[0].notes.append(f"not compared, having no launch: {', '.join(left_out)}")
-    helpers = "".join(ast.unparse(node) for name, node in defined.items() if name not in entries)
-    for name in left_out:
-        text = ast.unparse(defined[name]) + helpers
-        kernels[0].uncompiled[f"`{name}`, which has no launch"] = text
-    return kernels
-
-
-def _compile(
-    path: Path, node: ast.FunctionDef, call: Request, arch: str, settings: Settings
-) -> Kernel:
-    _check_arguments(node, call)
-    requests = [_request(call, shape) for shape in call.launch.shapes]
-    python = triton.interpreter(settings.triton_python)
-    made = triton.compile_kernel(
-        path, node.name, requests, capability(arch), python, settings.use_cache, settings.stand_in
+    if only and only not in wanted and len({each.launch.kernel for each in requests}) == 1:
+        return {only: list(requests)}  # unnamed, or renamed on this side
+    if found := {name: own for name, own in wanted.items() if name == (chosen or name)}:
+        return found
+    raise PtxscopeError(
+        f'{requests[0].path}: no launch for {path}; set `kernel = "NAME"` to '
+        f"{' or '.join([chosen] if chosen else entries)}"
     )
+
+
+def _kernels(path: Path, arch: str, made: triton.Compiled, settings: Settings) -> Iterator[Kernel]:
     files = list(made.dependencies.contents)
     own = [files[0], *(name for name in files[1:] if not _LIBRARY.search(name))]
     sources = Sources({name: decode(read_bytes(Path(name))) for name in own}, read=files)
-    variants = []
     for variant in made.variants:
         module = parse_ptx(variant.ptx, f"{path} (its PTX for {arch})")
         sources.aliases |= {n: os.path.realpath(unescape_path(n)) for n in module.files.values()}
         cubin = Cubin(variant.cubin, str(path))
         compiler = f"Triton {made.version}"
         build = Build(path, arch, compiler, cubin, module, sources, settings.use_cache, variant)
-        variants.append(build.kernels[0])
-    first = variants[made.chosen[0]]
-    first.variants = [
-        Specialised(call.launch, shape, variants[number])
-        for shape, number in zip(call.launch.shapes, made.chosen, strict=True)
+        yield build.kernels[0]
+
+
+def _usable(attempts: list[triton.Attempt], compiled: list[Kernel]) -> list[triton.Attempt]:
+    """Without the configurations that the autotuner would pass over, unless that is all."""
+
+    def fits(kernel: Kernel) -> bool:
+        assert kernel.build.triton
+        variant, machine = kernel.build.triton, kernel.machine
+        shared = variant.shared_bytes + machine.shared_bytes
+        resident = occupancy(kernel.build.arch, variant.threads, machine.registers, shared)
+        return not resident or resident.blocks > 0
+
+    def is_usable(each: triton.Attempt) -> bool:
+        return not each.is_passed_over if each.variant is None else fits(compiled[each.variant])
+
+    tuned = [each for each in attempts if each.key]
+    return [each for each in attempts if not each.key] + ([*filter(is_usable, tuned)] or tuned)
+
+
+def _assemble(
+    attempts: list[tuple[Launch, Shape, triton.Attempt]], compiled: list[Kernel], heading: str
+) -> Kernel | None:
+    """The first that compiled stands for the kernel, and holds the others."""
+    variants = [
+        Specialised(launch, shape, compiled[attempt.variant], attempt.key, attempt.values)
+        for launch, shape, attempt in attempts
+        if attempt.variant is not None
     ]
-    first.launch_name = call.launch.kernel
-    tuners = [text for text in map(ast.unparse, node.decorator_list) if _TUNER.match(text)]
-    first.uncompiled["autotuning or heuristics, which the launch file overrides"] = "".join(tuners)
+    if not variants:
+        return None
+    first = variants[0].kernel
+    first.variants, first.launch_name = variants, variants[0].launch.kernel
+    places = defaultdict(list)
+    for _, shape, attempt in attempts:
+        if attempt.error:
+            places[attempt.error].append(show_shape(shape | attempt.values))
+    for error, (place, *more) in places.items():
+        others = f" and {plural(len(more), 'other')}" if more else ""
+        first.failures.append(f"{heading} at {place or 'one launch'}{others}:\n{error}")
     return first
 
 
-def _check_arguments(node: ast.FunctionDef, call: Request) -> None:
-    names, given = [each.arg for each in node.args.args], [each.name for each in call.launch.args]
-    if not len(names) - len(node.args.defaults) <= len(given) <= len(names):
-        raise PtxscopeError(
-            f"{call.path}: args has {len(given)} ({', '.join(given)}), but {node.name} takes "
-            f"{len(names)} ({', '.join(names)}); list one for each, constexprs too"
-        )
-    for index, (parameter, argument) in enumerate(
-        zip(node.args.args, call.launch.args, strict=False)
-    ):
-        annotation = ast.unparse(parameter.annotation) if parameter.annotation else ""
-        if argument.constexpr and "constexpr" not in annotation and argument.value != "None":
-            raise PtxscopeError(
-                f"{call.path}: args[{index}] ({argument.name}): is constexpr, but "
-                f"`{parameter.arg}` of {node.name} is not; check the order of args"
-            )
+def _uncompiled(nodes: list[ast.FunctionDef], result: triton.Attempted) -> dict[str, str]:
+    """Source that belongs to a kernel, but had no part in its code."""
+    node = next((each for each in nodes if each.lineno >= result.line), nodes[-1])
+    tuners = "".join(map(ast.unparse, triton_source.tuners(node)))
+    others = "".join(ast.unparse(each) for each in nodes if each is not node)
+    return {
+        "heuristics or pruning that need real tensors": tuners if result.has_unevaluated else "",
+        "the autotuner's hooks": triton_source.hooks(node),
+        f"`{node.name}` under a condition that does not hold here": others,
+    }
 
 
-def _request(call: Request, shape: Shape) -> dict[str, Any]:
-    launch = call.launch
-    options = {}
-    if launch.block is not None or launch.num_warps is not None:
-        options["num_warps"] = max(spec.block_of(launch, shape, str(call.path))[0] // WARP_SIZE, 1)
-    if launch.num_stages is not None:
-        with spec.naming(f"{call.path}: num_stages"):
-            options["num_stages"] = whole(launch.num_stages, shape, 0)
-    values = []
-    for index, argument in enumerate(launch.args):
-        with spec.naming(f"{call.path}: args[{index}] ({argument.name})"):
-            values.append(_value(argument, shape))
-    return {"args": values, "options": options}
-
-
-def _value(argument: Argument, shape: Shape) -> dict[str, Any]:
-    """The Python value that a caller would pass."""
-    value = argument.value
-    dtype = dtype_name(argument.dtype) if argument.dtype or argument.shape is not None else None
-    if argument.shape is not None:
-        return {"pointer": dtype}
-    if value is None or isinstance(value, list):
-        raise ValueError("needs a `shape` (a buffer) or one `value`; Triton takes no structs")
-    if isinstance(value, str):
-        if value == "None" or re.fullmatch(r"'[^']*'", value):
-            return {"value": None if value == "None" else value[1:-1]}
-        if value.startswith("tl."):
-            return {"tl": value.removeprefix("tl.")}
-    number = evaluate(value, shape)
-    if dtype and "int" in dtype:
-        return {"value": whole(number, shape, None)}
-    return {"value": bool(number) if dtype == "bool" else float(number) if dtype else number}
+def _note_left_out(kernel: Kernel, path: Path, launched: list[str]) -> None:
+    entries, nodes = entry_points(path), triton_source.definitions(path)
+    if left_out := [name for name in entries if name not in launched]:
+        kernel.notes.append(f"not compared, having no launch: {', '.join(left_out)}")
+    for name in left_out:
+        own = (node for node in nodes if node.name == name or node.name not in entries)
+        kernel.uncompiled[f"`{name}`, which has no launch"] = "".join(map(ast.unparse, own))

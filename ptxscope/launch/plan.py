@@ -65,12 +65,14 @@ class _Packed:
 
 def bind(launch: Launch, target: Target, shape: Shape, path: Path, side: str = "") -> Plan:
     place = f"{path}{side}"
-    grid = grid_of(launch, shape, place)
+    programs, each_takes = grid_of(launch, shape, place), target.blocks_per_program
+    x, y, z = (a * b for a, b in zip(programs, each_takes, strict=True))
+    grid = x, y, z
     block = (target.threads, 1, 1) if target.threads else block_of(launch, shape, place)
     shared = max(shared_bytes_of(launch, shape, place), target.dynamic_shared_bytes)
     with naming(f"{place}: block"):
         _check_launchable(target, grid, block, shared)
-    if cluster := cluster_of(launch, shape, place):
+    if cluster := each_takes if max(each_takes) > 1 else cluster_of(launch, shape, place):
         with naming(f"{place}: cluster"):
             _check_cluster(target, grid, cluster)
     with naming(f"{place}: flops or bytes"):

@@ -81,6 +81,11 @@ class LaunchPair:
     new: Launch
     is_inherited: bool = False  # from a revision, for a kernel that today's file leaves out
 
+    @property
+    def crosses(self) -> bool:
+        """Whether `[new]` names another kernel."""
+        return self.old.kernel != self.new.kernel
+
 
 def own_file(source: Path) -> Path:
     return source.with_name(f"{source.stem}.launch.toml")
@@ -107,18 +112,19 @@ def load(path: Path) -> list[LaunchPair]:
         _pair(document | entry, path, f"{path}: kernels[{index}]")
         for index, entry in enumerate(entries)
     ]
-    names = [pair.old.kernel for pair in pairs]
-    if not names or len(set(names)) < len(names):
-        raise PtxscopeError(f"{path}: give each [[kernels]] entry a `kernel` of its own")
+    names = {pair.old.kernel for pair in pairs}
+    if not names or (None in names and len(names) > 1):
+        raise PtxscopeError(f"{path}: give each [[kernels]] entry a `kernel`")
     return pairs
 
 
 def across_revisions(before: list[LaunchPair], now: list[LaunchPair]) -> list[LaunchPair]:
     """Today's shapes and inputs for both sides, in the old kernel's own geometry and order."""
-    earlier = {pair.new.kernel: pair.new for pair in before}
     merged = []
     for pair in now:
-        was, old = earlier.get(pair.old.kernel), pair.old
+        today_own = [each.old for each in now if each.old.kernel == pair.old.kernel]
+        earlier = [each.new for each in before if each.new.kernel == pair.old.kernel]
+        was, old = _forerunner(pair.old, today_own, earlier), pair.old
         if was and old == pair.new and set(was.shapes[0]) <= set(old.shapes[0]):
             today = {each.name: each for each in old.args if each.name and not each.constexpr}
             args = [_as_taken(today.get(each.name, each), each) for each in was.args]
@@ -127,6 +133,15 @@ def across_revisions(before: list[LaunchPair], now: list[LaunchPair]) -> list[La
             )
         merged.append(LaunchPair(pair.path, old, pair.new))
     return merged
+
+
+def _forerunner(launch: Launch, today: list[Launch], earlier: list[Launch]) -> Launch | None:
+    """Which of a kernel's earlier launches this one was. One that was added has none."""
+    if launch in earlier:
+        return launch
+    edited = [each for each in today if each not in earlier]
+    gone = [each for each in earlier if each not in today]
+    return next(iter(gone[edited.index(launch) :]), None)
 
 
 def _as_taken(today: Argument, before: Argument) -> Argument:
@@ -177,6 +192,15 @@ def block_of(launch: Launch, shape: Shape, place: str) -> Triple:
 def grid_of(launch: Launch, shape: Shape, place: str) -> Triple:
     with naming(f"{place}: grid"):
         return _triple(launch.grid, shape, MAX_GRID)
+
+
+def is_empty(launch: Launch, shape: Shape) -> bool:
+    """Whether the grid has no blocks, so that a host would launch nothing."""
+    try:
+        items = launch.grid if isinstance(launch.grid, list) else [launch.grid]
+        return 0 in [whole(item, shape, 0) for item in items]
+    except ValueError:  # reported when it is bound
+        return False
 
 
 def cluster_of(launch: Launch, shape: Shape, place: str) -> Triple | None:

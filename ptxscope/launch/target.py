@@ -62,5 +62,6 @@ class Target:
     # Triton settles these when it compiles.
     threads: int | None = None
     dynamic_shared_bytes: int = 0
+    blocks_per_program: tuple[int, int, int] = (1, 1, 1)
     compiled_in: frozenset[int] = frozenset()  # indices of the `args` that are not passed
     hidden_parameters: int = 0  # trailing scratch pointers, passed as null

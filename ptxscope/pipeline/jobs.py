@@ -1,18 +1,24 @@
 """A pair of kernels with its bound launches: the one value that `outputs` and `speed` work on."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from ptxscope.errors import PtxscopeError
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.targets import target_of
+from ptxscope.launch import tuning
+from ptxscope.launch.expressions import Shape
 from ptxscope.launch.plan import Plan, bind
 from ptxscope.outputs.judging import Trial
 from ptxscope.pipeline.calls import Call, CallPair, Purpose
 from ptxscope.results import Executed, Outputs
+from ptxscope.support.words import show_shape
 
 Origin = Literal["file", "guessed"]
+_SCRATCH = "it needs Triton's scratch memory, which ptxscope cannot give it"
 
 
 class Runnable(NamedTuple):
@@ -35,12 +41,25 @@ class Case:
         return self.old.plan, self.new.plan
 
 
+class Unbound(NamedTuple):
+    """A launch that could not be made a case."""
+
+    purpose: Purpose
+    shape: Shape
+    reason: str
+    is_mistake: bool  # of the launch file's, and not a limit of ours
+
+    def __str__(self) -> str:
+        return f"{show_shape(self.shape)}: {self.reason}" if self.shape else self.reason
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     old: Kernel  # for its name, sources and architecture; what runs is in the cases
     new: Kernel
     cases: list[Case]
     origin: Origin
+    unbound: tuple[Unbound, ...] = ()
 
     @property
     def checks(self) -> list[Case]:
@@ -58,13 +77,36 @@ class Checked(NamedTuple):
 
 
 def prepare(old: Kernel, new: Kernel, calls: Iterable[CallPair], origin: Origin = "file") -> Job:
-    """Raises if a launch does not fit either side, before anything has run."""
+    """Raises if a launch does not fit either side."""
+    job = prepare_some(old, new, calls, origin)
+    for each in job.unbound:
+        raise PtxscopeError(each.reason)
+    return job
+
+
+def prepare_some(
+    old: Kernel, new: Kernel, calls: Iterable[CallPair], origin: Origin = "file"
+) -> Job:
+    """Binds the launches that fit, and keeps the reason for each that does not."""
     target = functools.cache(target_of)
 
-    def bound(call: Call, side: str) -> Runnable:
-        label = "" if old is new else f" ({side} side)"
-        plan = bind(call.launch, target(call.kernel), call.shape, call.path, label)
-        return Runnable(call.kernel, plan)
+    def bound(call: Call, label: Shape, side: str) -> Runnable:
+        side = "" if old is new else f" ({side} side)"
+        launch, variant = call.launch, call.kernel.build.triton
+        if variant and call.tuned:
+            launch = tuning.applied(launch, call.shape, call.tuned, variant.names, f"{call.path}")
+        plan = bind(launch, target(call.kernel), call.shape, call.path, side)
+        return Runnable(call.kernel, dataclasses.replace(plan, shape=call.shape | label))
 
-    cases = [Case(bound(each.old, "old"), bound(each.new, "new"), each.purpose) for each in calls]
-    return Job(old, new, cases, origin)
+    cases, unbound = [], []
+    for each in calls:
+        variants = (side.kernel.build.triton for side in (each.old, each.new))
+        if any(variant and variant.needs_scratch for variant in variants):
+            unbound.append(Unbound(each.purpose, each.shape, _SCRATCH, is_mistake=False))
+            continue
+        try:
+            sides = bound(each.old, each.label, "old"), bound(each.new, each.label, "new")
+            cases.append(Case(*sides, each.purpose))
+        except PtxscopeError as error:
+            unbound.append(Unbound(each.purpose, each.shape, str(error), is_mistake=True))
+    return Job(old, new, cases, origin, tuple(unbound))

@@ -1,6 +1,6 @@
 """What came of running a kernel, or why it was not run. Nothing here needs NumPy."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ptxscope.gpu.discovery import Survey
 from ptxscope.launch import spec
@@ -8,6 +8,7 @@ from ptxscope.options import Options
 from ptxscope.pipeline.subjects import Subject
 from ptxscope.results import Executed, Outputs, Roofline, Speed
 
+NO_LAUNCH = "no launch file"
 _ONE_SIDE = "the kernel is on one side only"
 _STATIC = "--static runs nothing"
 
@@ -18,16 +19,19 @@ class Outcome(NamedTuple):
     executed: Executed | None = None
     rooflines: tuple[Roofline, ...] = ()
     notes: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()  # in the launch file, at the shapes that could not be run
 
 
 def not_run(subject: Subject, survey: Survey, options: Options) -> Outcome:
-    reason = _ruled_out(subject, options) or no_launch(subject, options)
-    outputs = Outputs(verdict="not_run", reason=reason, launch="file" if subject.launches else None)
-    return Outcome(outputs, not_timed(subject, survey, options))
+    reason = _ruled_out(subject, options)
+    launch: Literal["file"] | None = "file" if subject.launches else None
+    outputs = Outputs(verdict="not_run", reason=reason or NO_LAUNCH, launch=launch)
+    notes = () if reason else (how_to_draft(subject, options),)
+    return Outcome(outputs, not_timed(subject, survey, options), notes=notes)
 
 
 def not_timed(subject: Subject, survey: Survey, options: Options) -> tuple[Speed]:
-    reason = _ruled_out(subject, options) or survey.problem or "no launch file"
+    reason = _ruled_out(subject, options) or survey.problem or NO_LAUNCH
     return (Speed(verdict="not_measured", reason=reason),)
 
 
@@ -37,7 +41,7 @@ def _ruled_out(subject: Subject, options: Options) -> str | None:
     return _STATIC if options.static else None
 
 
-def no_launch(subject: Subject, options: Options) -> str:
+def how_to_draft(subject: Subject, options: Options) -> str:
     kernel = subject.old or subject.kernel
     words = [f"-I{each}" for each in options.include] + [f"-D{each}" for each in options.define]
     if subject.is_one_of_several and options.kernel:
@@ -48,4 +52,4 @@ def no_launch(subject: Subject, options: Options) -> str:
         words += ["--arch", kernel.build.arch]
     if options.flags:
         words += ["--", *options.flags]
-    return f"no launch file; draft one with `{spec.init_command(kernel.build.path, *words)}`"
+    return f"draft a launch file with `{spec.init_command(kernel.build.path, *words)}`"

@@ -1,8 +1,8 @@
 """Joins the three signals into one result."""
 
 import contextlib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,7 +12,7 @@ from ptxscope.gpu import discovery
 from ptxscope.gpu.discovery import Survey
 from ptxscope.inputs import git
 from ptxscope.inputs.build import Kernel
-from ptxscope.inputs.opening import Opener, Source
+from ptxscope.inputs.opening import Comparison, Named, Opener, Source, triton_files
 from ptxscope.launch import spec
 from ptxscope.options import Options
 from ptxscope.pipeline import caveats, outcomes, static, subjects
@@ -22,13 +22,17 @@ from ptxscope.pipeline.subjects import Subject
 from ptxscope.results import Diff, Inspection, KernelDiff, Rooflines
 
 
+class Reviewed(NamedTuple):
+    kernels: tuple[KernelDiff, ...]
+    errors: tuple[str, ...]  # in launch files, at the shapes that could not be run
+
+
 def inspect(source: Source, **options: Any) -> Inspection:
     """The kernels in one input, with their numbers and findings. See docs/api.md."""
     chosen = Options.of(options | {"static": True})
     with contextlib.closing(Opener(chosen)) as opener:
-        found = subjects.gather(
-            opener.comparisons(None, opener.named(source)), chosen, survey_for(chosen).gpus
-        )
+        comparisons = _comparisons(opener, None, opener.named(source))
+        found, errors = subjects.gather_some(comparisons, chosen, survey_for(chosen).gpus)
     listed = (each.new for each in found if not each.kernel.function or "sass" in chosen.show)
     with static.disassembling(listed, chosen):
         kernels = [
@@ -39,7 +43,10 @@ def inspect(source: Source, **options: Any) -> Inspection:
             for each in found
         ]
     return Inspection(
-        input=str(source), compiler=_compilers(each.new for each in found), kernels=tuple(kernels)
+        input=str(source),
+        compiler=_compilers(each.new for each in found),
+        kernels=tuple(kernels),
+        errors=errors,
     )
 
 
@@ -59,15 +66,17 @@ def diff_on(survey: Survey, old: Source, new: Source | None, chosen: Options) ->
             raise PtxscopeError(f"{old}: no such file; for the revision, write --against {old}")
         if chosen.against:
             before = before._replace(tree=opener.tree(chosen.against, before.path))
-        comparisons = opener.comparisons(before, after)
-        found = subjects.gather(comparisons, chosen, survey.gpus)
+        comparisons = _comparisons(opener, before, after)
+        found, unbuilt = subjects.gather_some(comparisons, chosen, survey.gpus)
+        kernels, unlaunched = review_some(found, survey, chosen)
         return Diff(
             old_input=f"{chosen.against}:{old}" if chosen.against else str(old),
             new_input=str(new or old),
             old_compiler=_compilers(each.old for each in found),
             new_compiler=_compilers(each.new for each in found),
             notes=caveats.of_diff(before, after, comparisons, found, chosen),
-            kernels=review(found, survey, chosen),
+            kernels=kernels,
+            errors=(*unbuilt, *unlaunched),
         )
 
 
@@ -84,12 +93,23 @@ def roofline(source: Source, **options: Any) -> Rooflines:
     chosen = Options.of(options | {"device": chosen.device or known[0].name})
     with contextlib.closing(Opener(chosen)) as opener:
         named = opener.named(source)
-        found = subjects.gather(opener.comparisons(None, named), chosen, survey.gpus)
+        found = subjects.gather(_comparisons(opener, None, named), chosen, survey.gpus)
         kernels = rooflines.of_kernels([each for each in found if each.launches], survey, chosen)
     if not kernels:
         command = spec.init_command(named.path)
         raise PtxscopeError(f"{source}: a roofline needs a launch file; draft one with `{command}`")
     return Rooflines(input=str(source), kernels=kernels)
+
+
+def _comparisons(opener: Opener, old: Named | None, new: Named) -> Sequence[Comparison]:
+    comparisons = opener.comparisons(old, new)
+    for side in () if comparisons else filter(None, (old, new)):
+        for name in sorted(triton_files(side.on_disk)):
+            raise PtxscopeError(
+                f"{side.path}: its Triton files have no launch files, which give their argument "
+                f"types; draft one with `{spec.init_command(side.path / name)}`"
+            )
+    return comparisons
 
 
 def _compilers(kernels: Iterable[Kernel | None]) -> str:
@@ -110,6 +130,14 @@ def survey_for(options: Options) -> Survey:
 
 
 def review(found: list[Subject], survey: Survey, options: Options) -> tuple[KernelDiff, ...]:
+    """Raises unless every launch fits its kernel."""
+    kernels, errors = review_some(found, survey, options)
+    if errors:
+        raise PtxscopeError(errors[0])
+    return kernels
+
+
+def review_some(found: list[Subject], survey: Survey, options: Options) -> Reviewed:
     codes = static.compare_all(found, options)
     ran: dict[Subject, Outcome] = {}
     # The two imports bring in NumPy, which a static diff does without.
@@ -118,6 +146,7 @@ def review(found: list[Subject], survey: Survey, options: Options) -> tuple[Kern
 
         ran = run_all(wanted, survey, options)
     results = []
+    errors: list[str] = []
     for subject, own in codes.items():
         outcome = ran.get(subject) or outcomes.not_run(subject, survey, options)
         if options.device or any(speed.old for speed in outcome.speed):
@@ -125,7 +154,8 @@ def review(found: list[Subject], survey: Survey, options: Options) -> tuple[Kern
 
             outcome = with_rooflines(subject, own, outcome, options)
         results.append(_result(subject, own, outcome))
-    return tuple(results)
+        errors += (*own.errors, *outcome.errors)
+    return Reviewed(tuple(results), tuple(dict.fromkeys(errors)))
 
 
 def _can_run(subject: Subject, own: Code, options: Options) -> bool:

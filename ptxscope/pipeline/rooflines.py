@@ -13,7 +13,7 @@ from ptxscope.hardware.descriptions import Device
 from ptxscope.launch.expressions import Shape
 from ptxscope.options import Options
 from ptxscope.pipeline import caveats, on_cpu, on_gpu
-from ptxscope.pipeline.jobs import Job, prepare
+from ptxscope.pipeline.jobs import Job, prepare, prepare_some
 from ptxscope.pipeline.outcomes import Outcome
 from ptxscope.pipeline.static import Code
 from ptxscope.pipeline.subjects import Subject
@@ -29,7 +29,7 @@ def with_rooflines(subject: Subject, code: Code, outcome: Outcome, options: Opti
     if not subject.launches:
         notes = ["no roofline without a launch file"] if options.device else []
         return outcome._replace(notes=(*outcome.notes, *notes))
-    job = prepare(subject.old, subject.new, subject.calls)
+    job = prepare_some(subject.old, subject.new, subject.calls)
     rooflines = _on_devices(job, code.headline.code == "identical", outcome.speed, options)
     return outcome._replace(
         rooflines=rooflines,

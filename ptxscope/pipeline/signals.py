@@ -8,18 +8,21 @@ from msgspec.structs import replace
 from ptxscope.cpu import guess
 from ptxscope.cpu.guess import Guesser
 from ptxscope.cpu.run import Budget
+from ptxscope.errors import PtxscopeError
 from ptxscope.gpu.discovery import Survey
+from ptxscope.launch import tuning
 from ptxscope.options import Options
 from ptxscope.outputs import judging
 from ptxscope.outputs.witness import save as save_witness
 from ptxscope.pipeline import on_cpu, on_gpu, outcomes
-from ptxscope.pipeline.jobs import Checked, Job, prepare
+from ptxscope.pipeline.jobs import Checked, Job, prepare_some
 from ptxscope.pipeline.on_gpu import Measured
 from ptxscope.pipeline.outcomes import Outcome
 from ptxscope.pipeline.static import Code
 from ptxscope.pipeline.subjects import Subject
 from ptxscope.results import Outputs, Speed
 from ptxscope.stats import agreement
+from ptxscope.support.words import first_few, show_shape
 
 _CODEGEN = "the CPU runs PTX, which is the same on both sides; only a GPU can tell them apart"
 
@@ -27,21 +30,27 @@ _CODEGEN = "the CPU runs PTX, which is the same on both sides; only a GPU can te
 def run_all(codes: dict[Subject, Code], survey: Survey, options: Options) -> dict[Subject, Outcome]:
     """Each kernel has a new side, and either a launch or an old side to guess one from."""
     jobs = {each: job_of(each, options) for each in codes if each.launches}
-    measured = on_gpu.measure([job for each, job in jobs.items() if each.old], survey, options)
+    if len(jobs) == len(codes) and all(map(_is_all_mistakes, jobs.values())):
+        raise PtxscopeError(next(iter(jobs.values())).unbound[0].reason)
+    paired = [job for each, job in jobs.items() if each.old and job.cases]
+    measured = on_gpu.measure(paired, survey, options)
     guesser, witness, done = Guesser(options.seed), None, {}
     for subject, code in codes.items():
         job = jobs.get(subject)
         speeds: tuple[Speed, ...]
         if job and subject.old:
-            checked = _outputs(job, measured[job], code, options)
-            speeds = tuple(_speeds(measured[job], code)) or (_untimed(job, survey, options),)
+            checked = _outputs(job, measured.get(job, ()), code, options)
+            speeds = (*_speeds(measured.get(job, ()), code), *_not_launched(job))
+            speeds = speeds or (_untimed(job, survey, options),)
         else:
-            checked = _alone(job, options) if job else _guessed(subject, guesser, options)
+            checked = _alone(job, options) if job else _guessed(subject, guesser)
             speeds = outcomes.not_timed(subject, survey, options)
         if checked.outputs.verdict in ("differ", "fault"):
             witness = witness or checked.trial
-        notes = tuple(_advice(checked.outputs, subject, code, options))
-        done[subject] = Outcome(checked.outputs, speeds, checked.executed, notes=notes)
+        outputs = _qualified(checked.outputs, job, subject) if job else checked.outputs
+        notes = tuple(_advice(outputs, subject, code, options))
+        errors = tuple(each.reason for each in (job.unbound if job else ()) if each.is_mistake)
+        done[subject] = Outcome(outputs, speeds, checked.executed, notes=notes, errors=errors)
     if options.save_witness and witness:
         save_witness(witness, options.save_witness)
     return done
@@ -49,7 +58,27 @@ def run_all(codes: dict[Subject, Code], survey: Survey, options: Options) -> dic
 
 def job_of(subject: Subject, options: Options) -> Job:
     calls = (each for each in subject.calls if options.timing or each.purpose == "check")
-    return prepare(subject.old or subject.kernel, subject.kernel, calls)
+    return prepare_some(subject.old or subject.kernel, subject.kernel, calls)
+
+
+def _is_all_mistakes(job: Job) -> bool:
+    return bool(job.unbound and not job.cases and all(each.is_mistake for each in job.unbound))
+
+
+def _qualified(outputs: Outputs, job: Job, subject: Subject) -> Outputs:
+    """`same` is said only if every launch that was asked for was run."""
+    missed = [str(each) for each in job.unbound if each.purpose == "check"]
+    missed += ["Triton cannot compile it at every shape"] if subject.failures else []
+    if not missed or (job.checks and outputs.verdict != "same"):
+        return outputs
+    rest = f"; otherwise {outputs.reason}" if job.checks else ""
+    return Outputs(verdict="not_run", launch=job.origin, reason=missed[0] + rest)
+
+
+def _not_launched(job: Job) -> Iterator[Speed]:
+    for each in job.unbound:
+        if each.purpose == "time":
+            yield Speed(verdict="not_measured", reason=each.reason, shape=each.shape)
 
 
 def _outputs(job: Job, measured: Sequence[Measured], code: Code, options: Options) -> Checked:
@@ -88,18 +117,33 @@ def _alone(job: Job, options: Options) -> Checked:
     return Checked(replace(found, verdict="not_run", reason=f"the kernel is new; alone, {how}"))
 
 
-def _guessed(subject: Subject, guesser: Guesser, options: Options) -> Checked:
+def _guessed(subject: Subject, guesser: Guesser) -> Checked:
     assert subject.old and subject.new
     checked = on_cpu.check_guessed(subject.old, subject.new, guesser)
     if isinstance(checked, Checked):
         return checked
-    reason = f"{outcomes.no_launch(subject, options)}. A guess failed: {checked}"
+    reason = f"{outcomes.NO_LAUNCH}, and a guess failed: {checked}"
     return Checked(Outputs(verdict="not_run", reason=reason))
 
 
+def _has_fixed_grid(subject: Subject) -> bool:
+    """Whether several configurations are run on a grid that names none of their values."""
+    calls = subject.calls
+    launches = [(each.new, each.new.kernel.build.triton) for each in calls if each.new.tuned]
+    is_varied = any(each.old.tuned != each.new.tuned for each in calls)
+    return is_varied and any(
+        variant and not tuning.follows(call.launch, call.tuned, variant.names)
+        for call, variant in launches
+    )
+
+
 def _advice(outputs: Outputs, subject: Subject, code: Code, options: Options) -> Iterator[str]:
-    if outputs.guess:
-        yield outcomes.no_launch(subject, options)
+    if not subject.launches:
+        yield outcomes.how_to_draft(subject, options)
+    if empty := [show_shape(each.shape) for each in subject.all_calls if each.is_empty]:
+        yield f"nothing is launched at {first_few([*dict.fromkeys(empty)], 3)}: the grid is empty"
+    if outputs.verdict in ("differ", "fault") and _has_fixed_grid(subject):
+        yield "all configurations ran on one grid; if that is wrong, name the tuned value in `grid`"
     if outputs.side == "both":
         yield "both sides fault, so check the launch as well as the kernel"
     elif outputs.side == "new" and code.headline.delta.get("shared_bytes"):

@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from ptxscope.compare import code, verdict
 from ptxscope.compare.blame import Blame
+from ptxscope.compare.metrics import Geometry
+from ptxscope.errors import PtxscopeError
 from ptxscope.inputs.build import Build, Kernel
 from ptxscope.launch.expressions import Shape
 from ptxscope.options import Options
@@ -25,6 +27,7 @@ KernelPair = tuple[Kernel, Kernel]
 class Code(NamedTuple):
     headline: KernelDiff
     compared: dict[KernelPair, KernelDiff]  # each distinct pair that is compiled
+    errors: Sequence[str] = ()  # of the shapes whose block could not be worked out
 
 
 def compare_all(found: Sequence[Subject], options: Options) -> dict[Subject, Code]:
@@ -60,14 +63,17 @@ def _compare(subject: Subject, options: Options, blame_of: Callable[[Build, Buil
     if not (old and new):
         geometry = subjects.geometry(subject, new is not None, options)
         return Code(code.unpaired(subject.kernel, geometry, is_new=new is not None), {})
-    geometries = {}
+    errors = []
+    geometries: dict[KernelPair, list[Geometry]] = {}
     shapes: dict[KernelPair, list[Shape]] = defaultdict(list)
     for call in subject.calls:
-        if (pair := (call.old.kernel, call.new.kernel)) not in shapes:
-            geometries[pair] = [
-                subjects.with_block(side.geometry, options) for side in (call.old, call.new)
-            ]
-        shapes[pair].append(call.old.shape)
+        try:
+            sides = [subjects.with_block(side.geometry, options) for side in (call.old, call.new)]
+        except PtxscopeError as error:
+            errors.append(str(error))
+            continue
+        geometries.setdefault(pair := (call.old.kernel, call.new.kernel), sides)
+        shapes[pair].append(call.shape)
     if not geometries:
         geometries[old, new] = [subjects.geometry(subject, side, options) for side in (False, True)]
     blame = blame_of(old.build, new.build)
@@ -76,8 +82,8 @@ def _compare(subject: Subject, options: Options, blame_of: Callable[[Build, Buil
         for pair, sides in geometries.items()
     }
     if not (shapes and (old.variants or new.variants)):
-        return Code(compared[old, new], compared)
-    return Code(_headline(compared, shapes), compared)
+        return Code(compared[old, new], compared, errors)
+    return Code(_headline(compared, shapes), compared, errors)
 
 
 def _headline(

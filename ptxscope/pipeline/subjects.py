@@ -1,27 +1,28 @@
 """Loads the inputs and joins each kernel to its partner and its launch."""
 
+import fnmatch
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from ptxscope.compare import metrics
 from ptxscope.compare.metrics import Geometry
 from ptxscope.compare.pairing import pair_kernels
 from ptxscope.errors import PtxscopeError
 from ptxscope.gpu.messages import Gpu
-from ptxscope.hardware.architectures import DEFAULT_ARCH, capability, normalise
-from ptxscope.inputs import triton
-from ptxscope.inputs.build import Kernel
+from ptxscope.hardware.architectures import DEFAULT_ARCH, capability, closest, normalise
+from ptxscope.inputs.build import Kernel, Loaded
 from ptxscope.inputs.load import Input
 from ptxscope.inputs.opening import Comparison
 from ptxscope.inputs.triton import Request
 from ptxscope.launch import spec
 from ptxscope.launch.spec import LaunchPair
 from ptxscope.options import Options
+from ptxscope.pipeline import launches
 from ptxscope.pipeline.calls import CallPair, paired
 from ptxscope.ptx.parser import load_parser
-from ptxscope.support.files import decode, read_bytes
 from ptxscope.support.words import suggestion
 from ptxscope.toolchain import tools
 
@@ -43,12 +44,22 @@ class Subject:
 
     @property
     def calls(self) -> list[CallPair]:
+        """Those that launch something; if none does, they fail when they are bound."""
+        calls = self.all_calls
+        return [each for each in calls if not each.is_empty] or calls
+
+    @property
+    def failures(self) -> list[str]:
+        """Why Triton has no code for some of the launches' shapes."""
+        return [each for side in (self.old, self.new) if side for each in side.failures]
+
+    @property
+    def all_calls(self) -> list[CallPair]:
         """A kernel that is on one side only stands on both."""
         if self.old and self.new:
             return list(paired(self.old, self.new, self.launches))
         sides = ((each.path, each.new if self.new else each.old) for each in self.launches)
-        launches = [LaunchPair(path, own, own) for path, own in sides]
-        return list(paired(self.kernel, self.kernel, launches))
+        return list(paired(self.kernel, self.kernel, [LaunchPair(p, a, a) for p, a in sides]))
 
     @property
     def kernel(self) -> Kernel:
@@ -58,6 +69,11 @@ class Subject:
 
     def matches(self, pattern: str) -> bool:
         return any(kernel.matches(pattern) for kernel in (self.old, self.new) if kernel)
+
+
+class Gathered(NamedTuple):
+    subjects: list[Subject]
+    errors: tuple[str, ...]  # what could not be built, and so is left out
 
 
 def architectures(inputs: Sequence[Input], options: Options, gpus: Sequence[Gpu]) -> list[str]:
@@ -72,9 +88,9 @@ def architectures(inputs: Sequence[Input], options: Options, gpus: Sequence[Gpu]
         own = descriptions.find(options.device).arch
         if own and not gpus and all(each.can_target(own) for each in inputs):
             return [own]
-    local = [
-        next((a for a in held if a[:-1] == gpu.arch and a[-1] in "af"), gpu.arch) for gpu in gpus
-    ]
+    known = (*held, *(gpu.arch for gpu in gpus)) if gpus else ()
+    usable = [arch for arch in known if all(each.can_target(arch) for each in inputs)]
+    local = [closest(usable, gpu.arch) or gpu.arch for gpu in gpus]
     for wanted in (local, held):
         if possible := [arch for arch in wanted if all(each.can_target(arch) for each in inputs)]:
             return list(dict.fromkeys(possible))
@@ -84,52 +100,104 @@ def architectures(inputs: Sequence[Input], options: Options, gpus: Sequence[Gpu]
 def gather(
     comparisons: Sequence[Comparison], options: Options, gpus: Sequence[Gpu]
 ) -> list[Subject]:
-    launches = [_launches(each, options) for each in comparisons]
-    groups = _load(comparisons, launches, options, gpus)
-    everything = [subject for group in groups for subject in group]
+    """Raises unless everything can be built."""
+    found, errors = gather_some(comparisons, options, gpus)
+    if errors:
+        raise PtxscopeError(errors[0])
+    return found
+
+
+def gather_some(
+    comparisons: Sequence[Comparison], options: Options, gpus: Sequence[Gpu]
+) -> Gathered:
+    """Raises if nothing that was asked for can be built."""
+    with tools.threads(options.workers) as pool:
+        files = [_File(each, options) for each in comparisons]
+        for file in files:
+            file.start(pool, gpus)
+        if any(side.kind != "binary" for each in comparisons for side in each.sides):
+            load_parser()  # while the compilers run
+        for number, file in enumerate(files, 1):
+            file.finish()
+            if options.progress and len(files) > 1:
+                options.progress(number, len(files), file.comparison.name or "")
+    everything = [subject for file in files for subject in file.subjects]
+    errors = [error for file in files for error in file.errors]
+    patterns = options.kernel or ["*"]
+    if errors and not all(any(each.matches(p) for each in everything) for p in patterns):
+        raise PtxscopeError(errors[0])
     paths = [side.working_path for each in comparisons[:1] for side in each.sides]
     wanted = chosen(everything, options.kernel, paths)
-    for each, group, own in zip(comparisons, groups, launches, strict=True):
-        for launch in own:
-            _attach(launch, group, options.kernel, each)
+    for file in files:
+        file.attach_launches()
     found = _follow_moves(wanted)
     are_several = len({subject.kernel.symbol for subject in found}) > 1
     for subject in found:
         subject.is_one_of_several = are_several
-    return found
+        errors += subject.failures
+    return Gathered(found, tuple(dict.fromkeys(errors)))
 
 
-def _load(
-    comparisons: Sequence[Comparison],
-    launches: Sequence[list[LaunchPair]],
-    options: Options,
-    gpus: Sequence[Gpu],
-) -> list[list[Subject]]:
-    """Each file's kernels, paired within it."""
-    groups: list[list[Subject]] = []
-    with tools.threads(options.workers) as pool:
+class _File:
+    """One comparison, on its way from inputs to subjects."""
 
-        def start(source: Input | None, arch: str, calls: list[Request]) -> Future[list[Kernel]]:
-            return pool.submit(source.load, arch, calls) if source else pool.submit(list)
+    def __init__(self, comparison: Comparison, options: Options) -> None:
+        self.comparison, self.options = comparison, options
+        self.launches = launches.of_comparison(comparison, options.launch)
+        self.loading: list[tuple[Future[Loaded], Future[Loaded]]] = []  # for each architecture
+        self.subjects: list[Subject] = []
+        self.errors: list[str] = []
+        self.is_whole = True
 
-        jobs = [
-            [
-                (
-                    start(each.old, arch, [Request(pair.old, pair.path) for pair in own]),
-                    start(each.new, arch, [Request(pair.new, pair.path) for pair in own]),
-                )
-                for arch in architectures(each.sides, options, gpus)
+    def start(self, pool: Executor, gpus: Sequence[Gpu]) -> None:
+        def load(source: Input | None, arch: str, own: list[Request]) -> Future[Loaded]:
+            return (
+                pool.submit(source.load_some, arch, own) if source else pool.submit(Loaded, [], {})
+            )
+
+        old, new, _ = self.comparison
+        before = [Request(pair.old, pair.path) for pair in self.launches]
+        after = [Request(pair.new, pair.path) for pair in self.launches]
+        try:
+            for arch in architectures(self.comparison.sides, self.options, gpus):
+                self.loading.append((load(old, arch, before), load(new, arch, after)))
+        except PtxscopeError as error:
+            self._fail(str(error))
+
+    def finish(self) -> None:
+        for before, after in self.loading:
+            try:
+                old, new = before.result(), after.result()
+            except PtxscopeError as error:
+                self._fail(str(error))
+                continue
+            # A kernel that one side could not build was neither added nor removed.
+            lost = [
+                p for p in self.launches if p.old.kernel in old.failed or p.new.kernel in new.failed
             ]
-            for each, own in zip(comparisons, launches, strict=True)
-        ]
-        if any(side.kind != "binary" for each in comparisons for side in each.sides):
-            load_parser()  # while the compilers run
-        for each, sides in zip(comparisons, jobs, strict=True):
-            pairs = [p for old, new in sides for p in pair_kernels(old.result(), new.result())]
-            groups.append([Subject(*pair, input=each.name) for pair in pairs])
-            if options.progress and len(comparisons) > 1:
-                options.progress(len(groups), len(comparisons), each.name or "")
-    return groups
+            names = {launch.kernel for pair in lost for launch in (pair.old, pair.new)}
+            for name, error_text in (*old.failed.items(), *new.failed.items()):
+                patterns = self.options.kernel if name else ()
+                is_wanted = not patterns or any(fnmatch.fnmatchcase(str(name), p) for p in patterns)
+                self._fail(error_text if is_wanted else None)
+            kept = ([k for k in side.kernels if k.launch_name not in names] for side in (old, new))
+            pairs = launches.pairs_of(next(kept), next(kept), self.launches)
+            self.subjects += (Subject(*pair, input=self.comparison.name) for pair in pairs)
+
+    def _fail(self, error: str | None) -> None:
+        self.is_whole = False
+        self.errors += [error] if error else []
+
+    def attach_launches(self) -> None:
+        """The first `kernel` pattern that means a kernel gives it all its launches."""
+        by_pair = {(each.old, each.new): each for each in self.subjects}
+        for launch in self.launches:
+            meant = launches.meant_by(launch, list(by_pair), self.options.kernel, self.comparison)
+            if not meant and self.is_whole:
+                launches.refuse_idle(launch, list(by_pair), self.comparison)
+            for subject in (by_pair[pair] for pair in meant):
+                if (subject.launch or launch).old.kernel == launch.old.kernel:
+                    subject.launches.append(launch)
 
 
 def _follow_moves(found: list[Subject]) -> list[Subject]:
@@ -148,42 +216,18 @@ def _follow_moves(found: list[Subject]) -> list[Subject]:
 
 
 def _join(earlier: Subject, later: Subject) -> bool:
-    launches = later.launches or earlier.launches
+    joint = later.launches or earlier.launches
     if later.launches and earlier.launches:
-        launches = spec.across_revisions(earlier.launches, later.launches)
+        joint = spec.across_revisions(earlier.launches, later.launches)
     if earlier.kernel.variants or later.kernel.variants:
         # Triton's code is for the launches that it was compiled for.
         before, after = [p.old for p in earlier.launches], [p.new for p in later.launches]
-        if [each.shapes for each in before] != [each.shapes for each in after]:
+        if not after or [each.shapes for each in before] != [each.shapes for each in after]:
             return False
         path = later.launches[0].path
-        launches = [LaunchPair(path, *sides) for sides in zip(before, after, strict=True)]
-    later.old, later.launches = earlier.old, launches
+        joint = [LaunchPair(path, *sides) for sides in zip(before, after, strict=True)]
+    later.old, later.launches = earlier.old, joint
     return True
-
-
-def _launches(comparison: Comparison, options: Options) -> list[LaunchPair]:
-    """Against a revision, today's launch file holds, so that a pull request can bring its own."""
-    first = comparison.sides[0]
-    own = spec.find(first.path, options.launch)
-    today = spec.find(first.working_path, options.launch) if first.tree else None
-    if today and own and today != own:
-        before, now = spec.load(own), spec.load(today)
-        return spec.across_revisions(before, now) + _inherited(before, now, comparison.sides[-1])
-    return spec.load(path) if (path := today or own) else []
-
-
-def _inherited(before: list[LaunchPair], now: list[LaunchPair], new: Input) -> list[LaunchPair]:
-    """Dropping a kernel's launch in the change that breaks it must not hide the break."""
-    covered = {pair.old.kernel for pair in now}
-    left = [pair for pair in before if pair.new.kernel not in covered]
-    if new.kind == "triton":
-        left = [
-            pair
-            for pair in left
-            if None not in covered and pair.new.kernel in triton.functions(new.path)
-        ]
-    return [LaunchPair(now[0].path, pair.new, pair.new, is_inherited=True) for pair in left]
 
 
 def _names(subjects: Sequence[Subject]) -> list[str]:
@@ -204,42 +248,6 @@ def chosen(
             hint = suggestion(pattern, _names(subjects))
             raise PtxscopeError(f"{place}: no kernel matches --kernel {pattern!r}; {hint}")
     return [s for s in subjects if not patterns or any(map(s.matches, patterns))]
-
-
-def _attach(
-    launch: LaunchPair, subjects: list[Subject], patterns: Sequence[str], comparison: Comparison
-) -> None:
-    pattern, first = launch.old.kernel, comparison.sides[0]
-    if first.kind == "triton":  # each kernel was compiled from its launch
-        meant = [s for s in subjects if (s.old or s.kernel).launch_name == pattern]
-    elif launch.is_inherited:
-        meant = [s for s in subjects if s.old and s.new and s.matches(pattern or "*")]
-    elif pattern is None:
-        wanted = [s for s in subjects if not patterns or any(map(s.matches, patterns))]
-        meant = [s for s in wanted if s.old and s.new] or wanted
-        if len(_names(meant)) > 1:
-            raise PtxscopeError(
-                f'{launch.path}: {first.working_path} has several kernels; add `kernel = "NAME"` '
-                f"with one of {', '.join(_names(meant)[:10])}"
-            )
-    else:
-        meant = [subject for subject in subjects if subject.matches(pattern)]
-    is_idle = not (meant or first.kernel or launch.is_inherited)
-    if pattern and is_idle and not _is_for_a_neighbour(launch.path, pattern, comparison):
-        hint = suggestion(pattern, _names(subjects))
-        raise PtxscopeError(
-            f"{launch.path}: kernel: {first.working_path} has no `{pattern}`; {hint}"
-        )
-    for subject in meant:
-        subject.launches = subject.launches or [launch]
-
-
-def _is_for_a_neighbour(launch_path: Path, kernel: str, comparison: Comparison) -> bool:
-    """A folder's launch.toml may also describe the kernels of its other files."""
-    own = {side.path.name for side in comparison.sides}
-    others = [*launch_path.parent.glob("*.cu"), *launch_path.parent.glob("*.py")]
-    texts = (decode(read_bytes(path)) for path in others if path.name not in own)
-    return launch_path.name == "launch.toml" and any(kernel.partition("<")[0] in t for t in texts)
 
 
 def geometry(subject: Subject, is_new: bool, options: Options) -> Geometry:

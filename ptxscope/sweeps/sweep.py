@@ -10,7 +10,7 @@ from typing import Any
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.hardware import descriptions
-from ptxscope.hardware.architectures import DEFAULT_ARCH, normalise
+from ptxscope.hardware.architectures import DEFAULT_ARCH, normalise, runs_on
 from ptxscope.options import Options
 from ptxscope.results import Sweep
 from ptxscope.support.files import write_atomically
@@ -94,6 +94,7 @@ def _units(pairs: list[Pair], options: Options, machines: list[Machine]) -> Iter
         inputs = digest(*names, *files.values())
         for arch in archs:
             fitting = [name for name, own in gpus.items() if own == arch.rstrip("af")]
+            fitting = fitting or [name for name, own in gpus.items() if runs_on(arch, own)]
             for gpu in fitting if fitting and not options.static else [None]:
                 yield Unit(pair, arch, gpu, options, inputs, settings)
 

@@ -66,6 +66,7 @@ def perform(unit: Unit, machine: Machine) -> Record:
         options = dataclasses.replace(unit.options, arch=[unit.arch], flags=flags, jobs=1)
         old, new = map(unit.pair.side, SIDES)
         result = review.diff_on(survey, old, new, options)
+        error = next(iter(result.errors), None)
     except PtxscopeError as failure:
         error = str(failure)
     except Exception as failure:

@@ -17,6 +17,7 @@ from ptxscope.support.files import read_bytes
 from ptxscope.toolchain import cache, dependencies, tools
 
 _CHILD = Path(__file__).with_name("triton_child.py")
+_LOADING = _CHILD.with_name("triton_loading.py")
 _FIND = (
     "import importlib.util, re; path = importlib.util.find_spec('triton').origin; "
     "print(re.search('__version__ = .([^\\s]+).', open(path).read())[1], path)"
@@ -35,12 +36,29 @@ class Variant(msgspec.Struct, frozen=True):
     threads: int
     shared_bytes: int
     needs_scratch: bool
+    cluster: tuple[int, int, int]  # the blocks that run one program
+
+
+class Attempt(msgspec.Struct, frozen=True):
+    """One call under one configuration."""
+
+    key: str = ""  # names the autotuner's configuration; empty for the launch's own values
+    values: dict[str, int | float] = {}  # those of the tuned parameters that are numbers
+    variant: int | None = None
+    error: str | None = None
+    is_passed_over: bool = False  # the autotuner would go on without it
+
+
+class Attempted(msgspec.Struct, frozen=True):
+    attempts: list[list[Attempt]]  # for each call
+    line: int = 0  # where the definition starts
+    has_unevaluated: bool = False  # a heuristic or a pruning rule failed on our stand-ins
 
 
 class Compiled(msgspec.Struct, frozen=True):
     version: str
     variants: list[Variant]
-    chosen: list[int]  # the variant for each call
+    kernels: dict[str, Attempted]
     dependencies: dependencies.Dependencies
 
 
@@ -57,15 +75,16 @@ def installation(python: str) -> str:
     return tools.run([python, "-c", _FIND], Path(python).parent).stdout.strip()
 
 
-def compile_kernel(
+def compile_file(
     path: Path,
-    kernel: str,
-    calls: list[dict[str, Any]],
+    calls: dict[str, list[dict[str, Any]]],
+    lines: dict[str, int],
     capability: int,
     python: str,
     use_cache: bool,
     stand_in: tuple[str, str] | None,
 ) -> Compiled:
+    """`calls` has each kernel's, and `lines` the place of each that is defined once."""
     if not installation(python):
         raise PtxscopeError(
             f"{path}: Triton is not installed for {python}; run `pip install triton`, "
@@ -75,7 +94,7 @@ def compile_kernel(
     request = json.dumps(
         {
             "path": real,
-            "kernel": kernel,
+            "lines": lines,
             "calls": calls,
             "capability": capability,
             "stand_in": stand_in,
@@ -86,9 +105,8 @@ def compile_kernel(
         for item in os.environ.items()
         if item[0].startswith(("TRITON_", "PTXAS_", "PYTHONPATH", "DISABLE_"))
     )
-    key = cache.digest(
-        request, read_bytes(path), installation(python), _CHILD.read_bytes(), settings
-    )
+    scripts = [each.read_bytes() for each in (_CHILD, _LOADING)]
+    key = cache.digest(request, read_bytes(path), installation(python), *scripts, settings)
     if use_cache and (entry := cache.load(key, Compiled)) and entry.dependencies.current():
         return entry
     started = time.time_ns()
@@ -96,10 +114,14 @@ def compile_kernel(
         reply = _ask(python, request, Path(scratch))
         if "error" in reply:
             raise PtxscopeError(
-                f"{path}: Triton cannot compile {kernel} for sm_{capability}:\n{reply['error']}"
+                f"{path}: Triton cannot compile {', '.join(calls)} for sm_{capability}:\n"
+                f"{reply['error']}"
             )
         entry = _entry(reply, real, Path(scratch))
-    if use_cache and not dependencies.changed_since(entry.dependencies.contents, started):
+    # A failure may come of a module that is missing, which no dependency records.
+    attempts = (each for own in entry.kernels.values() for call in own.attempts for each in call)
+    is_kept = use_cache and all(each.is_passed_over or not each.error for each in attempts)
+    if is_kept and not dependencies.changed_since(entry.dependencies.contents, started):
         cache.store(key, entry)
     return entry
 
@@ -116,7 +138,7 @@ def _ask(python: str, request: str, scratch: Path) -> dict[str, Any]:
 
 def _entry(reply: dict[str, Any], path: str, scratch: Path) -> Compiled:
     variants = [
-        Variant(cubin=(scratch / f"{number}.cubin").read_bytes(), **fields)
+        msgspec.convert(fields | {"cubin": (scratch / f"{number}.cubin").read_bytes()}, Variant)
         for number, fields in enumerate(reply["variants"])
     ]
     files = [
@@ -124,4 +146,5 @@ def _entry(reply: dict[str, Any], path: str, scratch: Path) -> Compiled:
         *sorted({os.path.realpath(f) for f in reply["files"] if f.endswith(".py")} - {path}),
     ]
     recorded = dependencies.record(files, [os.path.dirname(path)], [])
-    return Compiled(reply["version"], variants, reply["chosen"], recorded)
+    kernels = msgspec.convert(reply["kernels"], dict[str, Attempted])
+    return Compiled(reply["version"], variants, kernels, recorded)

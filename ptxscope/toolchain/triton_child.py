@@ -1,30 +1,44 @@
-"""Compiles one Triton kernel with no GPU: `python triton_child.py REQUEST.json REPLY.json`.
+"""Compiles a file's Triton kernels with no GPU: `python triton_child.py REQUEST.json REPLY.json`.
 
 It may run under another interpreter, so it imports nothing of ptxscope's. Triton's own JIT is
-asked to warm the kernel up for a made-up device, so that every specialisation is the JIT's.
+asked to warm each kernel up for a made-up device, so that every specialisation is the JIT's.
 """
 
 from __future__ import annotations
 
-import ast
-import importlib.abc
-import importlib.machinery
-import importlib.util
+import importlib
 import json
+import math
 import os
 import sys
-import types
+from collections.abc import Iterator
 from typing import Any
+
+import triton_loading
+
+# The autotuner passes over a configuration that fails in one of these ways.
+_PASSED_OVER = ("CompileTimeAssertionFailure", "OutOfResources", "PTXASError")
 
 
 class Tensor:
-    """What the JIT asks of a pointer argument. Real allocations are aligned, as 0 is."""
+    """What the JIT and heuristics ask of a pointer. Real allocations are aligned, as 0 is."""
 
-    def __init__(self, dtype: str) -> None:
-        self.dtype = f"torch.{dtype}"
+    def __init__(self, dtype: str, shape: list[int]) -> None:
+        self.dtype = getattr(sys.modules.get("torch"), dtype, f"torch.{dtype}")
+        self.shape, self.ndim = tuple(shape), len(shape)
 
     def data_ptr(self) -> int:
         return 0
+
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    def size(self, axis: int | None = None) -> Any:
+        return self.shape if axis is None else self.shape[axis]
+
+    def stride(self, axis: int | None = None) -> Any:
+        strides = tuple(math.prod(self.shape[n + 1 :]) for n in range(self.ndim))
+        return strides if axis is None else strides[axis]
 
 
 class Driver:
@@ -40,79 +54,82 @@ class Driver:
     def get_current_target(self) -> Any:
         return self.target
 
-
-class Absent(types.ModuleType):
-    """PyTorch, where it is not installed: it can be imported and named, but not used."""
-
-    __path__: list[str] = []  # noqa: RUF012
-
-    def __getattr__(self, name: str) -> Absent:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return Absent(f"{self.__name__}.{name}")
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        raise ImportError(f"{self.__name__} needs PyTorch, which is not installed")
-
-    def __mro_entries__(self, bases: Any) -> tuple[type]:
-        return (object,)
+    def get_benchmarker(self) -> None:
+        """The autotuner asks for one when it is made, but nothing is timed here."""
 
 
-class AbsentTorch(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        return importlib.machinery.ModuleSpec(name, self) if name.split(".")[0] == "torch" else None
+class Kernel:
+    """A @triton.jit function, under its autotuner and heuristics."""
 
-    def create_module(self, spec: Any) -> Absent:
-        return Absent(spec.name)
+    def __init__(self, name: str, names: dict[str, Any]) -> None:
+        from triton.runtime import Autotuner, Heuristics, JITFunction
 
-    def exec_module(self, module: Any) -> None:
-        pass
+        def layers(outer: Any) -> list[Any]:
+            is_last = isinstance(outer, JITFunction | triton_loading.Absent)
+            return [outer] if is_last or not hasattr(outer, "fn") else [outer, *layers(outer.fn)]
+
+        *wrappers, self.function = layers(names.get(name))
+        if not isinstance(self.function, JITFunction):
+            raise ValueError(f"`{name}` is not a @triton.jit function once the file has run")
+        # Tuning may be added apart from the definition, as in `tuned = autotune(...)(kernel)`.
+        apart = (
+            layers(each) for each in names.values() if isinstance(each, Autotuner | Heuristics)
+        )
+        wrappers = wrappers or next((each for each in apart if each[-1] is self.function), [])
+        self.tuner = next((each for each in wrappers if isinstance(each, Autotuner)), None)
+        self.heuristics = [each.values for each in wrappers if isinstance(each, Heuristics)]
+        self.annotated = [parameter.annotation_type for parameter in self.function.params]
+        self.has_unevaluated = False
+
+    def configurations(self, given: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+        """What sets each apart, and its values. The launch's own is first, with an empty key."""
+        configs = [each.all_kwargs() for each in self._pruned(given)] if self.tuner else [{}]
+        required = (each.name for each in self.function.params if not each.has_default)
+        if all(name in given for name in required) or not (self.tuner or self.heuristics):
+            yield "", {}
+        for config in configs if self.tuner or self.heuristics else ():
+            values = dict(config)
+            for name, rule in (item for each in self.heuristics for item in each.items()):
+                try:
+                    values[name] = rule(given | values)
+                except Exception:
+                    if name not in given:
+                        raise
+                    self.has_unevaluated = True
+            yield repr(sorted(config.items())), values
+
+    def _pruned(self, given: dict[str, Any]) -> list[Any]:
+        tuner: Any = self.tuner
+        tuned = {name for config in tuner.configs for name in config.kwargs}
+        tuner.nargs = {name: value for name, value in given.items() if name not in tuned}
+        # A rule may look for an argument among the positional ones or among the keywords.
+        ways: list[dict[str, Any]] = [tuner.nargs, {}]
+        for keywords in ways:
+            try:
+                return list(tuner.prune_configs(keywords))
+            except Exception:
+                continue
+        self.has_unevaluated = True
+        return list(tuner.configs)
+
+    def declare(self, types: list[str | None]) -> None:
+        """Gives scalars these types, as annotations would. The kernel's own annotations win."""
+        declared = dict(enumerate(types))
+        for number, parameter in enumerate(self.function.params):
+            wanted = self.annotated[number] or declared.get(number) or ""
+            if parameter.annotation_type != wanted:
+                parameter.annotation_type = wanted
+                # The JIT has built the old types into one of these, as its release goes.
+                self.function.binder = None
+                getattr(self.function, "device_caches", {}).clear()
 
 
-def load(path: str, failures: list[str]) -> types.ModuleType:
-    """Runs the file a statement at a time, so that host code that needs a GPU does no harm."""
-    folder, package = os.path.dirname(path), ""
-    sys.path.insert(0, folder)
-    while os.path.exists(os.path.join(folder, "__init__.py")) and os.path.basename(folder):
-        folder, name = os.path.split(folder)
-        package = f"{name}.{package}".rstrip(".")
-    sys.path.insert(1, folder)
-    module = sys.modules["ptxscope_input"] = types.ModuleType("ptxscope_input")
-    module.__file__, module.__package__ = path, package
-    with open(path, "rb") as file:
-        tree = ast.parse(file.read(), path)
-    futures = [s for s in tree.body if isinstance(s, ast.ImportFrom) and s.module == "__future__"]
-    finder = AbsentTorch()
-    sys.meta_path.append(finder)  # last, so that a real PyTorch wins
-    for statement in tree.body:
-        try:
-            code = compile(ast.Module([*futures, statement], []), path, "exec", dont_inherit=True)
-            exec(code, vars(module))
-        except (Exception, SystemExit) as error:
-            failures.append(f"line {statement.lineno}: {type(error).__name__}: {error}")
-            # A kernel must not quietly use a value that this statement meant to replace.
-            for node in [] if hasattr(statement, "name") else ast.walk(statement):
-                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                    vars(module).pop(node.id, None)
-    sys.meta_path.remove(finder)
-    for name in [name for name, each in sys.modules.items() if isinstance(each, Absent)]:
-        del sys.modules[name]
-    return module
-
-
-def import_from_copy(repository: str, copy: str) -> None:
-    """An old revision's kernel must find that revision's modules, not today's."""
-    for index, entry in enumerate(list(sys.path)):
-        relative = os.path.relpath(os.path.realpath(entry), repository)
-        if not relative.startswith("..") and os.path.isdir(os.path.join(copy, relative)):
-            sys.path[index] = os.path.join(copy, relative)
-            sys.path.append(entry)  # for what git does not hold
-
-
-def argument(given: dict[str, Any], language: Any) -> Any:
+def argument(given: dict[str, Any]) -> Any:
     if "pointer" in given:
-        return Tensor(given["pointer"])
-    return getattr(language, given["tl"]) if "tl" in given else given["value"]
+        return Tensor(given["pointer"], given["shape"])
+    if "tl" in given:
+        return getattr(importlib.import_module("triton.language"), given["tl"])
+    return given["value"]
 
 
 def describe(function: Any, compiled: Any, cubin_path: str) -> dict[str, Any]:
@@ -133,43 +150,94 @@ def describe(function: Any, compiled: Any, cubin_path: str) -> dict[str, Any]:
         "threads": 32 * metadata.num_warps,
         "shared_bytes": metadata.shared,
         "needs_scratch": bool(getattr(metadata, "global_scratch_size", 0)),
+        "cluster": getattr(metadata, "cluster_dims", (metadata.num_ctas, 1, 1)),
     }
 
 
-def build(request: dict[str, Any], folder: str, failures: list[str]) -> dict[str, Any]:
+def causes(error: BaseException | None) -> list[BaseException]:
+    found: list[BaseException] = []
+    while error and len(found) < 5:
+        found.append(error)
+        error = error.__cause__
+    return found
+
+
+class Compiler:
+    def __init__(self, file: Any, folder: str) -> None:
+        self.file, self.folder = file, folder
+        self.numbers: dict[Any, int] = {}  # by Triton's hash
+        self.variants: list[dict[str, Any]] = []
+
+    def compile(self, name: str, calls: list[dict[str, Any]]) -> dict[str, Any]:
+        try:
+            kernel = Kernel(name, self.file.names)
+        except Exception as error:
+            return {"attempts": [[{"error": self._explained(error)}] for _ in calls]}
+        return {
+            "attempts": [list(self._attempts(kernel, call)) for call in calls],
+            "line": kernel.function.fn.__code__.co_firstlineno,
+            "has_unevaluated": kernel.has_unevaluated,
+        }
+
+    def _attempts(self, kernel: Kernel, call: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        try:
+            given = dict(zip(kernel.function.arg_names, map(argument, call["args"]), strict=False))
+            kernel.declare([each.get("type") for each in call["args"]])
+            configurations = list(kernel.configurations(given))
+        except Exception as error:
+            yield {"error": self._explained(error)}
+            return
+        tuned = [name for _, values in configurations for name in values]
+        for key, values in configurations:
+            keywords = given | call["options"] | values
+            shown = {name: keywords.get(name) for name in tuned}
+            attempt: dict[str, Any] = {
+                "key": key,
+                "values": {n: +v for n, v in shown.items() if isinstance(v, int | float)},
+            }
+            try:
+                attempt["variant"] = self._variant(kernel.function, keywords)
+            except Exception as error:
+                kinds = {type(each).__name__ for each in causes(error)}
+                attempt["error"] = self._explained(error)
+                attempt["is_passed_over"] = bool(key and kernel.tuner and kinds & {*_PASSED_OVER})
+            yield attempt
+            if call["first_only"] and "variant" in attempt:
+                return
+
+    def _variant(self, function: Any, keywords: dict[str, Any]) -> int:
+        compiled = function.run(grid=(1,), warmup=True, **keywords)
+        if compiled.hash not in self.numbers:
+            number = len(self.variants)
+            self.variants.append(describe(function, compiled, f"{self.folder}/{number}.cubin"))
+            self.numbers[compiled.hash] = number
+        return self.numbers[compiled.hash]
+
+    def _explained(self, error: Exception) -> str:
+        lines = [f"{type(each).__name__}: {each}".strip() for each in causes(error)]
+        return "\n".join(lines + [f"while loading the file, {f}" for f in self.file.failures[:3]])
+
+
+def build(request: dict[str, Any], folder: str) -> dict[str, Any]:
     import triton
     from triton.backends.compiler import GPUTarget
 
     triton.runtime.driver.set_active(Driver(GPUTarget("cuda", request["capability"], 32)))
-    # The launch file fixes what these would choose at run time.
-    triton.autotune = triton.heuristics = lambda *args, **kwargs: lambda function: function
     # Hashing Triton's own 400 MB takes a second, to key a cache that is thrown away.
     for name in ("triton.runtime.cache", "triton.compiler.compiler"):
         vars(sys.modules[name])["triton_key"] = lambda: "ptxscope"
-    if request.get("stand_in"):
-        import_from_copy(*request["stand_in"])
+    if request["stand_in"]:
+        triton_loading.import_from_copy(*request["stand_in"])
     before = set(sys.modules)
-    module = load(request["path"], failures)
-    imported = [getattr(sys.modules[name], "__file__", None) for name in set(sys.modules) - before]
-    function: Any = vars(module).get(request["kernel"])
-    while not isinstance(function, triton.JITFunction) and hasattr(function, "fn"):
-        function = function.fn
-    if not isinstance(function, triton.JITFunction):
-        raise ValueError(f"`{request['kernel']}` is not a @triton.jit function")
-    distinct: list[Any] = []
-    chosen = []
-    for call in request["calls"]:
-        values = [argument(each, triton.language) for each in call["args"]]
-        compiled = function.run(*values, grid=(1,), warmup=True, **call["options"])
-        if not any(each is compiled for each in distinct):
-            distinct.append(compiled)
-        chosen.append([each is compiled for each in distinct].index(True))
+    file = triton_loading.File(request["path"])
+    file.load(request["capability"], request["lines"])
+    modules = [sys.modules[name] for name in set(sys.modules) - before]
+    imported = [getattr(module, "__dict__", {}).get("__file__") for module in modules]
+    compiler = Compiler(file, folder)
     return {
+        "kernels": {name: compiler.compile(name, each) for name, each in request["calls"].items()},
         "version": triton.__version__,
-        "variants": [
-            describe(function, each, f"{folder}/{n}.cubin") for n, each in enumerate(distinct)
-        ],
-        "chosen": chosen,
+        "variants": compiler.variants,
         "files": [path for path in imported if isinstance(path, str)],
     }
 
@@ -178,17 +246,10 @@ def main() -> None:
     with open(sys.argv[1], encoding="utf-8") as file:
         request = json.load(file)
     del sys.path[0]  # this folder, whose modules must not shadow the user's
-    failures: list[str] = []
     try:
-        reply = build(request, os.path.dirname(sys.argv[2]), failures)
+        reply = build(request, os.path.dirname(sys.argv[2]))
     except Exception as error:
-        causes: list[str] = []
-        cause: BaseException | None = error
-        while cause and len(causes) < 5:
-            causes.append(f"{type(cause).__name__}: {cause}".strip())
-            cause = cause.__cause__
-        notes = [f"while loading the file, {each}" for each in failures[:3]]
-        reply = {"error": "\n".join(causes + notes)}
+        reply = {"error": "\n".join(f"{type(each).__name__}: {each}" for each in causes(error))}
     with open(sys.argv[2], "w", encoding="utf-8") as file:
         json.dump(reply, file)
     os._exit(0)  # tearing Triton down takes longer than compiling a small kernel

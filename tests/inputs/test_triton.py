@@ -21,7 +21,6 @@ def scaled(x):
     return x * GAIN
 
 
-@triton.autotune(configs=[triton.Config({"BLOCK": 64})], key=["n"])
 @triton.jit
 def scale(x_ptr, y_ptr, n, step, MODE: tl.constexpr, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -73,7 +72,7 @@ def test_every_specialisation_is_compared(paths):
         (1, "semantic"),
     ]
     assert (kernel["code"], kernel["new"]["block_threads"]) == ("semantic", 64)
-    assert [(c["old"], c["new"], c["line"]) for c in kernel["changes"]] == [("1", "2", 21)]
+    assert [(c["old"], c["new"], c["line"]) for c in kernel["changes"]] == [("1", "2", 20)]
     assert kernel["notes"] == ["not compared, having no launch: other"]
     # Only the JIT's knowledge that n is a multiple of 16 and the step is 1 allows this.
     assert any("ld.global.v4" in row["new"] for row in kernel["listings"]["ptx"])
@@ -86,7 +85,7 @@ def test_the_gpu_gets_the_arguments_that_the_jit_kept(paths, standin, tmp_path):
     launches = [line.split()[5:] for line in log.splitlines() if " launch " in line]
     assert "REJECTED" not in log and len(launches) == 6
     assert launches[0][:2] == ["2,1,1", "64,1,1"] and launches[0][3][32:40] == "00020000"
-    assert launches[-1][3][32:48] == "f401000003000000"
+    assert launches[-1][3][32:64] == "f4010000000000000300000000000000"  # `step` is declared int64
 
 
 def test_an_edited_import_is_noticed(paths):

@@ -1,0 +1,133 @@
+"""Finds a comparison's launches, and the kernels that each is meant for."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ptxscope.compare import verdict
+from ptxscope.compare.pairing import Pair, pair_kernels
+from ptxscope.errors import PtxscopeError
+from ptxscope.inputs import triton_source
+from ptxscope.inputs.build import Kernel
+from ptxscope.inputs.load import Input
+from ptxscope.inputs.opening import Comparison
+from ptxscope.launch import spec
+from ptxscope.launch.spec import LaunchPair
+from ptxscope.support.files import decode, read_bytes
+from ptxscope.support.words import suggestion
+
+
+def of_comparison(comparison: Comparison, given: Path | None) -> list[LaunchPair]:
+    """Against a revision, today's launch file holds, so that a pull request can bring its own."""
+    first = comparison.sides[0]
+    own = spec.find(first.path, given)
+    today = spec.find(first.working_path, given) if first.tree else None
+    if today and own and today != own:
+        before, now = spec.load(own), spec.load(today)
+        return spec.across_revisions(before, now) + _inherited(before, now, comparison.sides[-1])
+    return spec.load(path) if (path := today or own) else []
+
+
+def _inherited(before: list[LaunchPair], now: list[LaunchPair], new: Input) -> list[LaunchPair]:
+    """Dropping a kernel's launch in the change that breaks it must not hide the break."""
+    covered = {pair.old.kernel for pair in now}
+    left = [pair for pair in before if pair.new.kernel not in covered]
+    if new.kind == "triton":
+        defined = triton_source.functions(new.path)
+        left = [pair for pair in left if None not in covered and pair.new.kernel in defined]
+    return [LaunchPair(now[0].path, pair.new, pair.new, is_inherited=True) for pair in left]
+
+
+def _is_named(kernel: Kernel | None, pattern: str | None) -> bool:
+    if kernel and kernel.variants:  # it was compiled from its launch
+        return kernel.launch_name == pattern
+    return bool(kernel and kernel.matches(pattern or "*"))
+
+
+def pairs_of(old: list[Kernel], new: list[Kernel], launches: Sequence[LaunchPair]) -> list[Pair]:
+    """Those that a launch's `[new]` table names, then those that are found by likeness."""
+    named: list[Pair] = []
+    for launch in (each for each in launches if each.crosses and new):
+        before = [each for each in old if _is_named(each, launch.old.kernel)]
+        after = [each for each in new if _is_named(each, launch.new.kernel)]
+        if before and not after:
+            hint = suggestion(launch.new.kernel or "", [each.name for each in new])
+            raise PtxscopeError(
+                f"{launch.path}: [new]: kernel: {new[0].build.path} has no "
+                f"`{launch.new.kernel}`; {hint}"
+            )
+        named += (pair for pair in pair_kernels(before, after) if all(pair) and pair not in named)
+    taken = {kernel for pair in named for kernel in pair}
+    # One of those may also have a namesake, whose edits must not go unreported.
+    namesakes: list[Pair] = [
+        (a, b)
+        for a in old
+        for b in (new if taken else ())
+        if a.symbol == b.symbol and (a, b) not in named and taken & {a, b}
+        if not verdict.same_bytes(a, b) or any(_has_own_launch(a, each) for each in launches)
+    ]
+    symbols = {kernel.symbol for kernel in old} & {kernel.symbol for kernel in new}
+    spoken_for = {kernel.symbol for kernel in taken if kernel} & symbols
+    left, right = (
+        [k for k in side if k not in taken and k.symbol not in spoken_for] for side in (old, new)
+    )
+    return named + namesakes + pair_kernels(left, right, must_be_alike=bool(named))
+
+
+def _has_own_launch(kernel: Kernel, launch: LaunchPair) -> bool:
+    return not launch.crosses and _is_named(kernel, launch.old.kernel)
+
+
+def meant_by(
+    launch: LaunchPair, pairs: Sequence[Pair], patterns: Sequence[str], comparison: Comparison
+) -> list[Pair]:
+    pattern, first = launch.old.kernel, comparison.sides[0]
+    whole = [pair for pair in pairs if all(pair)]
+    if launch.crosses and whole:
+        meant = [
+            p for p in whole if _is_named(p[0], pattern) and _is_named(p[1], launch.new.kernel)
+        ]
+    elif first.kind == "triton":
+        own = pattern if comparison.old else launch.new.kernel
+        meant = [pair for pair in pairs if _is_named(pair[0] or pair[1], own)]
+    elif launch.is_inherited:
+        meant = [pair for pair in whole if _matches(pair, pattern or "*")]
+    elif pattern is None:
+        wanted = [p for p in pairs if not patterns or any(_matches(p, each) for each in patterns)]
+        meant = [pair for pair in wanted if all(pair)] or wanted
+        if len(_names(meant)) > 1:
+            raise PtxscopeError(
+                f'{launch.path}: {first.working_path} has several kernels; add `kernel = "NAME"` '
+                f"with one of {', '.join(_names(meant)[:10])}"
+            )
+    else:
+        meant = [pair for pair in pairs if _matches(pair, pattern)]
+    return meant
+
+
+def refuse_idle(launch: LaunchPair, pairs: Sequence[Pair], comparison: Comparison) -> None:
+    """For a launch that means no kernel. Raises unless there is a reason for that."""
+    pattern, first = launch.old.kernel, comparison.sides[0]
+    if not pattern or first.kernel or launch.is_inherited:
+        return
+    if not _is_for_a_neighbour(launch.path, pattern, comparison):
+        hint = suggestion(pattern, _names(pairs))
+        raise PtxscopeError(
+            f"{launch.path}: kernel: {first.working_path} has no `{pattern}`; {hint}"
+        )
+
+
+def _matches(pair: Pair, pattern: str) -> bool:
+    return any(kernel.matches(pattern) for kernel in pair if kernel)
+
+
+def _names(pairs: Sequence[Pair]) -> list[str]:
+    kernels = (new or old for old, new in pairs)
+    return list(dict.fromkeys(kernel.name for kernel in kernels if kernel))
+
+
+def _is_for_a_neighbour(launch_path: Path, kernel: str, comparison: Comparison) -> bool:
+    """A folder's launch.toml may also describe the kernels of its other files."""
+    own = {side.path.name for side in comparison.sides}
+    others = [*launch_path.parent.glob("*.cu"), *launch_path.parent.glob("*.py")]
+    texts = (decode(read_bytes(path)) for path in others if path.name not in own)
+    return launch_path.name == "launch.toml" and any(kernel.partition("<")[0] in t for t in texts)

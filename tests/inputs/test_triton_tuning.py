@@ -1,0 +1,143 @@
+"""Guards, declared scalar types, several launches, autotuning and heuristics."""
+
+import pytest
+
+import ptxscope
+from tests.support import ROOT, write_pair
+
+OLD_PYTHON = ROOT / "build/triton-3.0.0/bin/python"
+HEAD = "import triton\nimport triton.language as tl\n"
+X_AND_Y = """
+  { name = "x", dtype = "float32", shape = "n" },
+  { name = "y", dtype = "float32", shape = "n", output = true },
+  { name = "n", dtype = "int32", value = "n" },"""
+
+
+def compared(folder, source, launch, **options):
+    paths = write_pair(folder, HEAD + source, launch, ".py")
+    return ptxscope.diff(*paths, **{"cpu": True, "arch": "sm_80"} | options)
+
+
+GUARDED = """
+try:
+    import torch
+    READY = torch.cuda.is_available()
+except ImportError:
+    READY = False
+
+if READY:
+    HANDLE = torch.cuda.Stream()
+    if torch.cuda.get_device_capability() >= (9, 0):
+        @triton.jit
+        def mark(y):
+            tl.store(y, «1.0¦2.0»)
+    else:
+        @triton.jit
+        def mark(y):
+            tl.store(y, 3.0)
+
+if __name__ == "__main__":
+    @triton.jit
+    def clear(y):
+        tl.store(y, 0.0)
+"""
+
+
+def test_a_guarded_kernel_is_the_one_that_its_architecture_gets(tmp_path):
+    launch = """grid = 1
+args = [{ name = "y", dtype = "float32", shape = 1, output = true }]
+kernels = [{ kernel = "mark" }, { kernel = "clear" }]"""
+    kernels = compared(tmp_path, GUARDED, launch, arch="sm_80,sm_90").kernels
+    assert [(k.name, k.arch, k.outputs.verdict, len(k.unseen_edits)) for k in kernels] == [
+        ("mark", "sm_80", "same", 1),
+        ("clear", "sm_80", "same", 0),
+        ("mark", "sm_90", "differ", 0),
+        ("clear", "sm_90", "same", 0),
+    ]
+
+
+@pytest.mark.parametrize("python", [None, OLD_PYTHON], ids=["today's", "3.0.0"])
+def test_each_launch_of_a_kernel_has_its_own_scalar_types(tmp_path, python):
+    if python and not python.exists():
+        pytest.skip("Triton 3.0.0 has no wheel for this Python")
+    source = """
+@triton.jit
+def keep(y, s):
+    tl.store(y, s«¦.to(tl.float32)»)
+"""
+    entry = """[[kernels]]
+args = [{ name = "y", dtype = "float64", shape = 1, output = true }, { name = "s", dtype = "%s", value = 0.1 }]
+"""
+    launch = "grid = 1\n" + entry % "float32" + entry % "float64"
+    (kernel,) = compared(tmp_path, source, launch, triton_python=python and str(python)).kernels
+    assert [each.code for each in kernel.specialisations] == ["identical", "structural"]
+    assert (kernel.outputs.witness.shape, kernel.outputs.witness.old) == ({"launch": 2}, 0.1)
+
+
+TUNED = """
+@triton.autotune([triton.Config({"B": b}, num_warps=2) for b in %s], key=["n"])
+@triton.heuristics({"WHOLE": lambda args: %s})
+@triton.jit
+def twice(x, y, n, B: tl.constexpr, WHOLE: tl.constexpr):
+    tl.static_assert(B != 16)
+    at = tl.program_id(0) * B + tl.arange(0, min(B, 128))
+    if WHOLE:
+        tl.store(y + at, 2 * tl.load(x + at))
+    else:
+        tl.store(y + at, 2 * tl.load(x + at, at < n), at < n)
+"""
+DIVIDES = 'args["x"].numel() % args["B"] == 0'
+
+
+def tuned(folder, blocks, rule=DIVIDES, grid="cdiv(n, B)", more=""):
+    launch = f'grid = "{grid}"\nargs = [{X_AND_Y}{more}]\ncheck = [{{ n = 320 }}]'
+    return compared(folder, TUNED % (blocks, rule), launch)
+
+
+def test_a_sound_configuration_may_be_added_and_one_that_asserts_is_passed_over(tmp_path):
+    result = tuned(tmp_path, "(64, «¦16, 128»)")
+    (kernel,) = result.kernels
+    assert (kernel.outputs.verdict, result.errors, kernel.unseen_edits) == ("same", (), ())
+    assert [each.shapes[0]["B"] for each in kernel.specialisations] == [64, 128]
+
+
+def test_a_broken_configuration_is_named(tmp_path):
+    outputs = tuned(tmp_path, "(64, «¦256»)").kernels[0].outputs
+    assert (outputs.verdict, outputs.witness.shape["B"]) == ("differ", 256)
+
+
+def test_a_configuration_that_does_not_compile_is_an_error_beside_the_report(tmp_path):
+    result = tuned(tmp_path, "(64, «¦48»)")
+    assert result.kernels[0].outputs.verdict == "not_run"
+    assert "B=48" in result.errors[0] and "power of 2" in result.errors[0]
+
+
+def test_a_broken_heuristic_is_judged_though_the_launch_gives_its_value(tmp_path):
+    own = '{ name = "B", value = 128 }, { name = "WHOLE", value = false }'
+    outputs = tuned(tmp_path, "(128,)", f"«{DIVIDES}¦True»", more=own).kernels[0].outputs
+    assert (outputs.verdict, outputs.side) == ("fault", "new")
+
+
+def test_a_grid_with_the_block_written_in_it_is_not_used_for_another_block(tmp_path):
+    own = '{ name = "B", value = 128 }, { name = "WHOLE", value = false }'
+    result = tuned(tmp_path, "(128, «¦64»)", grid="cdiv(n, 128)", more=own)
+    assert result.kernels[0].outputs.verdict == "not_run"
+    assert "write `B` in its place" in result.errors[0]
+
+
+def test_a_kernel_that_does_not_compile_leaves_the_others(tmp_path):
+    source = """
+@triton.jit
+def first(y):
+    tl.store(y, «1.0¦tl.nothing»)
+
+@triton.jit
+def second(y):
+    tl.store(y, «1.0¦2.0»)
+"""
+    launch = """grid = 1
+args = [{ name = "y", dtype = "float32", shape = 1, output = true }]
+kernels = [{ kernel = "first" }, { kernel = "second" }]"""
+    result = compared(tmp_path, source, launch)
+    assert [(k.name, k.outputs.verdict) for k in result.kernels] == [("second", "differ")]
+    assert "cannot compile first" in result.errors[0]
