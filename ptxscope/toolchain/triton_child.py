@@ -112,11 +112,13 @@ class Kernel:
         self.has_unevaluated = True
         return list(tuner.configs)
 
-    def declare(self, types: list[str | None]) -> None:
-        """Gives scalars these types, as annotations would. The kernel's own annotations win."""
-        declared = dict(enumerate(types))
+    def declare(self, args: list[dict[str, Any]]) -> None:
+        """Gives scalars their types, as annotations would. The kernel's own annotations win."""
         for number, parameter in enumerate(self.function.params):
-            wanted = self.annotated[number] or declared.get(number) or ""
+            given = args[number] if number < len(args) else {}
+            # The JIT compiles in an integer that is 1, unless it is annotated.
+            is_one = repr(given.get("value")) == "1" and not parameter.do_not_specialize
+            wanted = self.annotated[number] or ("" if is_one else given.get("type") or "")
             if parameter.annotation_type != wanted:
                 parameter.annotation_type = wanted
                 # The JIT has built the old types into one of these, as its release goes.
@@ -182,7 +184,7 @@ class Compiler:
     def _attempts(self, kernel: Kernel, call: dict[str, Any]) -> Iterator[dict[str, Any]]:
         try:
             given = dict(zip(kernel.function.arg_names, map(argument, call["args"]), strict=False))
-            kernel.declare([each.get("type") for each in call["args"]])
+            kernel.declare(call["args"])
             configurations = list(kernel.configurations(given))
         except Exception as error:
             yield {"error": self._explained(error)}

@@ -102,11 +102,16 @@ def test_containers(tmp_path):
 
 
 def test_tritons_cache(tmp_path):
-    calls = [
-        {"args": [{"pointer": "float32"}] * 2 + [{"value": 4096}, {"value": 1024}], "options": {}}
-    ]
+    args = [{"pointer": "float32", "shape": [4096]}] * 2 + [{"value": 4096}, {"value": 1024}]
+    calls = {"leaky_relu": [{"args": args, "options": {}, "first_only": True}]}
     for side, source in zip(("old", "new"), pair("triton_leaky_relu"), strict=True):
-        request = {"path": str(source), "kernel": "leaky_relu", "calls": calls, "capability": 90}
+        request = {
+            "path": str(source),
+            "calls": calls,
+            "lines": {},
+            "capability": 90,
+            "stand_in": None,
+        }
         (tmp_path / "request").write_text(json.dumps(request))
         child = [
             sys.executable,
