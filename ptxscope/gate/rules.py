@@ -95,7 +95,9 @@ def _limits(rules: Rules, result: KernelDiff) -> Iterator[_Breach]:
 
 
 def _first_edit(result: KernelDiff) -> Place:
-    return next(filter(None, map(place_of, result.changes)), {})
+    """A line of the pull request itself, if one had an effect."""
+    edits = (edit for edit in result.edits if edit.effects)
+    return next(filter(None, map(place_of, (*edits, *result.changes))), {})
 
 
 def place_of(item: Located | Outputs) -> Place:

@@ -54,14 +54,13 @@ def ptx_architectures(path: Path) -> list[str]:
 
 def build_ptx(path: Path, arch: str, settings: Settings) -> list[Build]:
     module = parse_ptx(read_text(path), str(path))
-    nvcc = tools.find_nvcc(settings.nvcc)
     try:
-        made = compile_file(path, arch, settings.flags, nvcc, settings.use_cache)
-    except PtxscopeError as error:
-        newest = tools.find_newest("nvcc")
-        if settings.nvcc or newest == nvcc or "Unsupported .version" not in str(error):
+        made = _assemble(path, arch, settings.flags, settings)
+    except PtxscopeError:
+        if all(function.body is not None for function in module.functions.values()):
             raise
-        made = compile_file(path, arch, settings.flags, newest, settings.use_cache)
+        # It may call a function of another file, which relocatable code leaves to a linker.
+        made = _assemble(path, arch, (*settings.flags, "-rdc=true"), settings)
     sources = Sources(dict(made.sources), made.aliases, made.read)
     # PTX does not say which of its files are the user's; the one that declares a kernel is.
     for kernel in module.kernels:
@@ -70,3 +69,14 @@ def build_ptx(path: Path, arch: str, settings: Settings) -> list[Build]:
             sources.texts[real] = read_text(Path(real))
     cubin = Cubin(made.cubin, str(path))
     return [Build(path, arch, made.compiler, cubin, module, sources, settings.use_cache)]
+
+
+def _assemble(path: Path, arch: str, flags: tuple[str, ...], settings: Settings) -> Compiled:
+    nvcc = tools.find_nvcc(settings.nvcc)
+    try:
+        return compile_file(path, arch, flags, nvcc, settings.use_cache)
+    except PtxscopeError as error:
+        newest = tools.find_newest("nvcc")
+        if settings.nvcc or newest == nvcc or "Unsupported .version" not in str(error):
+            raise
+        return compile_file(path, arch, flags, newest, settings.use_cache)

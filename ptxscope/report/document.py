@@ -42,7 +42,7 @@ class Site:
 
     place: str
     source: str | None
-    remarks: list[tuple[Span, str]]
+    remarks: Sequence[tuple[Span, Cell]]
 
 
 @dataclass

@@ -49,8 +49,7 @@ def _block(block: Block) -> str:
             return f"{fence}diff\n{body}\n{fence}"
         case Site(place, source, remarks):
             items = [
-                f"- {_cell(label._replace(tone='strong'))} {_plain(text)}"
-                for label, text in remarks
+                f"- {_cell(label._replace(tone='strong'))} {_cell(text)}" for label, text in remarks
             ]
             title = " ".join(_code(part[:200]) for part in (place, source) if part)
             return "\n".join(([title] if title else []) + items)
