@@ -8,7 +8,7 @@ import pytest
 from ptxscope.hardware.architectures import MULTIPROCESSORS
 from ptxscope.hardware.occupancy import occupancy
 from ptxscope.sass.cubin import Cubin
-from tests.support import WHEELS
+from tests.support import WHEELS, cli_json
 
 FACTORS = {
     "warps": 1,
@@ -73,3 +73,11 @@ def test_barriers_are_read_from_either_release_of_cubin(tmp_path, ptxas):
     subprocess.run([ptxas, "-arch=sm_90", "k.ptx", "-o", "k.cubin"], cwd=tmp_path, check=True)
     kernels = Cubin((tmp_path / "k.cubin").read_bytes(), "k.cubin").kernels
     assert {name: k.barriers for name, k in kernels.items()} == {"none": 0, "called": 5, "last": 16}
+
+
+def test_sixteen_barriers_limit_what_is_reported(tmp_path):
+    (tmp_path / "k.ptx").write_text(BARRIERS)
+    flags = "--kernel", "last", "--block", "128", "--arch", "sm_90,sm_120"
+    found = [each["metrics"] for each in cli_json("inspect", tmp_path / "k.ptx", *flags)["kernels"]]
+    assert [each["occupancy_limit"] for each in found] == ["barriers"] * 2
+    assert [each["occupancy"] for each in found] == pytest.approx([4 * 128 / 2048, 128 / 1536])
