@@ -10,7 +10,7 @@ from typing import Any
 from rapidfuzz import fuzz
 
 from ptxscope.compare.align import aligned
-from ptxscope.compare.outline import Outline, Statement
+from ptxscope.compare.outline import Outlines, Statement
 from ptxscope.inputs.sources import Place, Sources, Where
 from ptxscope.results import Located, Side
 
@@ -34,8 +34,9 @@ def located(sources: Sources, place: Place | None, side: Side | None = None) -> 
 class Blame:
     def __init__(self, old: Sources, new: Sources) -> None:
         self.old, self.new = old, new
-        self._outlines: dict[tuple[str, Side], Outline] = {}
-        self._globals: dict[str, list[Statement]] = {}
+        self._line_keys: dict[tuple[Where, bool], Place | None] = {}
+        self._fields: dict[tuple[Place | None, Side], dict[str, Any]] = {}
+        self.outlines = {"old": Outlines(old), "new": Outlines(new)}
 
     @functools.cached_property
     def _edits(self) -> tuple[dict[Place, Place], dict[Place, Place | None]]:
@@ -102,8 +103,11 @@ class Blame:
         return now and Place(now.path, now.line + old.line - line)
 
     def line_key(self, where: Where, is_old: bool) -> Place | None:
-        places = (self.old if is_old else self.new).places(where)
-        return None if not places else self.forward(places[0]) if is_old else places[0]
+        if (where, is_old) not in self._line_keys:
+            places = (self.old if is_old else self.new).places(where)
+            key = None if not places else self.forward(places[0]) if is_old else places[0]
+            self._line_keys[where, is_old] = key
+        return self._line_keys[where, is_old]
 
     def choose(self, new: Iterable[Where], old: Iterable[Where] = ()) -> tuple[Place | None, Side]:
         """The first candidate that was edited, else the first."""
@@ -126,29 +130,8 @@ class Blame:
         before = self._edits[1].get(place)
         return before and self.old.text(before)
 
-    def _outline(self, path: str, side: Side) -> Outline:
-        if (path, side) not in self._outlines:
-            sources = self.old if side == "old" else self.new
-            is_source = path in sources.texts and not path.lower().endswith(".ptx")
-            lines = (sources.lines[path], sources.code_lines[path]) if is_source else ([], [])
-            self._outlines[path, side] = Outline(path, *lines)
-        return self._outlines[path, side]
-
     def statement(self, place: Place, side: Side) -> Statement | None:
-        return self._outline(place.path, side).at.get(place.line)
-
-    def _outlines_with(self, word: str) -> Iterator[Outline]:
-        return (self._outline(path, "new") for path, text in self.new.texts.items() if word in text)
-
-    def statements_with(self, word: str) -> list[Statement]:
-        return [s for each in self._outlines_with(word) for s in each.statements if word in s.text]
-
-    def globals(self, name: str) -> list[Statement]:
-        """The statements that define a name outside any function, in any of the new files."""
-        if name not in self._globals:
-            outlines = self._outlines_with(name)
-            self._globals[name] = [s for each in outlines for s in each.globals.get(name, ())]
-        return self._globals[name]
+        return self.outlines[side].of(place.path).at.get(place.line)
 
     def literal(self, old: str, new: str) -> Place | None:
         """The one edited line on which the number `old` became `new`, as in a `#define`."""
@@ -172,7 +155,11 @@ class Blame:
         return min(found, key=lambda each: (each.path != path, abs(each.line - line)), default=None)
 
     def fields(self, place: Place | None, side: Side = "new") -> dict[str, Any]:
-        return located(self.old if side == "old" else self.new, place, side)
+        if (place, side) not in self._fields:
+            self._fields[place, side] = located(
+                self.old if side == "old" else self.new, place, side
+            )
+        return dict(self._fields[place, side])
 
     def line_of(self, item: Located) -> tuple[Place, Side] | None:
         """The reverse of `fields`, for the user's own files."""

@@ -9,22 +9,12 @@ from ptxscope.compare import mix, values
 from ptxscope.compare.align import Alignment, mnemonic
 from ptxscope.compare.blame import Blame
 from ptxscope.compare.graph import FLOATING, Graph, Node
+from ptxscope.compare.modifiers import differ_in_sign, opcode_change
 from ptxscope.compare.steps import Kind, Leaf
 from ptxscope.inputs import names
 from ptxscope.inputs.sources import Place, Where
 from ptxscope.results import Change, Side
 
-_COMPARISON = re.compile(r"\.(?:eq|ne|lt|le|gt|ge|lo|ls|hi|hs|num|nan)u?(?=\.|$)", re.IGNORECASE)
-_MODIFIER_MEANINGS = {
-    "rounding": r"r[nzmp]i?|rna|approx|full",
-    "shuffle mode": r"up|down|bfly|idx",
-    "read-only cache": r"nc|constant",
-    "flush to zero": r"ftz",
-    "saturation": r"sat|satfinite",
-    "vector width": r"v\d|64|128",
-    "type": r"[bsuf]\d+(x2)?|bf16(x2)?|tf32",
-    "memory space": r"global|shared|local|const",
-}
 _NEARBY = 6  # how many users away a line is sought for an instruction that has none
 
 Fold = Literal["indexing", "work"] | None
@@ -158,9 +148,9 @@ class RoutineDiff:
 
     def _instruction(self, old: Node, new: Node) -> None:
         if old.op != new.op:
-            kind, detail = _opcode_change(old, new)
+            kind, detail = opcode_change(old, new)
             fold: Fold = "work" if mix.sort_of(old.op) != mix.sort_of(new.op) else None
-            if kind != "comparison" and (old.kind is Kind.PURE or _differ_in_sign(old, new)):
+            if kind != "comparison" and (old.kind is Kind.PURE or differ_in_sign(old, new)):
                 fold = self._fold(old, new, otherwise=fold)
             self._report(old, new, kind, old.op, new.op, fold, detail=detail)
         elif old.form != new.form and old.kind is Kind.GLUE:
@@ -301,24 +291,3 @@ def _position(leaf: Leaf) -> str:
 def _guard(node: Node) -> str:
     guard = node.form.partition(" @")[2]
     return "always" if not guard else "if false" if guard.startswith(("not", "!")) else "if true"
-
-
-def _differ_in_sign(old: Node, new: Node) -> bool:
-    return re.sub(r"\.[sub](?=\d)", ".", old.op) == re.sub(r"\.[sub](?=\d)", ".", new.op)
-
-
-def _opcode_change(old: Node, new: Node) -> tuple[str, str | None]:
-    if mnemonic(old) != mnemonic(new):
-        return "opcode", None
-    compares = "set" in mnemonic(old).lower()
-    if compares and _COMPARISON.findall(old.op) != _COMPARISON.findall(new.op):
-        return "comparison", None
-    words = {word.lower() for word in set(old.op.split(".")) ^ set(new.op.split("."))}
-    if _differ_in_sign(old, new):
-        return "modifier", "signedness"
-    meanings = (
-        meaning
-        for meaning, pattern in _MODIFIER_MEANINGS.items()
-        if any(re.fullmatch(pattern, word) for word in words)
-    )
-    return "modifier", ", ".join(meanings) or None

@@ -59,9 +59,8 @@ def read(
     )
     indexing, rest = _split_indexing(by_cause[None], None)
     untraced = (*_listed(rest), *_folded("indexing", indexing, mix.index_sort))
-    changed_lines = sum(bool(edit.effects) for edit in edits) + len(
-        {each.line for each in untraced}
-    )
+    untraced_lines = {each.line for each in untraced}
+    changed_lines = sum(bool(edit.effects) for edit in edits) + len(untraced_lines)
     return Reading(edits, untraced, _rewrite(old, new, differences, changed_lines, use_ptx))
 
 
@@ -125,9 +124,8 @@ def _split_indexing(
         return each.folds_as == "indexing" and (follows(each) or not matters)
 
     indexing = list(filter(folds, differences))
-    is_spread = len(_listed(indexing)) >= (
-        2 if any(map(follows, indexing)) else _FOLD_INDEXING_FROM
-    )
+    least = 2 if any(map(follows, indexing)) else _FOLD_INDEXING_FROM
+    is_spread = len(_listed(indexing)) >= least
     if not is_spread and sum(bool(each.opcodes) for each in indexing) <= _FEW_INSTRUCTIONS:
         return [], differences
     return indexing, [each for each in differences if not folds(each)]
@@ -175,6 +173,8 @@ def _folded(kind: str, differences: list[Difference], sort: Callable[[str], str]
 def _rewrite(
     old: Kernel, new: Kernel, differences: Sequence[Difference], lines: int, use_ptx: bool
 ) -> Rewrite | None:
+    if lines < min(_REWRITE[0], _PARTIAL_REWRITE[0]):
+        return None
     before, after = mix.of_kernel(old, use_ptx), mix.of_kernel(new, use_ptx)
     unmatched = sum(each.change.kind in ("added", "removed") for each in differences)
     share = unmatched / (before.total() + after.total())

@@ -71,6 +71,8 @@ def indexing(graph: Graph) -> set[Node]:
     found = {node for node in graph.nodes if is_test(node.op) and is_integer(node.op)}
     queue = [each for node in found for each in node.inputs]
     for node in graph.nodes:
+        if node.kind is Kind.PURE or not node.inputs:
+            continue
         pairs = zip(node.inputs, node.inputs[1:], strict=False)
         queue += (base for base, following in pairs if following.op == "offset")
         if node.kind in (Kind.LOAD, Kind.STORE) and _is_sass(node.op):

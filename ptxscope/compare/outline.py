@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ptxscope.inputs.sources import Place
+from ptxscope.inputs.sources import Place, Sources
 
 _STRING = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|"(?:[^"\\\n]|\\.)*"|\'(?:[^\'\\\n]|\\.)*\'', re.S)
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
@@ -84,6 +84,35 @@ class Outline:
         return dict(found)
 
 
+class Outlines:
+    """Those of one side's files, each made when it is first needed."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._made: dict[str, Outline] = {}
+        self._globals: dict[str, list[Statement]] = {}
+
+    def of(self, path: str) -> Outline:
+        if path not in self._made:
+            sources = self._sources
+            is_source = path in sources.texts and not path.lower().endswith(".ptx")
+            lines = (sources.lines[path], sources.code_lines[path]) if is_source else ([], [])
+            self._made[path] = Outline(path, *lines)
+        return self._made[path]
+
+    def _holding(self, word: str) -> Iterator[Outline]:
+        return (self.of(path) for path, text in self._sources.texts.items() if word in text)
+
+    def statements_with(self, word: str) -> list[Statement]:
+        return [s for each in self._holding(word) for s in each.statements if word in s.text]
+
+    def globals(self, name: str) -> list[Statement]:
+        if name not in self._globals:
+            outlines = self._holding(name)
+            self._globals[name] = [s for each in outlines for s in each.globals.get(name, ())]
+        return self._globals[name]
+
+
 def _statements(
     path: str, lines: list[str], code_lines: list[str], is_python: bool
 ) -> Iterator[Statement]:
@@ -96,7 +125,7 @@ def _statements(
             continue
         parts[Place(path, number)] = text
         first_place, first = next(iter(parts.items()))
-        depth += sum(map(text.count, "([")) - sum(map(text.count, ")]"))
+        depth += text.count("(") + text.count("[") - text.count(")") - text.count("]")
         if is_python:
             is_whole = depth <= 0 and (first[0] != "@" or text.endswith(":"))
         elif text.startswith("#") or first.startswith("#define"):

@@ -19,7 +19,7 @@ _MOST_VISITS = 500  # statements searched from one line
 
 class Tracer:
     def __init__(self, old: Kernel, new: Kernel, blame: Blame) -> None:
-        self.blame = blame
+        self.blame, self.outlines = blame, blame.outlines["new"]
         self.functions = self._functions(new, "new")
         edited = list(filter(blame.is_edited, _lines(self.functions)))
         gone = [p for p in _lines(self._functions(old, "old")) if blame.forward(p) is None]
@@ -36,7 +36,7 @@ class Tracer:
         build = kernel.build
         wheres = dict.fromkeys(map(build.where, kernel.ptx)) or {i.where: None for i in kernel.sass}
         places = [kernel.place, *(p for where in wheres for p in build.sources.places(where))]
-        statements = (self.blame.statement(place, side) for place in places if place)
+        statements = (self.blame.statement(place, side) for place in dict.fromkeys(places) if place)
         return list(dict.fromkeys(each.function for each in statements if each and each.function))
 
     def cause(self, line: Line | None) -> Line | None:
@@ -101,13 +101,15 @@ class Tracer:
         for name in names_used(text):
             is_local = bool(earlier) and name in statement.declares
             for each in () if is_local else earlier:
-                if name in each.sets or (each is body[0] and _piece(name, each.text)):
+                if name in each.sets or (
+                    each is body[0] and name in each.text and _piece(name, each.text)
+                ):
                     is_local = True
                     yield each, name
                     if name in each.declares:
                         break
             if not is_local and not (statement.function and name == statement.function.name):
-                yield from ((each, "") for each in self.blame.globals(name))
+                yield from ((each, "") for each in self.outlines.globals(name))
         if statement.parent:
             yield statement.parent, ""
 
@@ -119,7 +121,7 @@ class Tracer:
         candidates = [each for function in self.functions for each in function.statements]
         # Host code changes a kernel's instructions through its template's arguments alone.
         if re.match(rf"template\s*<[^>]*\b{name}\b", header.text):
-            candidates += self.blame.statements_with(callee)
+            candidates += self.outlines.statements_with(callee)
         for each in candidates:
             if each.function is not header.function and (match := call.search(each.text)):
                 yield each, match[0].removeprefix(callee)
@@ -138,9 +140,10 @@ class Tracer:
 
 def _piece(parameter: str, header: str) -> str | None:
     """A parameter's declaration, with its type and default."""
-    pattern = rf"(?:[^,(<]*[\s*&])?\b{parameter}\b(?=\s*(?:[,)>=:\[]|$))[^,)>]*"
-    match = re.search(pattern, header)
-    return match and " ".join(match[0].split())
+    for piece in re.split(r"[,()<>]", header):
+        if names_used(re.split(r"[=\[]|(?<!:):(?!:)", piece)[0])[-1:] == [parameter]:
+            return " ".join(piece.split())
+    return None
 
 
 def _lines(functions: list[Definition]) -> Iterator[Place]:
