@@ -23,7 +23,7 @@ class _Remark(NamedTuple):
     arch: str
     under: Located
     label: Span
-    text: str
+    text: Span
 
 
 def of_diff(entries: Sequence[KernelDiff], everything: bool) -> Iterator[Block]:
@@ -114,16 +114,17 @@ def _stretches(edits: Sequence[Edit]) -> str:
 
 def _of_edit(edit: Edit, arch: str, most: int | None) -> Iterator[_Remark]:
     if edit.old_source == edit.source:
-        yield _Remark(arch, edit, Span("line reindented", "quiet"), "")
+        yield _Remark(arch, edit, Span("line reindented", "quiet"), Span(""))
     elif edit.old_source is not None:
-        yield _Remark(arch, edit, Span("was", "quiet"), cut(edit.old_source, _LONGEST_SOURCE))
+        was = Span(cut(edit.old_source, _LONGEST_SOURCE), is_code=True)
+        yield _Remark(arch, edit, Span("was", "quiet"), was)
     elif edit.state != "removed" or not edit.effects:  # its place already says "(old)"
-        yield _Remark(arch, edit, Span(f"line {edit.state}", "quiet"), "")
+        yield _Remark(arch, edit, Span(f"line {edit.state}", "quiet"), Span(""))
     items: list[Change | Finding] = [*edit.findings, *edit.effects[:most]]
     yield from (_remark(item, edit, arch) for item in items)
     if most and edit.effects[most:]:
         text = f"and {plural(len(edit.effects) - most, 'more change')}; --all lists them"
-        yield _Remark(arch, edit, Span("...", "quiet"), text)
+        yield _Remark(arch, edit, Span("...", "quiet"), Span(text))
 
 
 def _remark(item: Change | Finding, under: Located, arch: str) -> _Remark:
@@ -138,16 +139,16 @@ def _remark(item: Change | Finding, under: Located, arch: str) -> _Remark:
         moved = [f"{sort} {count:+,}" for sort, count in item.delta.items()]
         text = f"instructions: {first_few(moved, _MOST_SORTS) or 'as many of each sort'}"
     elif isinstance(item, Change):
-        return _Remark(arch, under, Span(item.kind, "warn"), change_text(item, where))
+        return _Remark(arch, under, Span(item.kind, "warn"), Span(change_text(item, where)))
     else:
         text = item.message
     label = Span(item.rule, "bad") if isinstance(item, Finding) else Span(item.kind, "warn")
-    return _Remark(arch, under, label, f"{text}  ({where})" if where else text)
+    return _Remark(arch, under, label, Span(f"{text}  ({where})" if where else text))
 
 
 def _sites(remarks: Iterable[_Remark], architectures: int, most: int | None) -> Iterator[Block]:
     """Lines with findings are never cut."""
-    found: dict[tuple[str, str | None], dict[tuple[Span, str], dict[str, None]]] = {}
+    found: dict[tuple[str, str | None], dict[tuple[Span, Span], dict[str, None]]] = {}
     for arch, under, label, text in remarks:
         site = found.setdefault((_place(under), under.source), {})
         site.setdefault((label, text), {})[arch] = None
@@ -156,10 +157,10 @@ def _sites(remarks: Iterable[_Remark], architectures: int, most: int | None) -> 
         if most and rank >= most and not any(label.tone == "bad" for label, _ in site):
             hidden += 1
             continue
-        lines = [
-            (label, text + (f"  [{', '.join(archs)}]" if len(archs) < architectures else ""))
-            for (label, text), archs in site.items()
-        ]
+        lines = []
+        for (label, text), archs in site.items():
+            only = f"  [{', '.join(archs)}]" if len(archs) < architectures else ""
+            lines.append((label, text._replace(text=text.text + only)))
         yield Site(place, source, lines)
     if hidden:
         text = f"  ... and changes on {plural(hidden, 'more line')}; --all lists them"
