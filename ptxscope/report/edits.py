@@ -163,5 +163,5 @@ def _sites(remarks: Iterable[_Remark], architectures: int, most: int | None) -> 
             lines.append((label, text._replace(text=text.text + only)))
         yield Site(place, source, lines)
     if hidden:
-        text = f"  ... and changes on {plural(hidden, 'more line')}; --all lists them"
-        yield Paragraph(Span(text, "quiet"))
+        more = f"  ... and changes on {plural(hidden, 'more line')}; --all lists them"
+        yield Paragraph(Span(more, "quiet"))
