@@ -34,21 +34,21 @@ def check(path: Path | None, given: Options, update: bool = False) -> Check:
     stored = [] if update or options.against else baseline.read(stored_path)
     survey = review.survey_for(options)
     with git.export(options.against, root) if options.against else nullcontext() as tree:
-        # With a baseline the architectures must not depend on the machine's GPUs.
-        found = subjects.gather(
-            _comparisons(config, path, options, tree),
-            options,
-            survey.gpus if options.against else [],
-        )
-        if update:
-            baseline.write(stored_path, [baseline.entry_of(subject, options) for subject in found])
-            return Check(against=config.baseline, updated=len(found), kernels=(), violations=())
+        comparisons = _comparisons(config, path, options, tree)
         judged: list[Judged]
         if options.against:
-            judged = list(zip(found, review.review(found, survey, options), strict=True))
+            found, unbuilt = subjects.gather_some(comparisons, options, survey.gpus)
+            kernels, unlaunched = review.review_some(found, survey, options)
+            judged, errors = list(zip(found, kernels, strict=True)), (*unbuilt, *unlaunched)
         else:
+            # A baseline is whole, and its architectures do not depend on the machine's GPUs.
+            found, errors = subjects.gather(comparisons, options, []), ()
+            if update:
+                baseline.write(stored_path, [baseline.entry_of(each, options) for each in found])
+                return Check(against=config.baseline, updated=len(found), kernels=(), violations=())
             judged = baseline.compare(stored, found, options, stored_path)
-        if not options.kernel:
+        has_every_kernel = not (options.kernel or errors)
+        if has_every_kernel:
             _check_patterns(config, judged, path)
         outcome = enforcing.enforce(config, base, judged)
         notes = (*outcome.notes, *caveats.of_working_tree(found), *caveats.of_revision(tree))
@@ -62,11 +62,12 @@ def check(path: Path | None, given: Options, update: bool = False) -> Check:
         kernels=tuple(result for _, result in judged),
         violations=tuple(violations),
         notes=notes,
+        errors=errors,
         unjudged=outcome.unjudged,
         unused_waivers=tuple(
             f"{waiver.rule} for {waiver.kernel} ({waiver.reason})"
             for waiver in config.waivers
-            if waiver not in outcome.used_waivers and not options.kernel
+            if has_every_kernel and waiver not in outcome.used_waivers
         ),
     )
 

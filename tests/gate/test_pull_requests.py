@@ -119,3 +119,14 @@ def test_a_changed_kernel_with_no_launch_warns_and_is_counted(repo):
     assert "warns: other (sm_80): with a guessed launch, the outputs differ" in rulings
     for said in (report.stdout, rulings):
         assert said.endswith("the outputs of 1 changed kernel were not judged: other\n")
+
+
+@pytest.mark.parametrize(("kernel", "status"), [(KERNEL, 2), (WRONG, 1)], ids=["right", "wrong"])
+def test_a_file_that_does_not_compile_costs_only_its_own_report(repo, kernel, status):
+    waiver = 'waivers = [{ kernel = "other", rule = "fp64", reason = "meant" }]'
+    config = f'sources = ["*.cu"]\n{waiver}'
+    apply(repo, {"a.cu": kernel, "b.cu": OTHER.replace("2;", "typo;"), "ptxscope.toml": config})
+    done = cli("check", "--against", "main", "--annotate", cwd=repo, status=status)
+    assert "twice" in done.stdout and '"typo" is undefined' in done.stdout
+    assert "passed" not in done.stdout and "no longer needed" not in done.stdout
+    assert "::error title=ptxscope::b.cu" in done.stderr
