@@ -5,6 +5,7 @@ import re
 
 from msgspec.structs import replace
 
+from ptxscope.inputs import triton_source
 from ptxscope.launch.expressions import Expression, Shape
 from ptxscope.launch.spec import Argument, Launch
 
@@ -14,18 +15,19 @@ _BLOCK = 128
 def draft(node: ast.FunctionDef) -> Launch:
     """One program for each row, if its number is multiplied by a stride; else one for a block."""
     assigned = _assignments(node)
-    constants = {
-        each.arg
-        for each in node.args.args
-        if each.annotation and "constexpr" in ast.unparse(each.annotation)
-    }
+    constants = {each.arg for each in node.args.args if triton_source.is_constexpr(each)}
     parameters = [each.arg for each in node.args.args]
     by_rows = _row_factors(node, assigned) & set(parameters) - constants
     accesses = _accesses(node, assigned)
+    tests = (ast.unparse(each.test) for each in ast.walk(node) if isinstance(each, ast.If))
+    flags = {test.removeprefix("not ") for test in tests}
+    # Under a name, the block lets the grid follow each of an autotuner's configurations.
+    named: Shape = {"block": _BLOCK} if triton_source.tuners(node) else {}
+    block = next(iter(named), _BLOCK)
 
     def argument(name: str) -> Argument:
         if name in constants:
-            value = "next_pow2(cols)" if by_rows else _BLOCK
+            value = False if name in flags else "next_pow2(cols)" if by_rows else block
             return Argument(name=name, value=value, constexpr=True)
         if name in accesses or name.lower().endswith("ptr"):
             operations, address = accesses.get(name, (set(), "program_id arange"))
@@ -42,11 +44,11 @@ def draft(node: ast.FunctionDef) -> Launch:
 
     launch = Launch(
         kernel=node.name,
-        grid=[f"cdiv(n, {_BLOCK})"],
+        grid=[f"cdiv(n, {block})"],
         num_warps=4,
         args=[argument(name) for name in parameters],
-        check=[{"n": 1024}, {"n": 1000}],
-        time=[{"n": 1 << 24}],
+        check=[{"n": 1024} | named, {"n": 1000} | named],
+        time=[{"n": 1 << 24} | named],
     )
     if not by_rows:
         return launch

@@ -240,7 +240,7 @@ def build(request: dict[str, Any], folder: str) -> dict[str, Any]:
         "kernels": {name: compiler.compile(name, each) for name, each in request["calls"].items()},
         "version": triton.__version__,
         "variants": compiler.variants,
-        "files": [path for path in imported if isinstance(path, str)],
+        "files": [path for path in imported if isinstance(path, str) and path != __file__],
     }
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 import ptxscope
-from tests.support import ROOT, write_pair
+from tests.support import ROOT, cli, write_pair
 
 OLD_PYTHON = ROOT / "build/triton-3.0.0/bin/python"
 HEAD = "import triton\nimport triton.language as tl\n"
@@ -141,3 +141,10 @@ kernels = [{ kernel = "first" }, { kernel = "second" }]"""
     result = compared(tmp_path, source, launch)
     assert [(k.name, k.outputs.verdict) for k in result.kernels] == [("second", "differ")]
     assert "cannot compile first" in result.errors[0]
+
+
+def test_a_drafted_grid_follows_the_autotuner(tmp_path):
+    paths = write_pair(tmp_path, HEAD + TUNED % ("(64, «¦32»)", DIVIDES), suffix=".py")
+    cli("init", paths[0], "-o", tmp_path / "launch.toml")
+    result = ptxscope.diff(*paths, cpu=True, arch="sm_80")
+    assert (result.kernels[0].outputs.verdict, result.errors) == ("same", ())

@@ -1,4 +1,6 @@
 import codecs
+import dataclasses
+import re
 import shlex
 
 import numpy as np
@@ -129,3 +131,35 @@ def test_the_command_that_diff_prints_makes_a_launch_that_fits(tmp_path):
     cli(*command)
     assert cli_json("diff", *paths)["kernels"][0]["outputs"]["launch"] == "file"
     assert "exists already" in cli(*command, status=2).stderr
+
+
+def test_a_cluster_and_a_cooperative_launch_reach_the_plan(target, tmp_path):
+    hopper = dataclasses.replace(target, arch="sm_90")
+    plan = plan_of(f"cluster = 3\ncooperative = true\n{GOOD}", hopper, tmp_path)
+    assert (plan.cluster, plan.cooperative) == ((3, 1, 1), True)
+    for cluster, own, message in (
+        (3, target, "sm_80 has no clusters"),
+        (2, hopper, "does not divide the grid"),
+        (32, hopper, "past the limit"),
+    ):
+        with pytest.raises(PtxscopeError, match=f"cluster: .*{message}"):
+            plan_of(f"cluster = {cluster}\n{GOOD}", own, tmp_path)
+
+
+def test_each_of_a_kernels_launches_finds_its_own_earlier_geometry(tmp_path):
+    def launches(*blocks):
+        sides = (spec.Launch(kernel="k", grid=1, block=block) for block in blocks)
+        return [spec.LaunchPair(tmp_path, side, side) for side in sides]
+
+    merged = spec.across_revisions(launches(32, 64), launches(128, 32, 256))
+    assert [(pair.old.block, pair.new.block) for pair in merged] == [
+        (64, 128),
+        (32, 32),
+        (256, 256),
+    ]
+
+
+def test_a_null_pointer(target, tmp_path):
+    text = re.sub(r'\{ name = "x".*\}', '{ name = "x", dtype = "uint64", value = 0 }', GOOD)
+    plan = plan_of(text, target, tmp_path)
+    assert plan.packed({"y": 256})[:16] == bytes(8) + (256).to_bytes(8, "little")
