@@ -87,8 +87,7 @@ def meant_by(
             p for p in whole if _is_named(p[0], pattern) and _is_named(p[1], launch.new.kernel)
         ]
     elif first.kind == "triton":
-        own = pattern if comparison.old else launch.new.kernel
-        meant = [pair for pair in pairs if _is_named(pair[0] or pair[1], own)]
+        meant = [p for p in pairs if _is_named(p[0], pattern) or _is_named(p[1], launch.new.kernel)]
     elif launch.is_inherited:
         meant = [pair for pair in whole if _matches(pair, pattern or "*")]
     elif pattern is None:
@@ -102,6 +101,25 @@ def meant_by(
     else:
         meant = [pair for pair in pairs if _matches(pair, pattern)]
     return meant
+
+
+def side_by_side(before: Sequence[LaunchPair], after: Sequence[LaunchPair]) -> list[LaunchPair]:
+    """For two Triton kernels that were each compiled from launches of their own; none if unlike."""
+    shapes = [(each.old.check_shapes, each.old.time_shapes) for each in before]
+    if shapes != [(each.new.check_shapes, each.new.time_shapes) for each in after]:
+        return []
+    return [LaunchPair(b.path, a.old, b.new) for a, b in zip(before, after, strict=True)]
+
+
+def of_triton(old: Kernel, new: Kernel, launches: Sequence[LaunchPair]) -> list[LaunchPair]:
+    before = [each for each in launches if each.old.kernel == old.launch_name]
+    after = [each for each in launches if each.new.kernel == new.launch_name]
+    if found := [each for each in before if each in after] or side_by_side(before, after):
+        return found
+    raise PtxscopeError(
+        f"{before[0].path}: `{old.name}` and `{new.name}` are compared, but their launches have "
+        "different shapes; give them the same"
+    )
 
 
 def refuse_idle(launch: LaunchPair, pairs: Sequence[Pair], comparison: Comparison) -> None:

@@ -198,6 +198,9 @@ class _File:
             for subject in (by_pair[pair] for pair in meant):
                 if (subject.launch or launch).old.kernel == launch.old.kernel:
                     subject.launches.append(launch)
+        for subject in self.subjects:
+            if subject.old and subject.new and subject.old.variants and subject.new.variants:
+                subject.launches = launches.of_triton(subject.old, subject.new, self.launches)
 
 
 def _follow_moves(found: list[Subject]) -> list[Subject]:
@@ -221,11 +224,9 @@ def _join(earlier: Subject, later: Subject) -> bool:
         joint = spec.across_revisions(earlier.launches, later.launches)
     if earlier.kernel.variants or later.kernel.variants:
         # Triton's code is for the launches that it was compiled for.
-        before, after = [p.old for p in earlier.launches], [p.new for p in later.launches]
-        if not after or [each.shapes for each in before] != [each.shapes for each in after]:
+        joint = launches.side_by_side(earlier.launches, later.launches)
+        if not joint:
             return False
-        path = later.launches[0].path
-        joint = [LaunchPair(path, *sides) for sides in zip(before, after, strict=True)]
     later.old, later.launches = earlier.old, joint
     return True
 

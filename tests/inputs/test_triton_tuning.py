@@ -148,3 +148,22 @@ def test_a_drafted_grid_follows_the_autotuner(tmp_path):
     cli("init", paths[0], "-o", tmp_path / "launch.toml")
     result = ptxscope.diff(*paths, cpu=True, arch="sm_80")
     assert (result.kernels[0].outputs.verdict, result.errors) == ("same", ())
+
+
+def test_two_kernels_of_one_file_each_run_under_their_own_launch(tmp_path):
+    source = """
+@triton.jit
+def serial(x, y, n):
+    for at in range(n):
+        tl.store(y + at, tl.load(x + at))
+
+@triton.jit
+def parallel(x, y, n):
+    tl.store(y + tl.program_id(0), tl.load(x + tl.program_id(0)))
+"""
+    launch = f"""args = [{X_AND_Y}]
+check = [{{ n = 5 }}]
+kernels = [{{ kernel = "serial", grid = 1 }}, {{ kernel = "parallel", grid = "n" }}]"""
+    path, _ = write_pair(tmp_path, HEAD + source, launch, ".py")
+    (kernel,) = ptxscope.diff(f"{path}::serial", f"{path}::parallel", cpu=True).kernels
+    assert (kernel.code, kernel.outputs.verdict) == ("structural", "same")
