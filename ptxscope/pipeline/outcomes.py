@@ -6,7 +6,7 @@ from ptxscope.gpu.discovery import Survey
 from ptxscope.launch import spec
 from ptxscope.options import Options
 from ptxscope.pipeline.subjects import Subject
-from ptxscope.results import Executed, Outputs, Roofline, Speed
+from ptxscope.results import CodeVerdict, Executed, Outputs, Roofline, Speed
 
 NO_LAUNCH = "no launch file"
 _ONE_SIDE = "the kernel is on one side only"
@@ -22,11 +22,11 @@ class Outcome(NamedTuple):
     errors: tuple[str, ...] = ()  # in the launch file, at the shapes that could not be run
 
 
-def not_run(subject: Subject, survey: Survey, options: Options) -> Outcome:
+def not_run(subject: Subject, code: CodeVerdict, survey: Survey, options: Options) -> Outcome:
     reason = _ruled_out(subject, options)
     launch: Literal["file"] | None = "file" if subject.launches else None
     outputs = Outputs(verdict="not_run", reason=reason or NO_LAUNCH, launch=launch)
-    notes = () if reason else (how_to_draft(subject, options),)
+    notes = () if reason or code == "identical" else (how_to_draft(subject, options),)
     return Outcome(outputs, not_timed(subject, survey, options), notes=notes)
 
 

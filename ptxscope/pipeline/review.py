@@ -148,7 +148,7 @@ def review_some(found: list[Subject], survey: Survey, options: Options) -> Revie
     results = []
     errors: list[str] = []
     for subject, own in codes.items():
-        outcome = ran.get(subject) or outcomes.not_run(subject, survey, options)
+        outcome = ran.get(subject) or outcomes.not_run(subject, own.headline.code, survey, options)
         if options.device or any(speed.old for speed in outcome.speed):
             from ptxscope.pipeline.rooflines import with_rooflines
 

@@ -94,3 +94,8 @@ def test_ptx_that_calls_a_function_of_another_file(tmp_path):
     (kernel,) = ptxscope.diff(*paths, cpu=True).kernels
     assert (kernel.code, kernel.outputs.verdict) == ("structural", "not_run")
     assert "refill" in kernel.outputs.reason
+
+
+def test_only_a_changed_kernel_is_told_to_get_a_launch_file(tmp_path):
+    changed, same = ptxscope.diff(*write_pair(tmp_path, SOURCE), cpu=True, arch="sm_80").kernels
+    assert "ptxscope init" in changed.notes[0] and (same.code, same.notes) == ("identical", ())
