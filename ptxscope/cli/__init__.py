@@ -8,7 +8,7 @@ from typing import NoReturn
 import click
 
 from ptxscope import __version__
-from ptxscope.cli import gate, interrupts, kernels, machine, streams, sweeps
+from ptxscope.cli import gate, interrupts, kernels, machine, programs, streams, sweeps
 from ptxscope.cli.output import complain
 from ptxscope.errors import PtxscopeError
 
@@ -28,6 +28,7 @@ for command in (
     kernels.diff,
     kernels.inspect,
     kernels.init,
+    programs.run,
     gate.check,
     sweeps.sweep,
     sweeps.report,

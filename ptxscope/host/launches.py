@@ -1,0 +1,37 @@
+"""A launch as a user's program makes it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from ptxscope.inputs.build import Kernel
+from ptxscope.launch.spec import Triple
+
+if TYPE_CHECKING:
+    from ptxscope.emulator.loading import LoadedModule
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """What a pointer among the parameters points to, where the host knows."""
+
+    offset: int  # of the pointer, in the parameters
+    dtype: str  # as launch/dtypes.py names it
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+
+
+@dataclass(frozen=True)
+class HostLaunch:
+    kernel: Kernel  # the same object for every launch of the same code
+    module: "LoadedModule"
+    grid: Triple
+    block: Triple
+    parameters: bytes  # laid out as the kernel reads them
+    shared_bytes: int = 0
+    is_cooperative: bool = False
+    cluster: Triple | None = None
+    caller: str = ""  # the test, or the host's file:line
+    tensors: Sequence[Tensor] = ()
+    constants: Mapping[str, object] = field(default_factory=dict)  # Triton's, and `num_warps`
+    is_trial: bool = False  # an autotuner's: it is checked, but not recorded
