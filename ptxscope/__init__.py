@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from ptxscope.errors import PtxscopeError
+    from ptxscope.pipeline.executing import KernelFault, KernelRun, execute
     from ptxscope.pipeline.review import diff, inspect
     from ptxscope.ptx.model import Module
     from ptxscope.ptx.parser import parse_ptx
@@ -44,7 +45,9 @@ __all__ = [
     "Flame",
     "Inspection",
     "KernelDiff",
+    "KernelFault",
     "KernelInfo",
+    "KernelRun",
     "LineDelta",
     "LineWork",
     "Metrics",
@@ -60,6 +63,7 @@ __all__ = [
     "Witness",
     "Work",
     "diff",
+    "execute",
     "inspect",
     "parse_ptx",
     "sweep",
@@ -71,6 +75,7 @@ _HOMES = {
     "parse_ptx": "ptx.parser",
     "diff": "pipeline.review",
     "inspect": "pipeline.review",
+    **dict.fromkeys(("execute", "KernelFault", "KernelRun"), "pipeline.executing"),
     "sweep": "sweeps.sweep",
 }
 

@@ -44,7 +44,7 @@ class Options:
     cpu: bool = False
     guess: bool = True  # a launch, for a changed kernel that has none
     timing: bool = True
-    max_steps: float = 1e9
+    max_steps: float = 4e9
     max_memory: int = 2048  # megabytes
     save_witness: Path | None = None
     seed: int = 0

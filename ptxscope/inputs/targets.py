@@ -11,7 +11,7 @@ from ptxscope.inputs.build import Kernel
 from ptxscope.launch.buffers import Buffer
 from ptxscope.launch.target import Parameter, Target, element_type
 from ptxscope.ptx import data
-from ptxscope.ptx.counts import names_in
+from ptxscope.ptx.decode import names_in
 from ptxscope.ptx.model import Compound, Variable, leaves, type_bits
 
 _PTX_DTYPES = {"f32": "float32", "f64": "float64", "f16": "float16"}

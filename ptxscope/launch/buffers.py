@@ -15,6 +15,8 @@ from ptxscope.launch.spec import Argument
 
 Array: TypeAlias = NDArray[Any]
 MAX_BUFFER_BYTES = 1 << 40
+STRETCH = 1 << 14  # elements of a large buffer that are seeded and filled together
+_MOST_AT_ONCE = 1 << 22  # elements
 _FILLS = ("zeros", "ones", "normal", "uniform", "integers", "arange")
 
 
@@ -42,35 +44,59 @@ class Buffer:
         """All ones is a NaN in every float type, but in an integer it is too likely a result."""
         return 0xFF if is_float(self.dtype) else 0xA5
 
+    @property
+    def is_large(self) -> bool:
+        """Whether it is made a stretch at a time, so that a run can fill just what it touches."""
+        is_made = isinstance(self.fill, str) or (
+            isinstance(self.fill, tuple) and len(self.fill) == 1
+        )
+        return is_made and not self.symbol and math.prod(self.shape) > _MOST_AT_ONCE
+
     def initial(self, seed: int) -> Array:
         """Seeded by name, so that two sides agree even when their parameters are reordered."""
-        dtype, fill = numpy_type(self.dtype), self.fill
-        random = np.random.default_rng([seed, zlib.crc32(self.name.encode())])
+        size = math.prod(self.shape)
+        if self.is_large:
+            result = np.empty(size, numpy_type(self.dtype))
+            for number, start in enumerate(range(0, size, STRETCH)):
+                result[start : start + STRETCH] = self.stretch(seed, number)
+        else:
+            result = self._elements([seed, zlib.crc32(self.name.encode())], range(size))
+        if self.head:
+            result[: math.prod(self.head.shape)] = self.head.initial(seed).reshape(-1)
+        return result.reshape(self.shape)
+
+    def stretch(self, seed: int, number: int) -> Array:
+        places = range(math.prod(self.shape))[number * STRETCH : (number + 1) * STRETCH]
+        return self._elements([seed, zlib.crc32(self.name.encode()), number], places)
+
+    def _elements(self, seeds: list[int], places: range) -> Array:
+        dtype, fill, size = numpy_type(self.dtype), self.fill, len(places)
         draw = np.float64 if self.dtype == "float64" else np.float32
         values: Any
         if isinstance(fill, bytes):
-            values = np.frombuffer(fill.ljust(self.nbytes, b"\0"), dtype, math.prod(self.shape))
+            values = np.frombuffer(fill.ljust(self.nbytes, b"\0"), dtype, size)
         elif isinstance(fill, Path):
             values = np.load(fill)
         elif isinstance(fill, tuple):
-            values = np.resize(np.array(fill, dtype), self.shape)
+            values = np.broadcast_to(np.array(fill, dtype), size)
         elif fill == "poison":
-            return np.full(self.nbytes, self.poison_byte, np.uint8).view(dtype).reshape(self.shape)
+            values = np.full(size * dtype.itemsize, self.poison_byte, np.uint8).view(dtype)
         elif fill == "normal":
-            values = random.standard_normal(self.shape, draw)
+            values = np.random.default_rng(seeds).standard_normal(size, draw)
         elif fill == "uniform":
-            values = self.low + (self.high - self.low) * random.random(self.shape, draw)
+            values = self.low + (self.high - self.low) * np.random.default_rng(seeds).random(
+                size, draw
+            )
         elif fill == "integers":
             wide = np.uint64 if self.dtype == "uint64" else np.int64
-            values = random.integers(int(self.low), int(self.high), self.shape, wide)
+            values = np.random.default_rng(seeds).integers(
+                int(self.low), int(self.high), size, wide
+            )
         elif fill == "arange":
-            values = np.arange(math.prod(self.shape))
+            values = np.arange(places.start, places.stop)
         else:
-            values = np.full(self.shape, fill == "ones")
-        result = np.array(values, dtype, order="C").reshape(self.shape)
-        if self.head:
-            result[: math.prod(self.head.shape)] = self.head.initial(seed).reshape(-1)
-        return result
+            values = np.full(size, fill == "ones")
+        return np.array(values, dtype, order="C").reshape(size)
 
 
 def numbers(argument: Argument, shape: Shape, given: Any) -> tuple[int | float, ...]:

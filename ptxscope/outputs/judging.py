@@ -1,17 +1,18 @@
 """Compares what two runs wrote. The GPU and the CPU share this."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
+from msgspec.structs import replace
 
-from ptxscope.launch.buffers import Array
+from ptxscope.launch.buffers import STRETCH, Array, Buffer
 from ptxscope.launch.plan import Plan
 from ptxscope.outputs import tolerance
 from ptxscope.outputs.tolerance import Agreement, Side
-from ptxscope.results import Outputs, Witness
+from ptxscope.results import FaultKind, Outputs, Witness
 from ptxscope.support.words import plural, show_shape
 
 _EXACT = "bit for bit"
@@ -19,14 +20,23 @@ _EXACT = "bit for bit"
 
 @dataclass
 class Run:
-    """One side at one shape. With `fault` or `skipped` set, the buffers mean nothing."""
+    """One side at one shape. With `skipped` set, the buffers mean nothing."""
 
     buffers: dict[str, Array] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
     fault: str | None = None
     skipped: str | None = None
     place: dict[str, Any] = field(default_factory=dict)  # where the fault lies, as in Located
-    read: set[str] = field(default_factory=set)  # of global memory; only the CPU knows
+    fault_kind: FaultKind | None = None
+    # Only the emulator knows the rest.
+    read: set[str] = field(default_factory=set)  # of global memory
+    is_complete: bool = False  # it ran to its end, so its values can be compared despite a fault
+    is_over_budget: bool = False  # that is why it was skipped
+    read_clock: bool = False
+    notes: list[str] = field(default_factory=list)
+    stretches: dict[str, set[int]] = field(default_factory=dict)  # touched, of each large buffer
+    undefined: dict[str, Array] = field(default_factory=dict)  # elements that a fault spoilt
+    alternatives: Callable[[], Iterable["Run"]] = tuple  # of a race: under other schedules
 
 
 @dataclass
@@ -47,15 +57,25 @@ def judge(trials: Sequence[Trial]) -> tuple[Outputs, Trial | None]:
     worst, trial = min(judged, key=lambda pair: severity(pair[0]))
     if worst.verdict == "same":
         how = next((each.reason for each, _ in judged if each.reason), _EXACT)
-        worst = Outputs(verdict="same", reason=f"{how} on {plural(len(trials), 'shape')}")
+        shapes = plural(len({tuple(each.plans[0].shape.items()) for each in trials}), "shape")
+        worst = Outputs(verdict="same", reason=f"{how} on {shapes}")
+    elif worst.verdict == "fault":
+        # The values are the same beside a fault only if they are at every shape.
+        witness = worst.witness or next((each.witness for each, _ in judged if each.witness), None)
+        agree = all("same" in (each.verdict, each.values) for each, _ in judged)
+        worst = replace(
+            worst, values="differ" if witness else "same" if agree else None, witness=witness
+        )
     return worst, trial
 
 
 def severity(outputs: Outputs) -> int:
-    # A fault on the old side alone must not hide a difference at another shape from a gate.
-    if outputs.verdict == "fault":
-        return 2 if outputs.side == "old" else 0
-    return {"differ": 1, "not_run": 3, "same": 4}[outputs.verdict]
+    """Lower is worse. What a gate may let pass must not hide what it may not."""
+    if outputs.verdict != "fault":
+        return {"differ": 2, "not_run": 4, "same": 5}[outputs.verdict]
+    if outputs.side == "old":
+        return 3
+    return 1 if (outputs.side, outputs.fault_kind) == ("both", "race") else 0
 
 
 def _judge_one(trial: Trial) -> Outputs:
@@ -66,19 +86,53 @@ def _judge_one(trial: Trial) -> Outputs:
         side = "new" if not old.fault else side
         run = new if new.fault else old
         place = {key: value for key, value in run.place.items() if key != "side"}
-        return Outputs(verdict="fault", side=side, reason=f"{at}{run.fault}", **place)
-    if old.skipped or new.skipped:
-        return Outputs(verdict="not_run", reason=f"{at}{new.skipped or old.skipped}")
-    written = _written(trial)
+        found = Outputs(
+            verdict="fault",
+            side=side,
+            reason=f"{at}{run.fault}",
+            fault_kind=run.fault_kind,
+            **place,
+        )
+        values = _values_beside_fault(trial)
+        if values.verdict in ("same", "differ"):
+            found = replace(found, values=values.verdict, witness=values.witness)
+        return found
+    found = Outputs(verdict="not_run", reason=new.skipped or old.skipped)
+    found = found if found.reason else _values(trial)
+    return replace(found, reason=f"{at}{found.reason}") if found.verdict == "not_run" else found
+
+
+def _values_beside_fault(trial: Trial) -> Outputs:
+    """A racy old side has no one result. The new side agrees if it gives any that the old can."""
+    old, new = trial.runs
+    if not (old.is_complete and new.is_complete):
+        return Outputs(verdict="not_run")
+    first = _values(trial)
+    news = iter(new.alternatives())
+    for other in old.alternatives() if first.verdict == "differ" else ():
+        runs = other, next(news, new)
+        if all(each.is_complete for each in runs):
+            found = _values(Trial(trial.plans, runs, trial.seed))
+            if found.verdict == "same":
+                return found
+    return first
+
+
+def _values(trial: Trial) -> Outputs:
+    written, undefined = _written(trial), trial.runs[0].undefined
     agreements = []
-    for before, after in written.values():
+    for name, (before, after) in written.items():
         if before.spec.dtype == after.spec.dtype and np.array_equal(before.bits, after.bits):
             continue
-        agreements.append(agreement := tolerance.compare(before, after))
+        agreements.append(agreement := tolerance.compare(before, after, undefined.get(name)))
+        if agreement.wrong.any() and any(each.read_clock for each in trial.runs):
+            return Outputs(
+                verdict="not_run", reason=f"`{name}` differs, but the kernel reads a clock"
+            )
         if agreement.wrong.any():
             return Outputs(verdict="differ", witness=_witness(trial, before, after, agreement))
     if doubt := next(_doubts(trial, written), None):
-        return Outputs(verdict="not_run", reason=at + doubt)
+        return Outputs(verdict="not_run", reason=doubt)
     loosest = max(agreements, key=lambda each: each.largest_error, default=None)
     how = _how_near(loosest) if loosest else None
     for name, (before, _) in written.items():
@@ -99,16 +153,24 @@ def _how_near(agreement: Agreement) -> str:
 
 def _written(trial: Trial) -> dict[str, tuple[Side, Side]]:
     """The buffers that either side wrote, and that both have at one size."""
-    old, new = (
-        {b.name: Side(b, run.buffers[b.name].reshape(-1), trial.seed) for b in plan.buffers}
-        for plan, run in zip(trial.plans, trial.runs, strict=True)
-    )
+    old, new = ({buffer.name: buffer for buffer in plan.buffers} for plan in trial.plans)
     names = trial.runs[0].written | trial.runs[1].written
     return {
-        name: (side, new[name])
-        for name, side in old.items()
-        if name in names and name in new and side.values.size == new[name].values.size
+        name: (_side(trial, 0, buffer), _side(trial, 1, new[name]))
+        for name, buffer in old.items()
+        if name in names and name in new and math.prod(buffer.shape) == math.prod(new[name].shape)
     }
+
+
+def _side(trial: Trial, index: int, buffer: Buffer) -> Side:
+    run, name = trial.runs[index], buffer.name
+    values = run.buffers[name].reshape(-1)
+    if name not in run.stretches:
+        return Side(buffer, values, trial.seed)
+    other = trial.runs[1 - index].stretches.get(name, set(range(-(-values.size // STRETCH))))
+    return Side.of_large(
+        buffer, values, trial.seed, run.stretches[name], run.stretches[name] | other
+    )
 
 
 def _doubts(trial: Trial, written: dict[str, tuple[Side, Side]]) -> Iterator[str]:
@@ -118,6 +180,9 @@ def _doubts(trial: Trial, written: dict[str, tuple[Side, Side]]) -> Iterator[str
         yield f"`{name}` is written, but the two sides have no such buffer of one size to compare"
     if not written:
         yield "the kernel wrote nothing; check the launch"
+    spoilt = (old.undefined.get(name) for name in written)
+    if written and all(each is not None and each.all() for each in spoilt):
+        yield "none of the old side's values is defined"
     for name, (side, _) in written.items():
         if _has_only_nan(side):
             yield f"the kernel wrote only NaN to `{name}`; check the launch and its fills"
@@ -141,7 +206,7 @@ def _witness(trial: Trial, old: Side, new: Side, agreement: Agreement) -> Witnes
         shape=trial.plans[0].shape,
         seed=trial.seed,
         buffer=new.spec.name,
-        index=tuple(map(int, np.unravel_index(agreement.worst, old.spec.shape))),
+        index=tuple(map(int, np.unravel_index(old.position(agreement.worst), old.spec.shape))),
         old=_shown(old, agreement.worst),
         new=_shown(new, agreement.worst),
         differing=int(agreement.wrong.sum()),

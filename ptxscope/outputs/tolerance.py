@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ptxscope.launch.buffers import Array, Buffer
+from ptxscope.launch.buffers import STRETCH, Array, Buffer
 from ptxscope.launch.dtypes import RTOLS
 
 
@@ -16,6 +16,24 @@ class Side:
     spec: Buffer
     values: Array  # flat
     seed: int
+    stretches: tuple[int, ...] | None = None  # of a large buffer, those that `values` holds
+
+    @classmethod
+    def of_large(
+        cls, spec: Buffer, values: Array, seed: int, filled: set[int], wanted: set[int]
+    ) -> "Side":
+        """What the run never touched still has its first values."""
+        parts = [
+            values[n * STRETCH : (n + 1) * STRETCH] if n in filled else spec.stretch(seed, n)
+            for n in sorted(wanted)
+        ]
+        return cls(spec, np.concatenate([values[:0], *parts]), seed, tuple(sorted(wanted)))
+
+    def position(self, at: int) -> int:
+        """In the whole buffer."""
+        return (
+            at if self.stretches is None else self.stretches[at // STRETCH] * STRETCH + at % STRETCH
+        )
 
     @property
     def bits(self) -> Array:
@@ -27,7 +45,12 @@ class Side:
 
     @functools.cached_property
     def changed(self) -> Array:
-        initial = self.spec.initial(self.seed).reshape(-1)
+        if self.stretches is None:
+            initial = self.spec.initial(self.seed).reshape(-1)
+        else:
+            initial = Side.of_large(
+                self.spec, self.values, self.seed, set(), set(self.stretches)
+            ).values
         return self.bits != initial.view(self.bits.dtype)
 
     @property
@@ -46,7 +69,7 @@ class Agreement:
     atol: float  # the largest that any element needed
 
 
-def compare(old: Side, new: Side) -> Agreement:
+def compare(old: Side, new: Side, ignored: Array | None = None) -> Agreement:
     rtol = new.spec.rtol
     if rtol is None:
         rtol = max(RTOLS[side.spec.dtype] for side in (old, new))
@@ -67,6 +90,7 @@ def compare(old: Side, new: Side) -> Agreement:
         excess = np.nan_to_num(error / np.maximum(allowed, 1e-290), nan=np.inf, posinf=np.inf)
     blank_before, blank_after = old.unwritten, new.unwritten
     wrong = np.where(blank_before | blank_after, blank_before != blank_after, ~close)
+    wrong = wrong if ignored is None else wrong & ~ignored
     moved = np.isfinite(error) & (error > 0)
     return Agreement(
         wrong=wrong,

@@ -6,25 +6,40 @@ from typing import Any
 
 import numpy as np
 
-from ptxscope.launch.buffers import Array
-from ptxscope.outputs.judging import Trial
+from ptxscope.launch.buffers import STRETCH, Array, Buffer
+from ptxscope.outputs.judging import Run, Trial
+from ptxscope.outputs.tolerance import Side
 from ptxscope.support.files import write_atomically
+
+_MOST_BYTES = 1 << 30
 
 
 def save(trial: Trial, path: Path) -> None:
-    """Keys are `input_NAME`, `old_NAME`, `new_NAME`, `shape_NAME` and `seed`."""
+    """Keys are `input_NAME`, `old_NAME`, `new_NAME`, `shape_NAME` and `seed`.
+
+    A buffer of over a gigabyte is left out; its seed and shape replay it.
+    """
     arrays: dict[str, Any] = {"seed": trial.seed}
     arrays |= {f"shape_{name}": value for name, value in trial.plans[0].shape.items()}
     for buffer in (*trial.plans[1].buffers, *trial.plans[0].buffers):
-        if buffer.fill != "poison":
+        if buffer.fill != "poison" and buffer.nbytes <= _MOST_BYTES:
             arrays[f"input_{buffer.name}"] = _portable(buffer.initial(trial.seed))
     written = trial.runs[0].written | trial.runs[1].written
-    for side, run in zip(("old", "new"), trial.runs, strict=True):
-        arrays |= {
-            f"{side}_{name}": _portable(run.buffers[name]) for name in written & set(run.buffers)
-        }
+    for side, plan, run in zip(("old", "new"), trial.plans, trial.runs, strict=True):
+        for buffer in plan.buffers:
+            if buffer.name in written & set(run.buffers) and buffer.nbytes <= _MOST_BYTES:
+                arrays[f"{side}_{buffer.name}"] = _portable(_whole(buffer, run, trial.seed))
     np.savez_compressed(content := io.BytesIO(), **arrays)
     write_atomically(path, content.getvalue())
+
+
+def _whole(buffer: Buffer, run: Run, seed: int) -> Array:
+    values = run.buffers[buffer.name]
+    if buffer.name not in run.stretches:
+        return values
+    every = set(range(-(-values.size // STRETCH)))
+    side = Side.of_large(buffer, values.reshape(-1), seed, run.stretches[buffer.name], every)
+    return side.values.reshape(buffer.shape)
 
 
 def _portable(values: Array) -> Array:

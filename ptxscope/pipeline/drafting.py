@@ -5,8 +5,6 @@ import fnmatch
 
 from msgspec.structs import replace
 
-from ptxscope.cpu.fitting import ROOMY
-from ptxscope.cpu.guess import Guesser
 from ptxscope.errors import PtxscopeError
 from ptxscope.inputs import triton, triton_draft
 from ptxscope.inputs.build import Kernel
@@ -17,6 +15,8 @@ from ptxscope.launch import draft
 from ptxscope.launch.spec import Launch
 from ptxscope.options import Options
 from ptxscope.pipeline import subjects
+from ptxscope.pipeline.fitting import OVERSIZED
+from ptxscope.pipeline.guessing import Guesser
 from ptxscope.support.words import suggestion
 
 _COMMENTS = (
@@ -51,7 +51,7 @@ def _guessed(kernel: Kernel) -> Launch | None:
     if not (launch := Guesser().guess(kernel)):
         return None
     shape = launch.check_shapes[0]
-    is_sized = not any(each.shape == [ROOMY] or each.fields for each in launch.args)
+    is_sized = not any(each.shape == [OVERSIZED] or each.fields for each in launch.args)
     large = shape
     if len(shape) == 1:
         large = dict.fromkeys(shape, 1 << (16 if "blocks" in shape else 24))

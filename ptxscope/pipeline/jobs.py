@@ -74,6 +74,7 @@ class Checked(NamedTuple):
     outputs: Outputs
     trial: Trial | None = None  # the one that decided it
     executed: Executed | None = None
+    notes: tuple[str, ...] = ()
 
 
 def prepare(old: Kernel, new: Kernel, calls: Iterable[CallPair], origin: Origin = "file") -> Job:

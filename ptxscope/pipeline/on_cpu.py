@@ -7,9 +7,8 @@ import msgspec
 from msgspec.structs import replace
 
 from ptxscope.compare.blame import Blame
-from ptxscope.cpu import guess
-from ptxscope.cpu.floats import ERROR_BOUNDS
-from ptxscope.cpu.run import Budget, execute
+from ptxscope.emulator.floats import COARSE_FUNCTIONS
+from ptxscope.emulator.runs import Budget
 from ptxscope.errors import PtxscopeError
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Place, Sources
@@ -17,7 +16,9 @@ from ptxscope.launch import draft
 from ptxscope.launch.spec import LaunchPair
 from ptxscope.options import Options
 from ptxscope.outputs import judging
+from ptxscope.outputs.execution import execute
 from ptxscope.outputs.judging import Trial
+from ptxscope.pipeline import guessing
 from ptxscope.pipeline.calls import paired
 from ptxscope.pipeline.jobs import Checked, Job, prepare
 from ptxscope.results import Executed, LineDelta, Outputs, Work
@@ -34,8 +35,9 @@ def check(job: Job, seed: int, budget: Budget) -> Checked:
     def attempt(rough: bool) -> tuple[list[Trial], list[tuple[Work, Work]]]:
         trials, works = [], []
         for case in job.checks:
-            before = execute(*case.old, seed, budget, rough=rough)
-            after = execute(*case.new, seed, budget, rough=rough)
+            before = after = execute(*case.old, seed, budget, rough=rough)
+            if case.new != case.old:
+                after = execute(*case.new, seed, budget, rough=rough)
             trials.append(Trial(case.plans, (before.run, after.run), seed))
             if before.work and after.work:
                 works.append((before.work, after.work))
@@ -52,12 +54,15 @@ def check(job: Job, seed: int, budget: Budget) -> Checked:
             reason = f"the error of `{coarse}` may pass the tolerance; only a GPU can tell"
             verdict = Outputs(verdict="not_run", reason=reason)
     executed = _executed(*works[0], blame) if works else None
-    return Checked(replace(verdict, launch=job.origin, device="cpu"), trial, executed)
+    notes = next((each.runs[1].notes for each in trials if each.runs[1].notes), ())
+    return Checked(replace(verdict, launch=job.origin, device="cpu"), trial, executed, tuple(notes))
 
 
 def _changed_approximation(old: Kernel, new: Kernel) -> str | None:
     """The CPU gives these functions' true values, which a GPU does not."""
-    before, after = (Counter(i.opcode for i in k.ptx if i.name in ERROR_BOUNDS) for k in (old, new))
+    before, after = (
+        Counter(i.opcode for i in k.ptx if i.name in COARSE_FUNCTIONS) for k in (old, new)
+    )
     return next(iter((after - before) + (before - after)), None)
 
 
@@ -86,22 +91,27 @@ def _unreached_edits(
     return f"the edit at {first_few(places, 1)} never ran; add a shape or fill that reaches it"
 
 
-def check_guessed(old: Kernel, new: Kernel, guesser: guess.Guesser) -> Checked | str:
+def check_guessed(old: Kernel, new: Kernel, guesser: guessing.Guesser) -> Checked | str:
     """The result, or why no launch could be guessed."""
-    if guesser.steps_left <= guess.STEPS // 20:
+    if guesser.steps_left <= guessing.STEPS // 20:
         return "the time for guessing went to other kernels; pick this one with --kernel"
     if not (launch := guesser.guess(old)):
         return guesser.obstacle
     try:
         job = prepare(
-            old, new, paired(old, new, [LaunchPair(guess.NAME, launch, launch)]), "guessed"
+            old, new, paired(old, new, [LaunchPair(guessing.NAME, launch, launch)]), "guessed"
         )
     except PtxscopeError:
         return "the two sides take different launches"
-    checked = check(job, guesser.seed, Budget(max(guesser.steps_left, guess.STEPS // 2) // 2))
-    guesser.steps_left -= guess.STEPS // 50 + 2 * guesser.last_cost
-    reason = checked.outputs.reason and checked.outputs.reason.partition("; use a smaller shape")[0]
-    found = replace(checked.outputs, guess=draft.to_toml([launch]), reason=reason)
+    checked = check(job, guesser.seed, Budget(max(guesser.steps_left, guessing.STEPS // 2) // 2))
+    guesser.steps_left -= guessing.STEPS // 50 + 2 * guesser.last_cost
+    found = replace(checked.outputs, guess=draft.to_toml([launch]))
+    if (
+        checked.trial
+        and any(run.is_over_budget for run in checked.trial.runs)
+        and found.verdict == "not_run"
+    ):
+        found = replace(found, reason=guessing.TOO_LONG)
     return checked._replace(outputs=found)
 
 

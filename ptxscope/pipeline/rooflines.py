@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ptxscope.cpu.workload import Workload, workload
 from ptxscope.estimate import roofline
+from ptxscope.estimate.workload import Workload, workload
 from ptxscope.gpu.discovery import Survey
 from ptxscope.hardware import descriptions
 from ptxscope.hardware.descriptions import Device

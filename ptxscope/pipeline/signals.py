@@ -5,16 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ptxscope.cpu import guess
-from ptxscope.cpu.guess import Guesser
-from ptxscope.cpu.run import Budget
+from ptxscope.emulator.runs import Budget
 from ptxscope.errors import PtxscopeError
 from ptxscope.gpu.discovery import Survey
 from ptxscope.launch import tuning
 from ptxscope.options import Options
 from ptxscope.outputs import judging
 from ptxscope.outputs.witness import save as save_witness
-from ptxscope.pipeline import on_cpu, on_gpu, outcomes
+from ptxscope.pipeline import guessing, on_cpu, on_gpu, outcomes
+from ptxscope.pipeline.guessing import Guesser
 from ptxscope.pipeline.jobs import Checked, Job, prepare_some
 from ptxscope.pipeline.on_gpu import Measured
 from ptxscope.pipeline.outcomes import Outcome
@@ -48,7 +47,7 @@ def run_all(codes: dict[Subject, Code], survey: Survey, options: Options) -> dic
         if checked.outputs.verdict in ("differ", "fault"):
             witness = witness or checked.trial
         outputs = _qualified(checked.outputs, job, subject) if job else checked.outputs
-        notes = tuple(_advice(outputs, subject, code, options))
+        notes = (*checked.notes, *_advice(outputs, subject, code, options))
         errors = tuple(each.reason for each in (job.unbound if job else ()) if each.is_mistake)
         done[subject] = Outcome(outputs, speeds, checked.executed, notes=notes, errors=errors)
     if options.save_witness and witness:
@@ -85,7 +84,7 @@ def _outputs(job: Job, measured: Sequence[Measured], code: Code, options: Option
     if on_gpus := [each.checked for each in measured if each.checked]:
         # A GPU cannot count what ran, so the CPU does, if it can do so quickly.
         first = dataclasses.replace(job, cases=job.checks[:1])
-        counted = on_cpu.check(first, options.seed, Budget(guess.STEPS // 4, 256))
+        counted = on_cpu.check(first, options.seed, Budget(guessing.STEPS // 4, 256))
         worst = min(on_gpus, key=lambda each: judging.severity(each.outputs))
         return worst._replace(executed=counted.executed)
     plans = (case.plans for case in job.checks)
@@ -110,11 +109,13 @@ def _untimed(job: Job, survey: Survey, options: Options) -> Speed:
 
 def _alone(job: Job, options: Options) -> Checked:
     """A new kernel has nothing to be compared with, but it can still fault."""
-    found, trial, _ = on_cpu.check(job, options.seed, on_cpu.budget(options))
+    found, trial, _, notes = on_cpu.check(job, options.seed, on_cpu.budget(options))
     if found.verdict == "fault":
-        return Checked(replace(found, side="new"), trial)
+        return Checked(replace(found, side="new", values=None), trial)
     how = "it runs with no fault" if found.verdict == "same" else found.reason
-    return Checked(replace(found, verdict="not_run", reason=f"the kernel is new; alone, {how}"))
+    return Checked(
+        replace(found, verdict="not_run", reason=f"the kernel is new; alone, {how}"), notes=notes
+    )
 
 
 def _guessed(subject: Subject, guesser: Guesser) -> Checked:
@@ -144,7 +145,7 @@ def _advice(outputs: Outputs, subject: Subject, code: Code, options: Options) ->
         yield f"nothing is launched at {first_few([*dict.fromkeys(empty)], 3)}: the grid is empty"
     if outputs.verdict in ("differ", "fault") and _has_fixed_grid(subject):
         yield "all configurations ran on one grid; if that is wrong, name the tuned value in `grid`"
-    if outputs.side == "both":
+    if outputs.side == "both" and outputs.fault_kind != "race":
         yield "both sides fault, so check the launch as well as the kernel"
     elif outputs.side == "new" and code.headline.delta.get("shared_bytes"):
         yield "if the new side takes another block or grid, give it in a [new] table"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ptxscope.cpu.run import Budget, execute
+from ptxscope.emulator.runs import Budget
 from ptxscope.inputs.build import Settings
 from ptxscope.inputs.load import Input
 from ptxscope.inputs.opening import Comparison
@@ -16,6 +16,7 @@ from ptxscope.launch import spec
 from ptxscope.launch.buffers import Array
 from ptxscope.launch.plan import bind
 from ptxscope.options import Options
+from ptxscope.outputs.execution import execute
 from ptxscope.pipeline import jobs, on_cpu, subjects
 from ptxscope.sweeps.corpus import SIDES, bundled, find_pairs
 from studies.benchmarks.timers import Row, seconds

@@ -1,1 +1,0 @@
-"""Runs PTX on the CPU with NumPy. docs/cpu.md says what it covers and what it assumes."""

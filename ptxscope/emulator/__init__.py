@@ -1,0 +1,1 @@
+"""Runs PTX on the CPU: lowering, and the Python face of the C++ core."""

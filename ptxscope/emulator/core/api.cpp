@@ -1,0 +1,143 @@
+// The C interface that emulator/native.py calls. No exception crosses it: a function that fails
+// gives null or -1, and `ptxscope_error` says why.
+#include <algorithm>
+
+#include "run.h"
+
+#define PTXSCOPE_API extern "C" __attribute__((visibility("default")))
+
+namespace {
+
+using namespace ptxscope;
+
+std::string& last_text() {
+  thread_local std::string text;
+  return text;
+}
+
+template <class Result, class Work>
+Result guarded(Result failure, Work work) {
+  try {
+    return work();
+  } catch (const std::exception& error) {
+    last_text() = error.what();
+    return failure;
+  }
+}
+
+template <class Work>
+int attempt(Work work) {
+  return guarded(-1, [&] {
+    work();
+    return 0;
+  });
+}
+
+Allocation& holding(Device& device, u64 address, u64 length) {
+  const auto found = holder_of(device.allocations, address);
+  if (!found || length > found->size - (address - found->address)) {
+    throw std::invalid_argument("the range is in no one allocation");
+  }
+  return *found;
+}
+
+}  // namespace
+
+PTXSCOPE_API const char* ptxscope_error() { return last_text().c_str(); }
+
+// Whether this processor can run the build for AVX2.
+PTXSCOPE_API int ptxscope_has_avx2() {
+#if defined(__x86_64__)
+  return int(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+             __builtin_cpu_supports("bmi2"));
+#else
+  return 0;
+#endif
+}
+
+PTXSCOPE_API Device* ptxscope_device_new(Filler fill) {
+  return guarded<Device*>(nullptr, [&] { return new Device{{}, {}, fill}; });
+}
+PTXSCOPE_API void ptxscope_device_free(Device* device) { delete device; }
+
+PTXSCOPE_API int ptxscope_device_map(Device* device, u64 address, u8* data, u64 size, u32 lead,
+                                     u32 flags) {
+  return attempt([&] {
+    device->allocations[address] = std::make_shared<Allocation>(address, data, size, lead, flags);
+  });
+}
+PTXSCOPE_API int ptxscope_device_unmap(Device* device, u64 address) {
+  return attempt([&] { device->allocations.erase(address); });
+}
+PTXSCOPE_API int ptxscope_device_read_undefined(Device* device, u64 address, u64 length, u8* bits) {
+  return attempt([&] {
+    const Allocation& allocation = holding(*device, address, length);
+    allocation.read_undefined(address - allocation.address, length, bits);
+  });
+}
+PTXSCOPE_API int ptxscope_device_write_undefined(Device* device, u64 address, u64 length,
+                                                 const u8* bits) {
+  return attempt([&] {
+    Allocation& allocation = holding(*device, address, length);
+    allocation.write_undefined(address - allocation.address, length, bits);
+  });
+}
+
+PTXSCOPE_API Program* ptxscope_program_new(const s64* words, u64 length, const char* names) {
+  return guarded<Program*>(nullptr, [&] { return new Program({words, words + length}, names); });
+}
+PTXSCOPE_API void ptxscope_program_free(Program* program) { delete program; }
+
+PTXSCOPE_API Evidence* ptxscope_evidence_new() {
+  return guarded<Evidence*>(nullptr, [] { return new Evidence; });
+}
+PTXSCOPE_API void ptxscope_evidence_free(Evidence* evidence) { delete evidence; }
+PTXSCOPE_API s64 ptxscope_evidence_racy_reads(const Evidence* evidence) {
+  return s64(evidence->racy_reads.size());
+}
+
+PTXSCOPE_API Run* ptxscope_run_new(Device* device, const Program* program, Evidence* evidence,
+                                   const Settings* settings) {
+  return guarded<Run*>(nullptr, [&] { return new Run(*device, *program, *evidence, *settings); });
+}
+PTXSCOPE_API void ptxscope_run_free(Run* run) { delete run; }
+
+PTXSCOPE_API int ptxscope_run_advance(Run* run, u64 steps) {
+  return guarded(-1, [&] { return int(run->advance(steps)); });
+}
+PTXSCOPE_API s64 ptxscope_run_finished_blocks(const Run* run) { return s64(run->finished()); }
+PTXSCOPE_API const char* ptxscope_run_report(const Run* run) {
+  return guarded<const char*>(nullptr, [&] { return (last_text() = run->report()).c_str(); });
+}
+PTXSCOPE_API const Tally* ptxscope_run_tallies(const Run* run) { return run->tallies.data(); }
+PTXSCOPE_API int ptxscope_run_commit(Run* run) {
+  return attempt([&] { run->memory.commit(); });
+}
+
+// The numbers of the pages that it wrote in one allocation; with null `numbers`, just how many.
+PTXSCOPE_API s64 ptxscope_run_written_pages(const Run* run, u64 address, u64* numbers) {
+  const auto found = run->memory.buffers.find(address);
+  if (found == run->memory.buffers.end()) return 0;
+  s64 total = 0;
+  for (const auto& page : found->second.pages) {
+    if (page->own_data.empty()) continue;
+    if (numbers != nullptr) numbers[total] = (page->address - address) >> kPageShift;
+    ++total;
+  }
+  return total;
+}
+
+// Those pages of an allocation as the run leaves them, each padded to a whole page.
+PTXSCOPE_API int ptxscope_run_read_pages(const Run* run, Device* device, u64 address,
+                                         const u64* numbers, u64 length, u8* into) {
+  return attempt([&] {
+    const auto found = run->memory.buffers.find(address);
+    for (u64 n = 0; n < length; ++n) {
+      const Allocation& allocation = holding(*device, address + (numbers[n] << kPageShift), 1);
+      const Page* own =
+          found == run->memory.buffers.end() ? nullptr : found->second.table.get()[numbers[n]];
+      const u8* from = own != nullptr ? own->data : allocation.data + (numbers[n] << kPageShift);
+      std::memcpy(into + n * kPageBytes, from, allocation.bytes_in(numbers[n]));
+    }
+  });
+}

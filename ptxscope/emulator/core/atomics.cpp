@@ -1,0 +1,129 @@
+// Atomics and fences. The lanes of a warp take their turns one by one.
+#include "formats.h"
+#include "transfer.h"
+
+namespace ptxscope {
+namespace {
+
+// It is given what memory holds and the operands, with their upper bits clear.
+using Update = u64 (*)(u64 old, u64 a, u64 b);
+
+// emulator/accesses.py has the same bits.
+enum AtomicMode : u8 {
+  kFlushesGlobal = 1,  // atom.add.f32 flushes subnormals there, but not in shared memory
+  kIsTicket = 2,       // it acquires when it changes the count; see docs/cpu.md
+  kCompares = 4,
+  kReplaces = 8,
+};
+
+u64 flushed(u64 bits) { return bit_cast<u32>(flush(bit_cast<float>(u32(bits)))); }
+
+void update_lane(Run& run, Warp& warp, const Op& op, Transfer& transfer, u32 lane, Update update) {
+  Registers& registers = warp.registers;
+  const bool is_watched = transfer.page[lane]->watched != nullptr;
+  std::array<u8, sizeof(u64)> data{};
+  std::array<u8, sizeof(u64)> undefined{};
+  transfer.read(lane, is_watched, data.data(), undefined.data());
+  const auto old = load<u64>(data.data());
+  const bool was_undefined = load<u64>(undefined.data()) != 0;
+  const u64 kept = ~u64{0} >> (64 - 8 * op.size);
+  const u64 a = registers.get(op.sources[1], lane) & kept;
+  const u64 b = registers.get(op.sources[2], lane) & kept;
+  const bool flushes = (op.mode & kFlushesGlobal) != 0 && (transfer.global & bit(lane)) != 0;
+  const u64 result = flushes ? flushed(update(flushed(old), flushed(a), b)) : update(old, a, b);
+  // A compare-and-swap stores only if what its thread read before is still so, racy or not.
+  const bool is_confirmed = (op.mode & kCompares) != 0 && !run.traced.empty();
+  const Mask tainted =
+      registers.tainted(op.sources[1].slot) | registers.tainted(op.sources[2].slot);
+  const bool is_undefined = ((tainted & bit(lane)) != 0 && !is_confirmed) ||
+                            (was_undefined && (op.mode & kReplaces) == 0);
+  store(data.data(), result);
+  undefined.fill(is_undefined ? 0xff : 0);
+  if (!op.results.empty()) {
+    const bool is_ticket = (op.mode & kIsTicket) != 0 && (result & kept) != old;
+    transfer.acquire(lane, is_ticket ? Order::acquire : op.order);
+    registers.set(op.results[0], lane, old, was_undefined ? ~u64{0} : 0);
+  }
+  // An atomic's own write is among what its release publishes, so this comes first.
+  transfer.write(lane, is_watched, data.data(), undefined.data());
+  transfer.release(lane);
+}
+
+// The sources are the address and two operands. With no result it is a `red`, and acquires nothing.
+void run_atomic(Run& run, Warp& warp, const Op& op, Mask lanes, Update update) {
+  Transfer transfer(run, warp, op, op.size);
+  transfer.is_atomic = true;
+  transfer.aim(op.sources[0], op.immediate, lanes);
+  transfer.locate(op.space, lanes, op.size);
+  transfer.make_writable();
+  transfer.check_reads(transfer.found);
+  transfer.check_writes(transfer.found);
+  run.for_lanes_in_turn(transfer.found,
+                        [&](u32 lane) { update_lane(run, warp, op, transfer, lane, update); });
+  run.is_synchronising = true;
+  if (op.results.empty()) return;
+  for_lanes(lanes & ~transfer.found, [&](u32 lane) {
+    warp.registers.set(op.results[0], lane, 0, -u64(run.unwritten_bits != 0));
+  });
+  run.used_atomic_result = true;
+  transfer.note_poll();
+}
+
+void run_fence(Run& run, Warp& warp, const Op& op, Mask lanes) {
+  // A loop with a fence in it may be waiting on a plain load.
+  warp.polled += 1;
+  ++warp.block.polls;
+  warp.block.polled_global = true;
+  const u32 now = run.tick();
+  for_lanes(lanes, [&](u32 lane) { warp.order.fence(lane, op.order, op.scope, now); });
+}
+
+template <class F>
+void add(std::vector<Operation>& all, const std::string& name, F /*update*/) {
+  all.push_back(
+      {.name = "atom." + name,
+       .handler = [](Run& run, Warp& warp, const Op& op,
+                     Mask lanes) { run_atomic(run, warp, op, lanes, F{}); },
+       .flow = Flow::access,
+       .sources = 3,
+       .is_valid = [](const Op& op) { return op.size <= sizeof(u64) && count(op.size) == 1; }});
+}
+
+template <float (*kWiden)(u32), u32 (*kNarrow)(float)>
+void add_halves(std::vector<Operation>& all, const std::string& type) {
+  add(all, "add" + type, [](u64 x, u64 a, u64) -> u64 { return kNarrow(kWiden(x) + kWiden(a)); });
+  add(all, "min" + type,
+      [](u64 x, u64 a, u64) -> u64 { return kNarrow(std::fmin(kWiden(x), kWiden(a))); });
+  add(all, "max" + type,
+      [](u64 x, u64 a, u64) -> u64 { return kNarrow(std::fmax(kWiden(x), kWiden(a))); });
+}
+
+}  // namespace
+
+std::vector<Operation> atomic_operations() {
+  std::vector<Operation> all{{.name = "fence", .handler = run_fence}};
+  add(all, "add", [](u64 x, u64 a, u64) { return x + a; });
+  add(all, "and", [](u64 x, u64 a, u64) { return x & a; });
+  add(all, "or", [](u64 x, u64 a, u64) { return x | a; });
+  add(all, "xor", [](u64 x, u64 a, u64) { return x ^ a; });
+  add(all, "exch", [](u64, u64 a, u64) { return a; });
+  add(all, "cas", [](u64 x, u64 a, u64 b) { return x == a ? b : x; });
+  add(all, "inc", [](u64 x, u64 a, u64) { return x >= a ? 0 : x + 1; });
+  add(all, "dec", [](u64 x, u64 a, u64) { return x == 0 || x > a ? a : x - 1; });
+  add(all, "min", [](u64 x, u64 a, u64) { return std::min(x, a); });
+  add(all, "max", [](u64 x, u64 a, u64) { return std::max(x, a); });
+  add(all, "min.s32", [](u64 x, u64 a, u64) { return s32(x) < s32(a) ? x : a; });
+  add(all, "max.s32", [](u64 x, u64 a, u64) { return s32(x) > s32(a) ? x : a; });
+  add(all, "min.s64", [](u64 x, u64 a, u64) { return s64(x) < s64(a) ? x : a; });
+  add(all, "max.s64", [](u64 x, u64 a, u64) { return s64(x) > s64(a) ? x : a; });
+  add(all, "add.f32", [](u64 x, u64 a, u64) -> u64 {
+    return bit_cast<u32>(bit_cast<float>(u32(x)) + bit_cast<float>(u32(a)));
+  });
+  add(all, "add.f64",
+      [](u64 x, u64 a, u64) { return bit_cast<u64>(bit_cast<double>(x) + bit_cast<double>(a)); });
+  add_halves<from_f16, to_f16>(all, ".f16");
+  add_halves<from_bf16, to_bf16>(all, ".bf16");
+  return all;
+}
+
+}  // namespace ptxscope

@@ -1,0 +1,119 @@
+// A run's own view of memory. What it writes stays in private pages until it is committed, so a
+// launch can be run again under another schedule, and an interrupted one changes nothing.
+#pragma once
+
+#include "device.h"
+#include "history.h"
+#include "screen.h"
+
+namespace ptxscope {
+
+// A generic address has one of these bits if it lies in shared or local memory.
+constexpr u64 kSharedWindow = u64{1} << 60;
+constexpr u64 kLocalWindow = u64{1} << 61;
+
+// A shared address is the real offset, and above it the number of its variable. So alignment and
+// banks are as on a GPU, yet an overrun into the next variable is caught.
+constexpr u32 kSharedOffsetBits = 18;
+constexpr u32 kSharedVariables = 64;
+constexpr u32 kReservedSharedBytes = 1024;  // at its start, for cooperative groups; they are zeros
+
+// A local address is the number of its variable on the thread's stack, then an offset from the
+// middle of that number's range.
+constexpr u32 kLocalOffsetBits = 20;
+constexpr u32 kLocalOrigin = 1U << (kLocalOffsetBits - 1);
+
+struct Extent {
+  u32 start = 0;
+  u32 size = 0;
+};
+
+// A store of undefined bits, which is a fault if they are still there at the end.
+struct Spoil {
+  u32 offset, bytes, thread, site;
+};
+
+struct Buffer;
+
+// A page of global memory, a block's shared memory, or a thread's local memory.
+struct Page {
+  u8* data = nullptr;
+  u8* undefined = nullptr;  // a set bit is one that nothing has written; null for none
+  Cells cells;
+  const std::vector<bool>* watched = nullptr;  // the words whose history is kept
+  u64 address = 0;
+  u32 size = 0;
+  Buffer* buffer = nullptr;  // null unless it is global
+  u32 bytes_read = 0;        // distinct ones
+  u32 bytes_written = 0;
+  u32 end = 0;  // of the furthest access
+  std::vector<u8> own_data, own_undefined;
+  std::unordered_map<u32, History> histories;
+  std::unordered_map<u32, Released> releases;
+  std::vector<Spoil> spoils;
+
+  // For shared and local memory: all from `start` on becomes zeros with these undefined bits.
+  void renew(u32 start, u32 end, u8 undefined_bits);
+};
+
+// An allocation that the run has touched.
+struct Buffer {
+  explicit Buffer(std::shared_ptr<Allocation> whole);
+
+  std::shared_ptr<Allocation> allocation;
+  // By number. It comes from calloc, so the part for untouched pages takes no memory.
+  std::unique_ptr<Page*, decltype(&std::free)> table;
+  std::vector<std::unique_ptr<Page>> pages;
+};
+
+// Ends a run that the emulator cannot take further. emulator/reports.py has the same order.
+enum class Obstacle : u8 { none, unknown, steps, memory, depth, split_warp, filler };
+
+class Memory {
+ public:
+  Memory(Device& device, const Evidence& evidence, u64 budget, bool tracks_unwritten)
+      : heap(device.heap),
+        device_(device),
+        evidence_(evidence),
+        budget_(budget),
+        tracks_unwritten_(tracks_unwritten) {}
+
+  Buffer* buffer_at(u64 address) {
+    Buffer* recent = recent_[address >> kRecentShift & (recent_.size() - 1)];
+    const bool holds =
+        recent != nullptr && address - recent->allocation->address < recent->allocation->size;
+    return holds ? recent : look_up(address);
+  }
+  Page& page_at(Buffer& buffer, u64 offset) {
+    Page* page = buffer.table.get()[offset >> kPageShift];
+    return page != nullptr ? *page : open(buffer, offset >> kPageShift);
+  }
+  void make_writable(Page& page);
+  void add_undefined(Page& page);
+  void fit_cells(Page& page, u32 access_bytes);
+  void reserve(u64 bytes);  // throws Obstacle::memory past the budget
+  void release(u64 bytes) { used_ -= bytes; }
+  [[nodiscard]] const std::vector<bool>* watched(u64 page_address) const;
+
+  u64 allocate(u64 bytes, u64 limit);  // 0 if the heap is full
+  bool free(u64 address);
+  void commit();
+
+  std::map<u64, Buffer> buffers;
+  Heap heap;
+
+ private:
+  static constexpr u32 kRecentShift = 40;  // the spacing of the buffers that Python places
+
+  Buffer* look_up(u64 address);
+  Page& open(Buffer& buffer, u64 number);
+
+  Device& device_;
+  const Evidence& evidence_;
+  u64 budget_;
+  u64 used_ = 0;
+  bool tracks_unwritten_;
+  std::array<Buffer*, 16> recent_{};
+};
+
+}  // namespace ptxscope

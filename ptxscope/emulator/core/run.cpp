@@ -1,0 +1,325 @@
+// Starts blocks and gives them turns. One block runs at a time, to its end if it can; others start
+// beside it only while it waits for them.
+#include "run.h"
+
+#include <algorithm>
+#include <cfenv>
+
+namespace ptxscope {
+namespace {
+
+constexpr u64 kLockstepThreads = 1U << 14;  // resident at once
+constexpr u64 kQuietRounds = 8;             // before a cycle is looked for
+// After a fault the values mean less, so the run gets this many times its steps so far, and more.
+constexpr u64 kGraceFactor = 16;
+constexpr u64 kGraceSteps = 1U << 28;
+
+u64 volume(const std::array<u64, 3>& sizes) { return sizes[0] * sizes[1] * sizes[2]; }
+
+std::array<u32, 3> coordinates(u64 number, const std::array<u64, 3>& sizes) {
+  return {u32(number % sizes[0]), u32(number / sizes[0] % sizes[1]),
+          u32(number / (sizes[0] * sizes[1]))};
+}
+
+void set_constants(Warp& warp, const Program& program, const Settings& settings) {
+  Registers& registers = warp.registers;
+  for (u32 lane = 0; lane < kLanes; ++lane) {
+    const auto place = coordinates(warp.index * kLanes + lane, settings.block);
+    for (u32 axis = 0; axis < 3; ++axis) registers.lanes(kThreadX + axis)[lane] = place[axis];
+    registers.lanes(kWarpId)[lane] = warp.index;
+  }
+  for (size_t n = 0; n < program.uniforms.size(); ++n) {
+    const Register each = program.uniforms[n];
+    if (each.wide) {
+      std::fill_n(registers.lanes<u64>(each.slot), kLanes, settings.uniforms[n]);
+    } else {
+      std::fill_n(registers.lanes(each.slot), kLanes, u32(settings.uniforms[n]));
+    }
+  }
+  for (const auto& [slot, values] : program.lane_constants) {
+    std::copy(values.begin(), values.end(), registers.lanes(slot));
+  }
+}
+
+u32 first_site(const Warp& warp) {
+  u32 least = ~0U;
+  for_lanes(warp.ready(), [&](u32 lane) { least = std::min(least, warp.site[lane]); });
+  return least;
+}
+
+// Gives each warp a turn. False if none could take one.
+bool run_round(Run& run, Block& block) {
+  const bool is_lockstep = Interleaving(run.settings.interleaving) == Interleaving::lockstep;
+  auto is_ready = [](const auto& warp) { return warp->ready() != 0; };
+  if (!is_lockstep || std::none_of(block.warps.begin(), block.warps.end(), is_ready)) {
+    for (auto& warp : block.warps) warp->resting = 0;
+  }
+  u32 furthest_back = ~0U;
+  for (size_t n = 0; is_lockstep && n < block.warps.size(); ++n) {
+    furthest_back = std::min(furthest_back, first_site(*block.warps[n]));
+  }
+  bool any_ran = false;
+  for (size_t n = 0; n < block.warps.size(); ++n) {
+    Warp& warp = *block.warps[run.settings.is_reversed != 0 ? block.warps.size() - 1 - n : n];
+    if (warp.ready() == 0 || (is_lockstep && first_site(warp) > furthest_back)) continue;
+    run_warp(run, warp);
+    any_ran = true;
+  }
+  return any_ran;
+}
+
+std::vector<u32> control_state(const Block& block) {
+  std::vector<u32> state;
+  for (const auto& warp : block.warps) {
+    state.insert(state.end(), {warp->live, warp->at_barrier, warp->parked, warp->resting});
+    state.insert(state.end(), warp->site.begin(), warp->site.end());
+    for (const Stack& stack : warp->stacks) {
+      for (const Stack::Frame& frame : stack.frames) state.push_back(frame.return_site);
+    }
+  }
+  for (const Barrier& barrier : block.barriers) state.push_back(barrier.arrived);
+  return state;
+}
+
+// Whether the block has come back to an earlier state, with memory as it was.
+bool repeats(Block& block, u64 changes) {
+  Repetition& seen = block.repetition;
+  if (changes != seen.changes) {
+    seen.changes = changes;
+    seen.rounds = 0;
+    seen.is_proven = false;
+  }
+  if (seen.is_proven || ++seen.rounds < kQuietRounds) return seen.is_proven;
+  if ((seen.rounds & (seen.rounds - 1)) == 0) {
+    seen.polls = block.polls;
+    seen.control = control_state(block);
+    seen.registers.clear();
+    for (const auto& warp : block.warps) seen.registers.push_back(warp->registers.values());
+    return false;
+  }
+  for (size_t n = 0; n < block.warps.size(); ++n) {
+    const std::vector<Slot>& values = block.warps[n]->registers.values();
+    if (std::memcmp(values.data(), seen.registers[n].data(), values.size() * sizeof(Slot)) != 0) {
+      return false;
+    }
+  }
+  return seen.is_proven = seen.control == control_state(block);
+}
+
+// At a thread that is still going round.
+Fault looping(const Block& block, Trouble trouble) {
+  for (const auto& warp : block.warps) {
+    const Mask going = warp->live & ~(warp->at_barrier | warp->parked);
+    if (going == 0) continue;
+    u32 first = lowest(going);
+    for_lanes(going,
+              [&](u32 lane) { first = warp->site[lane] < warp->site[first] ? lane : first; });
+    return {trouble, warp->site[first], warp->order.thread(first)};
+  }
+  return deadlock_of(block);
+}
+
+}  // namespace
+
+Run::Run(Device& device, const Program& lowered, Evidence& found, const Settings& given)
+    : program(lowered),
+      evidence(found),
+      settings(given),
+      unwritten_bits(given.traced == nullptr ? 0xff : 0),
+      memory(device, found, given.max_bytes, given.traced == nullptr),
+      tallies(lowered.ops.size()),
+      uniforms_(given.uniforms, given.uniforms + lowered.uniforms.size()),
+      end_unstarted_(given.blocks) {
+  const u64 threads = volume(given.block);
+  if (threads == 0 || threads > kBlockThreads || volume(given.grid) == 0 ||
+      given.blocks > ~0U >> kBlockShift || given.shared_variables > kSharedVariables) {
+    throw std::invalid_argument("the launch is past the emulator's limits");
+  }
+  settings.uniforms = uniforms_.data();
+  if (given.sample != nullptr) sample_.assign(given.sample, given.sample + given.blocks);
+  if (given.traced != nullptr) traced.assign(given.traced, given.traced + lowered.ops.size());
+  for (u64 n = 0; n < given.shared_variables; ++n) {
+    const u64 start = given.shared[2 * n];
+    const u64 size = given.shared[2 * n + 1];
+    if ((start | size | (start + size)) >> kSharedOffsetBits != 0) {
+      throw std::invalid_argument("it has more shared memory than any GPU");
+    }
+    shared_variables[n] = {u32(start), u32(size)};
+    shared_bytes_ = std::max(shared_bytes_, u32(start + size));
+  }
+}
+
+u32 Run::tick() {
+  if (++now >> Summary::kTimeBits != 0) throw Obstacle::steps;
+  return now;
+}
+
+void Run::note(const Fault& fault) {
+  auto is_alike = [&](const Fault& each) { return each.trouble == fault.trouble; };
+  if (std::any_of(faults_.begin(), faults_.end(), is_alike)) return;
+  faults_.push_back(fault);
+  if (!traced.empty()) return;
+  const u64 done = std::max<u64>(finished_, 1);
+  const u64 expected =
+      std::min(steps / done, settings.max_steps / settings.blocks) * settings.blocks;
+  settings.max_steps = std::min(settings.max_steps, kGraceFactor * expected + kGraceSteps + steps);
+}
+
+void Run::suspect(const Page& page, u32 offset, u32 bytes) {
+  for (u32 word = offset / kWordBytes; word * kWordBytes < offset + bytes; ++word) {
+    if (page.watched != nullptr && (*page.watched)[word]) continue;
+    std::vector<bool>& words = suspects_[page.address];
+    words.resize(std::max(page.size, kPageBytes) / kWordBytes + 1);
+    words[word] = true;
+  }
+}
+
+void Run::start(Block& block, u64 place) {
+  const u64 threads = volume(settings.block);
+  while (block.warps.size() * kLanes < threads) {
+    memory.reserve(sizeof(Warp) + u64{program.slots} * sizeof(Slot));
+    block.warps.push_back(std::make_unique<Warp>(block, block.warps.size(), program.slots));
+    set_constants(*block.warps.back(), program, settings);
+  }
+  // The cells keep the last block's accesses, which all lie before this time.
+  block.order = {};
+  block.order.settled = tick();
+  memory.release(u64{2} * block.shared.size);
+  memory.reserve(u64{2} * shared_bytes_);
+  const u32 reserved = std::min(kReservedSharedBytes, shared_bytes_);
+  block.shared.renew(0, reserved, 0);
+  block.shared.renew(reserved, shared_bytes_, unwritten_bits);
+  block.shared.address = kSharedWindow;
+  block.shared.watched = memory.watched(kSharedWindow);
+  block.shared.releases.clear();
+  block.deferred.clear();
+  block.polled_global = false;
+  block.barriers = {};
+  block.live_warps = block.warps.size();
+  block.repetition.rounds = 0;
+  const auto where = coordinates(sample_.empty() ? place : sample_[place], settings.grid);
+  for (auto& warp : block.warps) {
+    const u64 first = u64{warp->index} * kLanes;
+    warp->live = threads - first >= kLanes ? kAllLanes : bit(threads - first) - 1;
+    warp->site.fill(program.entry);
+    warp->order.start(block.order, place << kBlockShift | first);
+    warp->registers.reset(program.first_variable_slot, unwritten_bits != 0 ? kAllLanes : 0);
+    for (u32 axis = 0; axis < 3; ++axis) {
+      std::fill_n(warp->registers.lanes(kBlockX + axis), kLanes, where[axis]);
+    }
+    warp->copies.clear();
+    for (Stack& stack : warp->stacks) {
+      stack.variables.clear();
+      stack.frames.clear();
+      stack.saved.clear();
+    }
+  }
+  ++changes;
+}
+
+void Run::admit() {
+  u64 wanted = any_finished_ ? 1 : resident_.size();
+  if (Interleaving(settings.interleaving) == Interleaving::lockstep) {
+    auto waits = [](const auto& block) { return block->waits_for_others; };
+    const bool is_held_up = std::any_of(resident_.begin(), resident_.end(), waits);
+    wanted = resident_.empty() ? kLockstepThreads / volume(settings.block) : u64{is_held_up};
+  }
+  for (; wanted > 0 && first_unstarted_ < end_unstarted_; --wanted) {
+    // A block that waits most often waits for an earlier one, whatever the schedule.
+    const bool from_end = settings.is_reversed != 0 && resident_.empty();
+    if (spare_.empty()) spare_.push_back(std::make_unique<Block>());
+    resident_.push_back(std::move(spare_.back()));
+    spare_.pop_back();
+    start(*resident_.back(), from_end ? --end_unstarted_ : first_unstarted_++);
+  }
+  any_finished_ = false;
+  turn_ = resident_.size();
+}
+
+// The newest blocks go first, since the older ones were waiting for them.
+void Run::take_turn() {
+  Block& block = *resident_[turn_ - 1];
+  block.waits_for_others = false;
+  if (!run_round(*this, block)) throw deadlock_of(block);
+  if (block.live_warps == 0) {
+    spare_.push_back(std::move(resident_[--turn_]));
+    resident_.erase(resident_.begin() + s64(turn_));
+    any_finished_ = true;
+    ++finished_;
+    return;
+  }
+  if (repeats(block, changes)) {
+    if (block.polls == block.repetition.polls) throw looping(block, Trouble::endless);
+    auto is_stuck = [&](const auto& each) {
+      return each->repetition.is_proven && each->repetition.changes == changes;
+    };
+    const bool is_alone = !block.polled_global || first_unstarted_ == end_unstarted_;
+    if (is_alone && std::all_of(resident_.begin(), resident_.end(), is_stuck)) {
+      throw looping(block, Trouble::stuck_polling);
+    }
+    block.waits_for_others = true;
+  }
+  const bool is_lockstep = Interleaving(settings.interleaving) == Interleaving::lockstep;
+  if (block.waits_for_others || is_lockstep) --turn_;
+}
+
+void Run::check_results() {
+  for (const auto& [address, buffer] : memory.buffers) {
+    if (address >= Heap::kStart || buffer.allocation->is(Allocation::kPadded)) continue;
+    for (const auto& page : buffer.pages) {
+      for (const Spoil& spoil : page->spoils) {
+        const u8* bits = page->undefined + spoil.offset;
+        const u8* first = std::find_if(bits, bits + spoil.bytes, [](u8 each) { return each != 0; });
+        if (first == bits + spoil.bytes) continue;
+        const u32 defined = std::count(bits, bits + spoil.bytes, 0);
+        const u64 where = page->address + (first - page->undefined);
+        return note({Trouble::undefined_result, spoil.site, spoil.thread, where, defined});
+      }
+    }
+  }
+}
+
+void Run::finish() {
+  has_ended_ = true;
+  if (finished_ == settings.blocks) check_results();
+  for (const auto& [address, words] : suspects_) {
+    std::vector<bool>& watched = evidence.watched[address];
+    watched.resize(words.size());
+    for (size_t n = 0; n < words.size(); ++n) watched[n] = watched[n] || words[n];
+  }
+  resident_.clear();
+  spare_.clear();
+}
+
+bool Run::advance(u64 slice) {
+  if (has_ended_) return true;
+  // Another library in the process may have turned subnormals off.
+  std::fenv_t callers;
+  std::fegetenv(&callers);
+  std::fesetenv(FE_DFL_ENV);
+  auto is_over = [&] {
+    const bool will_repeat =
+        settings.stops_at_suspects != 0 && finished_ == 1 && suspects_.count(kSharedWindow) != 0;
+    return finished_ == settings.blocks || will_repeat;
+  };
+  bool is_stopped = true;
+  try {
+    for (const u64 until = steps + slice; !is_over() && steps < until;) {
+      if (steps > settings.max_steps) throw Obstacle::steps;
+      if (turn_ == 0) admit();
+      take_turn();
+    }
+    is_stopped = is_over();
+  } catch (const Fault& fault) {
+    note(fault);
+  } catch (Obstacle obstacle) {
+    obstacle_ = obstacle;
+  } catch (const std::bad_alloc&) {
+    obstacle_ = Obstacle::memory;
+  }
+  std::fesetenv(&callers);
+  if (is_stopped) finish();
+  return is_stopped;
+}
+
+}  // namespace ptxscope

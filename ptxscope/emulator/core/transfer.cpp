@@ -1,0 +1,316 @@
+#include "transfer.h"
+
+namespace ptxscope {
+namespace {
+
+constexpr u32 kSharedOffsets = (1U << kSharedOffsetBits) - 1;
+constexpr size_t kMostDeferred = 1U << 13;
+constexpr u32 kWidestCell = 16;
+
+}  // namespace
+
+void Transfer::note(Trouble trouble, u32 lane, Extent local) {
+  run_.note({trouble, op_.site, warp_.order.thread(lane), address[lane], bytes_, local});
+}
+
+void Transfer::aim(Register base, s64 displacement, Mask lanes) {
+  run_.require_defined(warp_, op_, base.slot, lanes, Trouble::undefined_address);
+  if (base.wide) {
+    const u64* from = warp_.registers.lanes<u64>(base.slot);
+    for (u32 lane = 0; lane < kLanes; ++lane) address[lane] = from[lane] + displacement;
+  } else {
+    const u32* from = warp_.registers.lanes(base.slot);
+    for (u32 lane = 0; lane < kLanes; ++lane) address[lane] = u32(from[lane] + displacement);
+  }
+}
+
+bool Transfer::locate_in_one_variable(Mask lanes, u32 alignment) {
+  const u32 number = u32(address[lowest(lanes)]) >> kSharedOffsetBits;
+  const Extent variable = run_.shared_variables[number % kSharedVariables];
+  if (number >= kSharedVariables || variable.size < bytes_) return false;
+  const u32 first = number << kSharedOffsetBits | variable.start;
+  const u32 room = variable.size - bytes_;
+  for (u32 lane = 0; lane < kLanes; ++lane) offset[lane] = u32(address[lane]);
+  const Mask wrong = lanes_where([&](u32 lane) {
+    return u32(offset[lane] - first > room) | u32((offset[lane] & (alignment - 1)) != 0);
+  });
+  if ((wrong & lanes) != 0) return false;
+  for (u32 lane = 0; lane < kLanes; ++lane) {
+    address[lane] = kSharedWindow | offset[lane];
+    offset[lane] &= kSharedOffsets;
+  }
+  page.fill(&warp_.block.shared);
+  found = shared = lanes;
+  return true;
+}
+
+bool Transfer::locate_in_one_buffer(Mask lanes, u32 alignment) {
+  Buffer* buffer = run_.memory.buffer_at(address[lowest(lanes)]);
+  if (buffer == nullptr) return false;
+  const Allocation& whole = *buffer->allocation;
+  const u64 first = whole.address;
+  if (whole.size - whole.lead < bytes_ || (first & (alignment - 1)) != 0) return false;
+  const u64 least = first + whole.lead;
+  const u64 room = whole.size - whole.lead - bytes_;
+  const Mask wrong = lanes_where([&](u32 lane) {
+    return u32(address[lane] - least > room) | u32((address[lane] & (alignment - 1)) != 0);
+  });
+  if ((wrong & lanes) != 0) return false;
+  for (u32 lane = 0; lane < kLanes; ++lane) offset[lane] = (address[lane] - first) % kPageBytes;
+  for_lanes(lanes,
+            [&](u32 lane) { page[lane] = &run_.memory.page_at(*buffer, address[lane] - first); });
+  found = global = lanes;
+  return true;
+}
+
+void Transfer::locate_lane(Space space, u32 lane, u32 alignment) {
+  u64& at = address[lane];
+  if (space == Space::shared) at = kSharedWindow | u32(at);
+  if (space == Space::local) at = kLocalWindow | u32(at);
+  const u64 window = space == Space::global ? 0 : at >> 32 << 32;
+  auto holds = [&](u64 from_start, u64 size) {
+    return size >= bytes_ && from_start <= size - bytes_;
+  };
+  Buffer* buffer = nullptr;
+  if (window == kSharedWindow) {
+    const u32 number = u32(at) >> kSharedOffsetBits;
+    const Extent variable = number < kSharedVariables ? run_.shared_variables[number] : Extent{};
+    offset[lane] = at & kSharedOffsets;
+    page[lane] = &warp_.block.shared;
+    if (!holds(offset[lane] - variable.start, variable.size))
+      return note(Trouble::out_of_bounds, lane);
+  } else if (window == kLocalWindow) {
+    Stack& stack = warp_.stack(lane);
+    const u32 number = (u32(at) >> kLocalOffsetBits) - 1;
+    const Extent variable = number < stack.variables.size() ? stack.variables[number] : Extent{};
+    const u32 inside = u32(at) % (1U << kLocalOffsetBits) - kLocalOrigin;
+    offset[lane] = variable.start + inside;
+    page[lane] = &stack.memory;
+    if (!holds(inside, variable.size)) {
+      return note(Trouble::out_of_bounds, lane, {inside, variable.size});
+    }
+  } else {
+    buffer = run_.memory.buffer_at(at);
+    const Allocation* whole = buffer == nullptr ? nullptr : buffer->allocation.get();
+    if (whole == nullptr || !holds(at - whole->address - whole->lead, whole->size - whole->lead)) {
+      return note(Trouble::out_of_bounds, lane);
+    }
+    offset[lane] = (at - whole->address) % kPageBytes;
+    page[lane] = &run_.memory.page_at(*buffer, at - whole->address);
+  }
+  if ((at & (alignment - 1)) != 0 || (offset[lane] & (alignment - 1)) != 0) {
+    return note(Trouble::misaligned, lane);
+  }
+  found |= bit(lane);
+  shared |= window == kSharedWindow ? bit(lane) : 0;
+  global |= buffer != nullptr ? bit(lane) : 0;
+}
+
+void Transfer::locate(Space space, Mask lanes, u32 alignment) {
+  found = shared = global = 0;
+  const bool is_quick = space == Space::shared
+                            ? locate_in_one_variable(lanes, alignment)
+                            : space != Space::local && locate_in_one_buffer(lanes, alignment);
+  for_lanes(is_quick ? 0 : lanes, [&](u32 lane) { locate_lane(space, lane, alignment); });
+}
+
+void Transfer::make_writable() {
+  for_lanes(global, [&](u32 lane) {
+    if (!page[lane]->own_data.empty()) return;
+    if (!page[lane]->buffer->allocation->is(Allocation::kReadOnly)) {
+      return run_.memory.make_writable(*page[lane]);
+    }
+    note(Trouble::read_only, lane);
+    found &= ~bit(lane);
+    global &= ~bit(lane);
+  });
+}
+
+template <bool kWrites>
+Mask Transfer::screen(Mask lanes, bool is_shared) {
+  const bool reaches_all = is_shared || op_.scope == Scope::gpu;
+  const Screen screen{warp_.order, run_.now, is_shared ? warp_.block.order.settled : 1,
+                      op_.order >= Order::relaxed && reaches_all};
+  const u32 widest = std::min(bytes_ & -bytes_, kWidestCell);
+  Mask watched = 0;
+  u64 distinct = 0;
+  for_lanes(lanes, [&](u32 lane) {
+    Page& own = *page[lane];
+    if (!own.cells.fit(widest)) run_.memory.fit_cells(own, widest);
+    watched |= own.watched != nullptr ? bit(lane) : 0;
+    const u32 width = own.cells.width();
+    const u32 end = offset[lane] + bytes_;
+    for (u32 at = offset[lane]; at < end; at += width) {
+      Cell& cell = own.cells.at(at);
+      if (!is_shared && (kWrites ? cell.writes : cell.reads).empty()) {
+        distinct += width;
+        (kWrites ? own.bytes_written : own.bytes_read) += width;
+        own.end = std::max(own.end, end);
+      }
+      if (is_cached && !cell.writes.empty()) note(Trouble::stale_read, lane);
+      if (!(kWrites ? screen.write(cell, lane) : screen.read(cell, lane)))
+        run_.suspect(own, at, width);
+    }
+  });
+  run_.tallies[op_.site].distinct += distinct;
+  return watched;
+}
+
+// No write has come since the last barrier, so these reads are in no race yet.
+void Transfer::screen_deferred() {
+  Block& block = warp_.block;
+  for (const DeferredRead& read : block.deferred) {
+    const u32 widest = std::min(read.bytes & -read.bytes, kWidestCell);
+    if (!block.shared.cells.fit(widest)) run_.memory.fit_cells(block.shared, widest);
+    const Screen screen{read.warp->order, read.time, block.order.settled, false};
+    for_lanes(read.lanes, [&](u32 lane) {
+      for (u32 at = 0; at < read.bytes; at += block.shared.cells.width()) {
+        screen.add_read(block.shared.cells.at(read.offset[lane] + at), lane);
+      }
+    });
+  }
+  block.deferred.clear();
+}
+
+Mask Transfer::check_reads(Mask lanes) {
+  Block& block = warp_.block;
+  Mask watched = 0;
+  if ((lanes & global) != 0) {
+    run_.tallies[op_.site].requested += u64{bytes_} * count(lanes & global);
+    watched = screen<false>(lanes & global, false);
+  }
+  if ((lanes & shared) == 0) return watched;
+  // Between two barriers, most kernels only read shared memory or only write it.
+  if (block.last_shared_write >= block.order.settled || op_.order != Order::weak) {
+    return watched | screen<false>(lanes & shared, true);
+  }
+  block.deferred.push_back({&warp_, run_.now, bytes_, lanes & shared, offset});
+  if (block.deferred.size() >= kMostDeferred) screen_deferred();
+  return watched | (block.shared.watched != nullptr ? lanes & shared : 0);
+}
+
+Mask Transfer::check_writes(Mask lanes) {
+  Mask watched = 0;
+  if ((lanes & global) != 0) {
+    run_.tallies[op_.site].requested += u64{bytes_} * count(lanes & global);
+    watched = screen<true>(lanes & global, false);
+  }
+  if ((lanes & shared) == 0) return watched;
+  screen_deferred();
+  warp_.block.last_shared_write = run_.now;
+  return watched | screen<true>(lanes & shared, true);
+}
+
+// For each watched word that a lane touches, calls `visit` with its history, the access, and the
+// lane's bytes in it: their place in memory and in the word, their number, and how many came
+// before.
+template <class Visit>
+void Transfer::for_words(u32 lane, Visit visit) {
+  Page& own = *page[lane];
+  for (u32 done = 0; done < bytes_;) {
+    const u32 start = (offset[lane] + done) % kWordBytes;
+    const u32 word = offset[lane] + done - start;
+    const u32 length = std::min(kWordBytes - start, bytes_ - done);
+    if ((*own.watched)[word / kWordBytes]) {
+      const auto [entry, is_new] = own.histories.try_emplace(word);
+      if (is_new) run_.memory.reserve(History::kTypicalBytes);
+      if (own.buffer == nullptr) entry->second.forget_before(warp_.block.order.settled);
+      const Accessor by{warp_.order,
+                        lane,
+                        address[lane] + done,
+                        run_.settings.is_adversarial != 0,
+                        run_.evidence,
+                        run_.conflicts,
+                        run_.steps};
+      const u32 bits = u32((u64{1} << 8 * length) - 1) << 8 * start;
+      const Access access{
+          warp_.order.thread(lane), run_.now, op_.site, bits, 0, op_.order, op_.scope, is_atomic};
+      visit(entry->second, by, access, own.data + word + start, start, length, done);
+    }
+    done += length;
+  }
+}
+
+void Transfer::read(u32 lane, bool is_watched, u8* data, u8* undefined) {
+  const Page& own = *page[lane];
+  std::memcpy(data, own.data + offset[lane], bytes_);
+  if (own.undefined != nullptr) {
+    std::memcpy(undefined, own.undefined + offset[lane], bytes_);
+  } else {
+    std::memset(undefined, 0, bytes_);
+  }
+  if (!is_watched) return;
+  for_words(lane, [&](History& history, const Accessor& by, const Access& access, const u8* bytes,
+                      u32 start, u32 length, u32 done) {
+    if (!run_.traced.empty()) {
+      const u64 key = Evidence::key(access.site, access.thread, by.address);
+      const bool is_racy =
+          run_.traced[access.site] != 0 && run_.evidence.racy_reads.count(key) != 0;
+      if (is_racy) std::memset(undefined + done, 0xff, length);
+      return;
+    }
+    u32 word = 0;
+    std::memcpy(&word, bytes, length);
+    word = history.read(by, access, word << 8 * start) >> 8 * start;
+    std::memcpy(data + done, &word, length);
+  });
+}
+
+void Transfer::write(u32 lane, bool is_watched, const u8* data, const u8* undefined) {
+  Page& own = *page[lane];
+  std::array<u8, kMostAccessBytes> kept{};
+  if (is_watched && run_.traced.empty()) {
+    std::memcpy(kept.data(), data, bytes_);
+    for_words(lane, [&](History& history, const Accessor& by, Access access, const u8* bytes,
+                        u32 start, u32 length, u32 done) {
+      u32 word = 0;
+      std::memcpy(&word, bytes, length);
+      std::memcpy(&access.value, data + done, length);
+      access.value <<= 8 * start;
+      word = history.write(by, access, word << 8 * start) >> 8 * start;
+      std::memcpy(&kept[done], &word, length);
+    });
+    data = kept.data();
+  }
+  run_.changes += u64(std::memcmp(own.data + offset[lane], data, bytes_) != 0);
+  std::memcpy(own.data + offset[lane], data, bytes_);
+  if (std::any_of(undefined, undefined + bytes_, [](u8 each) { return each != 0; })) {
+    if (own.undefined == nullptr) run_.memory.add_undefined(own);
+    if (own.buffer != nullptr && own.spoils.size() < kPageBytes) {
+      run_.memory.reserve(sizeof(Spoil));
+      own.spoils.push_back({offset[lane], bytes_, warp_.order.thread(lane), op_.site});
+    }
+  }
+  if (own.undefined != nullptr) std::memcpy(own.undefined + offset[lane], undefined, bytes_);
+}
+
+void Transfer::acquire(u32 lane, Order order) {
+  if (!run_.program.acquires || ((shared | global) & bit(lane)) == 0) return;
+  static const Released kNothing;
+  const auto& releases = page[lane]->releases;
+  const auto entry = releases.find(offset[lane]);
+  if (entry == releases.end() && !warp_.order.has_state(lane)) return;
+  warp_.order.read({lane, address[lane], order, op_.scope},
+                   entry == releases.end() ? kNothing : entry->second);
+}
+
+void Transfer::release(u32 lane) {
+  if (!run_.program.acquires || ((shared | global) & bit(lane)) == 0) return;
+  auto& all = page[lane]->releases;
+  const bool may_release = releases(op_.order) || warp_.order.has_state(lane);
+  if (op_.order == Order::weak || !(may_release || all.count(offset[lane]) != 0)) {
+    all.erase(offset[lane]);
+    return;
+  }
+  warp_.order.write({lane, address[lane], op_.order, op_.scope}, is_atomic, all[offset[lane]],
+                    run_.tick());
+}
+
+void Transfer::note_poll() {
+  if ((shared | global) == 0) return;
+  warp_.polled += Evidence::key(op_.site, 0, address[lowest(shared | global)]) | 1;
+  ++warp_.block.polls;
+  warp_.block.polled_global = warp_.block.polled_global || global != 0;
+}
+
+}  // namespace ptxscope

@@ -1,0 +1,54 @@
+// One instruction's access to memory: where each lane's bytes lie, and the checks on them.
+#pragma once
+
+#include "run.h"
+
+namespace ptxscope {
+
+class Transfer {
+ public:
+  Transfer(Run& run, Warp& warp, const Op& op, u32 bytes)
+      : run_(run), warp_(warp), op_(op), bytes_(bytes) {}
+
+  void aim(Register base, s64 displacement, Mask lanes);  // sets `address`
+  // Finds each lane's bytes. One that is out of bounds or misaligned is noted, and left out.
+  void locate(Space space, Mask lanes, u32 alignment);
+  void make_writable();
+
+  // Each checks for races, and synchronises if the access is strong. `check_reads` gives the
+  // lanes whose words are watched, which `read` then takes through their history.
+  Mask check_reads(Mask lanes);
+  void read(u32 lane, bool is_watched, u8* data, u8* undefined);
+  Mask check_writes(Mask lanes);
+  void write(u32 lane, bool is_watched, const u8* data, const u8* undefined);
+  void acquire(u32 lane, Order order);
+  void release(u32 lane);
+  void note_poll();
+
+  alignas(32) PerLane<u64> address;  // generic, once located
+  alignas(32) PerLane<u32> offset;   // in the page
+  alignas(32) PerLane<Page*> page;
+  Mask found = 0;
+  Mask shared = 0;
+  Mask global = 0;
+  bool is_atomic = false;
+  bool is_cached = false;  // a read through the read-only cache
+
+ private:
+  bool locate_in_one_variable(Mask lanes, u32 alignment);
+  bool locate_in_one_buffer(Mask lanes, u32 alignment);
+  void locate_lane(Space space, u32 lane, u32 alignment);
+  void screen_deferred();
+  template <bool kWrites>
+  Mask screen(Mask lanes, bool is_shared);
+  template <class Visit>
+  void for_words(u32 lane, Visit visit);
+  void note(Trouble trouble, u32 lane, Extent local = {});
+
+  Run& run_;
+  Warp& warp_;
+  const Op& op_;
+  u32 bytes_;
+};
+
+}  // namespace ptxscope

@@ -1,0 +1,169 @@
+"""Lowers a kernel, and the functions that it calls, to a program for the core."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ptxscope.emulator import (
+    accesses,
+    bits,
+    comparisons,
+    conversions,
+    floats,
+    integers,
+    matrices,
+    video,
+    warps,
+)
+from ptxscope.emulator.calls import BAD_CALL, Calls, allocate_on_stack
+from ptxscope.emulator.layout import Layout
+from ptxscope.emulator.modifiers import Modifiers, Unsupported
+from ptxscope.emulator.operands import Operands, Rule
+from ptxscope.emulator.program import Draft, Label, Op, Program
+from ptxscope.ptx.decode import names_in
+from ptxscope.ptx.flow import falls_through, flow_of, jumps
+from ptxscope.ptx.model import Compound, Function, Instruction, Module
+
+_RULES: dict[str, Rule] = {
+    **accesses.TABLE,
+    **bits.TABLE,
+    **comparisons.TABLE,
+    **conversions.TABLE,
+    **matrices.TABLE,
+    **video.TABLE,
+    **warps.TABLE,
+    "alloca": lambda code, op, operands: allocate_on_stack(code, operands),
+}
+
+
+class Lowered(NamedTuple):
+    program: Program
+    layout: Layout
+
+
+def lower(module: Module, kernel: Function, is_rough: bool = False) -> Lowered:
+    """An instruction that the emulator does not know stops a run only if it is reached.
+
+    With `is_rough`, the coarser `.approx` functions err by as much as the PTX ISA allows.
+    """
+    layout, draft = Layout(module, kernel), Draft()
+    calls = Calls(draft, layout)
+    draft.labels[BAD_CALL] = 0
+    draft.ops.append(Op("unknown", reason="it calls a function that is defined outside this file"))
+    # Callees come first, so lanes that call catch up with those that do not.
+    for function in reversed(layout.functions):
+        _FunctionLowering(Operands(draft, layout, function, is_rough), calls).emit()
+    draft.ops.append(Op("exit"))
+    return Lowered(Program(draft, kernel.name), layout)
+
+
+def _rule_for(op: Modifiers) -> Rule:
+    is_float = any(kind in floats.TYPES for kind in op.types)
+    if rule := _RULES.get(op.name) or (floats.TABLE if is_float else integers.TABLE).get(op.name):
+        return rule
+    raise op.unknown()
+
+
+class _FunctionLowering:
+    def __init__(self, code: Operands, calls: Calls) -> None:
+        self.code, self.calls = code, calls
+        self.flow = flow_of(code.function)
+        # Lanes meet on each trip round a loop only if they all go back by one jump.
+        self.gathered = {loop.header: loop for loop in self.flow.loops if len(loop.latches) > 1}
+        self.block = 0
+
+    def emit(self) -> None:
+        code, order = self.code, self.flow.order
+        self._place(code.function.name)
+        self._attempt(None, lambda: self.calls.enter(code))
+        places = {block: place for place, block in enumerate(order)}
+        ends = defaultdict(
+            list
+        )  # the headers of the gathered loops that end there, innermost first
+        for header, loop in reversed(self.gathered.items()):
+            ends[max(loop.blocks, key=places.__getitem__)].append(header)
+        for self.block, following in zip(order, [*order[1:], None], strict=True):
+            self._place((code.function.name, self.block))
+            instructions = self.flow.blocks[self.block]
+            for each in instructions:
+                self._attempt(each, functools.partial(self._instruction, each))
+            if not instructions or falls_through(instructions[-1]):
+                self._fall_through(None if self.block in ends else following)
+            for header in ends.get(self.block, ()):
+                self._place((code.function.name, header, "again"))
+                code.emit("branch", targets=[(code.function.name, header)])
+        self.calls.finish(code)
+
+    def _place(self, label: Label) -> None:
+        self.code.draft.labels[label] = len(self.code.draft.ops)
+
+    def _edge(self, target: int) -> Label:
+        name = self.code.function.name
+        is_back = target in self.gathered and self.block in self.gathered[target].latches
+        return (name, target, "again") if is_back else (name, target)
+
+    def _fall_through(self, following: int | None) -> None:
+        if self.block + 1 == len(self.flow.blocks):
+            self._attempt(None, lambda: self.calls.leave(self.code))
+        elif following != self.block + 1:
+            self.code.emit("branch", targets=[self._edge(self.block + 1)])
+
+    def _attempt(self, instruction: Instruction | None, emit: Callable[[], None]) -> None:
+        code = self.code
+        ops, start = code.draft.ops, len(code.draft.ops)
+        code.instruction, code.flops = instruction or code.instruction, None
+        try:
+            self._set_guard(instruction)
+            start = len(ops)
+            emit()
+            code.finish_writes(start)
+        # The rest come of operands that do not suit the opcode, in PTX that ptxas has not seen.
+        except (Unsupported, ValueError, LookupError, TypeError, ZeroDivisionError) as error:
+            is_named = isinstance(error, Unsupported) or not instruction
+            del ops[start:]
+            code.discard_writes()
+            code.emit(
+                "unknown",
+                reason=str(error) if is_named else f"the emulator does not know `{instruction}`",
+            )
+        if instruction:
+            if len(ops) == start:  # it does nothing, but it counts
+                code.pure("mov.b32", code.uniform(0))
+            ops[start].is_counted, ops[start].flops = True, code.flops
+        code.guard, code.negated = 0, False
+
+    def _set_guard(self, instruction: Instruction | None) -> None:
+        if not instruction or (guard := instruction.guard) is None:
+            return
+        code, negated = self.code, isinstance(guard, Compound) and guard.kind == "not"
+        predicate = guard.items[0] if isinstance(guard, Compound) else guard
+        register = code.read(predicate, "pred")
+        if str(predicate) in names_in(
+            instruction.operands[:1]
+        ):  # the instruction may change it midway
+            register = code.pure("mov.b32", register)
+        code.guard, code.negated = register, negated
+
+    def _instruction(self, instruction: Instruction) -> None:
+        code, op = self.code, Modifiers(instruction.opcode)
+        if op.name in ("bra", "brx", "call", "ret"):
+            op.take("uni")
+            op.take("idx")
+        if op.name in ("bra", "brx"):
+            targets = [
+                self._edge(self.flow.block_of[each]) for each in jumps(instruction, code.function)
+            ]
+            if op.name == "bra":
+                code.emit("branch", targets=[*targets[:1]] or [BAD_CALL])
+            else:
+                code.emit("table", (), [code.read(instruction.operands[0], "u32")], targets=targets)
+        elif op.name == "call":
+            self.calls.call(code, instruction)
+        elif op.name == "ret":
+            self.calls.leave(code)
+        elif op.name in ("exit", "trap"):
+            code.emit(op.name)
+        else:
+            _rule_for(op)(code, op, instruction.operands)
+        op.finish()

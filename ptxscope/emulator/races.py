@@ -1,0 +1,133 @@
+"""Decides, by their effect, which of a launch's conflicts matter. The core has found them all.
+
+A racy read matters if its value reaches a result or an address, even where today's data hides it.
+Any other conflict matters if the launch ends otherwise under an adversarial schedule.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ptxscope.emulator.device import Allocation, Array
+from ptxscope.emulator.reports import Conflict, ConflictKind, Trouble
+from ptxscope.emulator.runs import Run, Runner, Schedule
+
+FORWARD = Schedule()
+BACKWARD = Schedule(is_reversed=True, is_adversarial=True)
+# In the order in which a racy kernel's results are most likely those that its author meant.
+FORGIVING = (Schedule("lockstep"), Schedule("thread"), Schedule("thread", is_reversed=True))
+_MOST_REPEATS = 4  # a run under an adversarial schedule may stray onto new words each time
+_FLOAT_ATOMIC_RTOL = 5e-5
+
+
+class Verdict(NamedTuple):
+    harmful: Conflict | None = None
+    misleads: bool = False  # its value reaches an address, and so may explain another fault
+    benign: Sequence[Conflict] = ()
+    depends_on_order: bool = False  # with no race: the order of its atomics shows in the results
+
+
+def watched_run(runner: Runner, schedule: Schedule) -> Run:
+    """A run that kept the history of every word that needed it."""
+    run = runner.run(schedule, may_stop=True)
+    for _ in range(_MOST_REPEATS):
+        if not run.report.has_suspects or run.report.stop:
+            break
+        del run  # its memory
+        run = runner.run(schedule)
+    return run
+
+
+def judge(runner: Runner, first: Run, second: Run, is_second_new: bool) -> Verdict:
+    """`is_second_new` says that the second schedule had racy reads which the first did not."""
+    found = {
+        (c.kind, frozenset((c.earlier.site, c.later.site))): c
+        for run in (second, first)
+        for c in run.report.conflicts
+    }
+    conflicts = sorted(found.values(), key=lambda c: (c.kind, c.later.site, c.earlier.site))
+    reads, overwrites, _, volatiles = (
+        [c for c in conflicts if c.kind == kind] for kind in ConflictKind
+    )
+    schedules = [FORWARD, Schedule(is_reversed=True)] if is_second_new else [FORWARD]
+    tracer = _Tracer(runner, schedules)
+    reached = tracer.reached(reads)
+    if reached & _DATA:
+        return Verdict(tracer.culprit(reads), Trouble.UNDEFINED_ADDRESS in reached)
+    # A run that ran out of steps shows nothing, since only its schedule may have been slow.
+    differs = not second.report.stop and _outcomes_differ(first, second)
+    if differs and tracer.reached(volatiles) & _DATA:
+        return Verdict(tracer.culprit(volatiles))
+    suspects = [*(reads if reached else ()), *overwrites, *volatiles]
+    if differs and suspects:
+        return Verdict(suspects[0])
+    return Verdict(benign=[c for c in conflicts if c not in volatiles], depends_on_order=differs)
+
+
+_DATA = frozenset((Trouble.UNDEFINED_RESULT, Trouble.UNDEFINED_ADDRESS))
+
+
+class _Tracer(NamedTuple):
+    runner: Runner
+    schedules: Sequence[Schedule]
+
+    def reached(self, conflicts: Sequence[Conflict]) -> set[Trouble]:
+        """Where the values of these conflicts' reads go."""
+        sites = {access.site for each in conflicts for access in (each.earlier, each.later)}
+        runs = (self.runner.run(schedule, sites) for schedule in self.schedules if sites)
+        troubles = {each.trouble for run in runs for each in run.report.incidents}
+        return troubles & {*_DATA, Trouble.UNDEFINED_BRANCH}
+
+    def culprit(self, conflicts: Sequence[Conflict]) -> Conflict:
+        while (half := len(conflicts) // 2) > 0:
+            conflicts = (
+                conflicts[:half] if self.reached(conflicts[:half]) & _DATA else conflicts[half:]
+            )
+        return conflicts[0]
+
+
+def _outcomes_differ(first: Run, second: Run) -> bool:
+    if {each.trouble for each in first.report.incidents} != {
+        each.trouble for each in second.report.incidents
+    }:
+        return True
+    allocations = first.launch.device.allocations
+    written = {use.address for run in (first, second) for use in run.report.uses if use.written}
+    return not all(
+        _agree(first, second, allocations[address]) for address in written & allocations.keys()
+    )
+
+
+def _agree(first: Run, second: Run, allocation: Allocation) -> bool:
+    pages = np.union1d(first.written_pages(allocation), second.written_pages(allocation))
+    a, b = first.read_pages(allocation, pages), second.read_pages(allocation, pages)
+    if np.array_equal(a, b):
+        return True
+    dtype, rtol = allocation.dtype, allocation.rtol
+    if dtype is None:  # sums of floats come out differently in another order
+        adds_floats = any(op.name == "atom.add.f32" for op in first.launch.kernel.program.ops)
+        dtype, rtol = (
+            (np.dtype(np.float32), _FLOAT_ATOMIC_RTOL) if adds_floats else (np.dtype(np.uint32), 0)
+        )
+    a, b = a.view(dtype), b.view(dtype)
+    # An atomic that hands out places may rightly put the same values in another order.
+    may_permute = first.report.used_atomic_result
+    return _are_close(a, b, rtol) or bool(may_permute and _are_close(_sorted(a), _sorted(b), rtol))
+
+
+def _sorted(values: Array) -> Array:
+    return np.sort(values if values.dtype.kind in "iub" else values.astype(np.float64))
+
+
+def _are_close(a: Array, b: Array, rtol: float) -> bool:
+    """Floats may be apart by their rounding, which a sum that cancels takes from its like."""
+    bits = f"u{a.itemsize}"
+    unequal = a.view(bits) != b.view(bits)
+    if not rtol or not unequal.any():
+        return not unequal.any()
+    with np.errstate(all="ignore"):
+        x, y = a[unequal].astype(np.float64), b[unequal].astype(np.float64)
+        sizes = np.abs(x[np.isfinite(x)])
+        allowed = rtol * (np.abs(x) + (np.median(sizes) if sizes.size else 0))
+        return bool(((np.abs(x - y) <= allowed) | (np.isnan(x) & np.isnan(y))).all())

@@ -1,0 +1,97 @@
+"""What the core says of a run. The enumerations are in the order of its headers."""
+
+import enum
+
+from msgspec import Struct
+
+
+class Trouble(enum.IntEnum):
+    OUT_OF_BOUNDS = 0
+    READ_ONLY = enum.auto()
+    MISALIGNED = enum.auto()
+    BAD_TARGET = enum.auto()
+    BAD_FREE = enum.auto()
+    STALE_READ = enum.auto()
+    UNDEFINED_RESULT = enum.auto()
+    UNDEFINED_ADDRESS = enum.auto()
+    UNDEFINED_BRANCH = enum.auto()
+    OUTSIDE_MASK = enum.auto()
+    PARTIAL_WARP = enum.auto()
+    SPLIT_BARRIER = enum.auto()
+    BAD_BARRIER = enum.auto()
+    STUCK_AT_BARRIER = enum.auto()
+    STUCK_IN_WARP = enum.auto()
+    STUCK_POLLING = enum.auto()
+    ENDLESS = enum.auto()
+    ASSERTION = enum.auto()
+    TRAP = enum.auto()
+
+
+class Stop(enum.IntEnum):
+    """Why the emulator could not go on."""
+
+    NONE = 0
+    UNKNOWN = enum.auto()
+    STEPS = enum.auto()
+    MEMORY = enum.auto()
+    DEPTH = enum.auto()
+    SPLIT_WARP = enum.auto()
+    FILLER = enum.auto()
+
+
+class ConflictKind(enum.IntEnum):
+    READ = 0  # a read that may or may not see a write
+    OVERWRITE = enum.auto()  # two writes of different values
+    REPEAT = enum.auto()  # writes of one value, or a read that sees it whichever comes first
+    VOLATILES = enum.auto()  # unordered, but morally strong and so no race by the ISA
+
+
+class Access(Struct, frozen=True, array_like=True):
+    site: int  # the operation's index in the program
+    thread: int  # its block's place in the launch, then ten bits for its place in the block
+
+
+class Conflict(Struct, frozen=True, array_like=True):
+    kind: ConflictKind
+    address: int
+    earlier: Access
+    later: Access
+
+
+class Incident(Struct, frozen=True, array_like=True):
+    trouble: Trouble
+    site: int
+    thread: int
+    address: int
+    size: int  # of the access; for an undefined result, how many of its bytes are defined
+    local_offset: int
+    local_size: int
+    text: str  # in hexadecimal
+
+
+class Use(Struct, frozen=True, array_like=True):
+    """Of one allocation, in distinct bytes."""
+
+    address: int
+    read: int
+    written: int
+    end: int  # of the furthest access
+
+
+class Report(Struct, frozen=True, array_like=True):
+    finished_blocks: int
+    steps: int
+    stop: Stop
+    last_site: int
+    has_suspects: int  # words that the next run will watch
+    is_synchronising: int
+    used_atomic_result: int
+    read_clock: int
+    incidents: list[Incident]
+    conflicts: list[Conflict]
+    uses: list[Use]
+    printed: str  # in hexadecimal
+
+
+def text_of(hexadecimal: str) -> str:
+    return bytes.fromhex(hexadecimal).decode(errors="replace")

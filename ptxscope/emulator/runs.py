@@ -1,0 +1,194 @@
+"""One launch, and single runs of it in the core."""
+
+import ctypes
+import functools
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from ptxscope.emulator import native, specials
+from ptxscope.emulator.device import Allocation, Array, Device
+from ptxscope.emulator.loading import LoadedModule
+from ptxscope.emulator.lowering import Lowered
+from ptxscope.emulator.program import Uniform
+from ptxscope.emulator.reports import Report
+
+Triple = tuple[int, int, int]
+MOST_BLOCKS = (1 << 22) - 1  # that one launch can run, since a thread's number has 32 bits
+_SLICE = 1 << 24  # steps between looks at Ctrl-C: some hundredths of a second
+_INTERLEAVINGS = ("warp", "lockstep", "thread")  # in the order of core/run.h
+
+
+@dataclass(frozen=True)
+class Budget:
+    steps: int = 4 * 10**9  # a warp's operation takes 32
+    megabytes: int = 2048
+
+
+class Schedule(NamedTuple):
+    interleaving: str = "warp"
+    is_reversed: bool = False  # the last block, warp and lane go first
+    is_adversarial: bool = False  # see core/history.h
+
+
+@dataclass(frozen=True)
+class Launch:
+    module: LoadedModule
+    kernel: Lowered
+    grid: Triple
+    block: Triple
+    parameters: bytes  # laid out as the kernel reads them
+    shared_bytes: int = 0
+    is_cooperative: bool = True  # if not, `grid.sync()` traps, as on a GPU
+    sample: Sequence[int] | None = None  # the blocks to run, by their number in the grid
+    budget: Budget = Budget()
+    progress: Callable[[int, int], None] | None = None  # given the blocks done, and all
+
+    @property
+    def device(self) -> Device:
+        return self.module.device
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid) if self.sample is None else len(self.sample)
+
+
+class Runner:
+    """Makes the runs of one launch, which share what each learns of its races.
+
+    Use it in a `with`: it puts the parameters on the device, and takes them off again.
+    """
+
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.evidence = native.Handle("evidence")
+        self.steps = 0
+        self._own: dict[str, Allocation] = {}
+
+    def __enter__(self) -> "Runner":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for each in self._own.values():
+            self.launch.device.remove(each)
+
+    def _own_address(self, name: str, content: bytes, space: str) -> int:
+        if name not in self._own:
+            data = np.frombuffer(bytearray(content), np.uint8)
+            self._own[name] = self.launch.device.add(Allocation(name, data, space=space))
+        return self._own[name].address
+
+    def is_own(self, address: int) -> bool:
+        return any(each.address == address for each in self._own.values())
+
+    @functools.cached_property
+    def _uniforms(self) -> Array:
+        launch = self.launch
+        wanted = launch.kernel.program.uniforms
+        parameters = launch.parameters.ljust(launch.kernel.layout.parameter_bytes, b"\0")
+        syncs_grid = launch.is_cooperative and Uniform("special", "%envreg1") in wanted
+        workspace = self._own_address("the grid's barrier", bytes(8), "global") if syncs_grid else 0
+        known = specials.uniform_values(launch.grid, launch.block, launch.shared_bytes, workspace)
+
+        def value(each: int | Uniform) -> int:
+            if isinstance(each, int):
+                return each
+            if each.kind == "parameter":
+                return int.from_bytes(parameters[each.offset : each.offset + each.size], "little")
+            if each.kind == "parameters":
+                return self._own_address("parameters", parameters, "param") + each.offset
+            return (
+                known[each.name] if each.kind == "special" else launch.module.address_of(each.name)
+            )
+
+        return np.array([value(each) for each in wanted], np.uint64)
+
+    def run(
+        self, schedule: Schedule, traced: Collection[int] | None = None, may_stop: bool = False
+    ) -> "Run":
+        """With `traced`, it follows the racy reads at those sites in place of unwritten memory."""
+        launch, program = self.launch, self.launch.kernel.program
+        extents = [[each.offset, each.size] for each in launch.kernel.layout.shared]
+        if extents:
+            extents[0][1] = launch.shared_bytes
+        shared = np.array(extents, np.uint64)
+        sample = None if launch.sample is None else np.array(launch.sample, np.uint64)
+        marks = None if traced is None else np.isin(np.arange(len(program.ops)), list(traced))
+        settings = native.Settings(
+            grid=launch.grid,
+            block=launch.block,
+            blocks=launch.blocks,
+            sample=None if sample is None else sample.ctypes.data,
+            uniforms=self._uniforms.ctypes.data,
+            shared=shared.ctypes.data,
+            shared_variables=len(extents),
+            traced=None if marks is None else marks.ctypes.data,
+            interleaving=_INTERLEAVINGS.index(schedule.interleaving),
+            is_reversed=schedule.is_reversed,
+            is_adversarial=schedule.is_adversarial,
+            stops_at_suspects=may_stop,
+            max_steps=min(launch.budget.steps, 2**62),
+            max_bytes=min(launch.budget.megabytes << 20, 2**62),
+            heap_bytes=launch.device.heap_bytes,
+        )
+        handle = native.Handle("run", launch.device.handle, program.handle, self.evidence, settings)
+        while not native.call("run_advance", handle, _SLICE):
+            if launch.progress:
+                launch.progress(native.call("run_finished_blocks", handle), launch.blocks)
+        if error := launch.device.filler_error:
+            launch.device.filler_error = None
+            raise error
+        done = Run(launch, handle)
+        self.steps += done.report.steps
+        return done
+
+    @property
+    def racy_reads(self) -> int:
+        return int(native.call("evidence_racy_reads", self.evidence))
+
+
+class Run:
+    """One that has ended. What it wrote reaches the device only when it is committed."""
+
+    def __init__(self, launch: Launch, handle: native.Handle) -> None:
+        self.launch, self._handle = launch, handle
+        self.report = msgspec.json.decode(native.call("run_report", handle), type=Report)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.report.finished_blocks == self.launch.blocks
+
+    def commit(self) -> None:
+        native.call("run_commit", self._handle)
+
+    def tallies(self) -> Array:
+        """By site: the threads that came, those that its guard skipped, and the bytes of global
+        memory that it requested and that it was the first to touch."""
+        table = ctypes.cast(
+            native.call("run_tallies", self._handle), ctypes.POINTER(ctypes.c_int64)
+        )
+        return np.ctypeslib.as_array(table, (len(self.launch.kernel.program.ops), 4)).copy()
+
+    def written_pages(self, allocation: Allocation) -> Array:
+        count = native.call("run_written_pages", self._handle, allocation.address, None)
+        numbers = np.zeros(count, np.uint64)
+        native.call("run_written_pages", self._handle, allocation.address, numbers.ctypes)
+        return numbers
+
+    def read_pages(self, allocation: Allocation, numbers: Array) -> Array:
+        data = np.zeros(numbers.size * native.PAGE_BYTES, np.uint8)
+        device = self.launch.device.handle
+        native.call(
+            "run_read_pages",
+            self._handle,
+            device,
+            allocation.address,
+            numbers.ctypes,
+            numbers.size,
+            data.ctypes,
+        )
+        return data

@@ -1,0 +1,74 @@
+"""The FLOPs and memory traffic of one launch, however large."""
+
+import math
+import re
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from ptxscope.emulator.races import FORWARD
+from ptxscope.emulator.runs import Budget
+from ptxscope.hardware.architectures import WARP_SIZE
+from ptxscope.inputs.build import Kernel
+from ptxscope.launch.plan import Plan
+from ptxscope.outputs.execution import execute
+
+_WHOLE_THREADS = 1 << 14
+_SAMPLED_BLOCKS = 16
+
+
+class Workload(NamedTuple):
+    flops: dict[str, float]
+    bytes: float  # that must cross DRAM at least: each byte read or written, once
+    basis: str  # "launch file", "counted" or "estimate"
+
+
+def workload(kernel: Kernel, plan: Plan, seed: int, budget: Budget | None) -> Workload | str:
+    """Or why it is not known. With no budget nothing is run."""
+    given = None if plan.flops is None else {_main_kind(kernel, plan): plan.flops}
+    if given is not None and plan.bytes_moved is not None:
+        return Workload(given, plan.bytes_moved, "launch file")
+    remedy = "give `flops` and `bytes` in the launch file"
+    if budget is None:
+        return f"--static runs nothing; {remedy}"
+    blocks = math.prod(plan.grid)
+    is_whole = blocks <= max(
+        _WHOLE_THREADS // max(math.prod(plan.block), WARP_SIZE), _SAMPLED_BLOCKS
+    )
+    picked = range(blocks) if is_whole else _sample(blocks)
+    done = execute(kernel, plan, seed, budget, sample=picked, schedule=FORWARD)
+    if done.work is None:
+        problem = done.run.fault or done.run.skipped
+        return (
+            f"{problem}; check the launch, or {remedy}"
+            if done.run.fault
+            else f"{problem}; or {remedy}"
+        )
+    scale = blocks / len(picked)
+    sizes = {buffer.name: buffer.nbytes for buffer in plan.buffers}
+    # Blocks share what they read, so the sample's traffic is scaled up only to a buffer's size.
+    moved = sum(
+        min(count * scale, sizes.get(name, count)) for (name, _), count in done.distinct.items()
+    )
+    return Workload(
+        given or {kind: count * scale for kind, count in done.work.flops.items()},
+        moved if plan.bytes_moved is None else plan.bytes_moved,
+        "counted" if is_whole else "estimate",
+    )
+
+
+def _sample(blocks: int) -> list[int]:
+    """One from each stretch of the grid. At random, since even steps can all hit one edge of it."""
+    edges = [blocks * part // _SAMPLED_BLOCKS for part in range(_SAMPLED_BLOCKS + 1)]
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:]).tolist()
+
+
+def _main_kind(kernel: Kernel, plan: Plan) -> str:
+    """The units that FLOPs given as one number run on."""
+    opcodes = [each.opcode for each in kernel.ptx] or [each.opcode.lower() for each in kernel.sass]
+    if tensor := " ".join(opcode for opcode in opcodes if re.search(r"mma\b", opcode)):
+        kinds = {"bf16": "bf16", "tf32": "tf32", "e4m3|e5m2": "fp8", r"\.[su]8": "int8"}
+        return "tensor_" + next((k for text, k in kinds.items() if re.search(text, tensor)), "f16")
+    dtypes = Counter(buffer.dtype for buffer in plan.buffers)
+    return "f64" if dtypes["float64"] and not dtypes["float32"] else "f32"

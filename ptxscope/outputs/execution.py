@@ -1,0 +1,274 @@
+"""Runs one bound launch on the emulator: what it wrote, what went wrong and what it did."""
+
+import functools
+import math
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ptxscope.compare.blame import located
+from ptxscope.emulator import checking, races
+from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.device import Allocation, Device, untouched_zeros
+from ptxscope.emulator.faults import Fault, Obstacle
+from ptxscope.emulator.loading import LoadedModule
+from ptxscope.emulator.lowering import Lowered, lower
+from ptxscope.emulator.modifiers import Unsupported
+from ptxscope.emulator.runs import Budget, Launch, Schedule
+from ptxscope.inputs.build import Kernel
+from ptxscope.inputs.sources import Place
+from ptxscope.launch.buffers import STRETCH, Array, Buffer
+from ptxscope.launch.dtypes import RTOLS, numpy_type
+from ptxscope.launch.plan import Plan
+from ptxscope.outputs.judging import Run
+from ptxscope.ptx.model import Instruction
+from ptxscope.results import LineWork, Work
+
+_REMEDIES = {
+    "steps": "; use a smaller shape, or raise --max-steps",
+    "memory": "; use a smaller shape, or raise --max-memory",
+    "unsupported": "",
+}
+_lowered: weakref.WeakKeyDictionary[Kernel, dict[bool, Lowered]] = weakref.WeakKeyDictionary()
+
+
+class Execution(NamedTuple):
+    run: Run
+    work: Work | None  # None unless it ran cleanly to its end
+    steps: int
+    extents: Mapping[str, int] = {}  # how many elements of each buffer it reached into
+    distinct: Mapping[tuple[str, str], int] = {}  # bytes, by buffer and "read" or "written"
+
+
+def lowered(kernel: Kernel, rough: bool = False) -> Lowered:
+    """Raises Unsupported."""
+    if not (kernel.build.module and kernel.function):
+        raise Unsupported("the CPU runs PTX, and this input has none for its target")
+    known = _lowered.setdefault(kernel, {})
+    if rough not in known:
+        known[rough] = lower(kernel.build.module, kernel.function, rough)
+    return known[rough]
+
+
+def execute(
+    kernel: Kernel,
+    plan: Plan,
+    seed: int,
+    budget: Budget,
+    sample: Sequence[int] | None = None,
+    rough: bool = False,
+    schedule: Schedule | None = None,
+) -> Execution:
+    """With `sample`, runs only those blocks. With `schedule`, it looks for no races.
+
+    With `rough`, the coarser `.approx` functions err by as much as the PTX ISA allows.
+    """
+    try:
+        program = lowered(kernel, rough)
+        _refuse_clusters(kernel, plan, program)
+        module = LoadedModule(Device(), program.layout.module)
+        if sum(each.nbytes for each in plan.buffers if not each.is_large) > budget.megabytes << 20:
+            return _not_run(kernel, Obstacle("memory", f"it needs more than {budget.megabytes} MB"))
+        buffers = {each.name: _Placed(module, each, seed) for each in plan.buffers}
+    except Unsupported as error:
+        return _not_run(kernel, Obstacle("unsupported", str(error)))
+    except MemoryError:
+        return _not_run(kernel, Obstacle("memory", "this machine is out of memory"))
+    parameters = plan.packed({name: each.allocation.address for name, each in buffers.items()})
+    launch = Launch(
+        module,
+        program,
+        plan.grid,
+        plan.block,
+        parameters,
+        plan.shared_bytes,
+        sample=sample,
+        budget=budget,
+    )
+    outcome = checking.check(launch, schedule)
+    if outcome.obstacle and not outcome.faults:
+        return _not_run(kernel, outcome.obstacle, outcome.steps)
+
+    def under_other_schedules() -> Iterator[Run]:
+        for each in races.FORGIVING[1:]:
+            yield execute(kernel, plan, seed, budget, sample, rough, each).run
+
+    run = _run(kernel, outcome, buffers)
+    if any(each.kind == "race" for each in outcome.faults):
+        run.alternatives = under_other_schedules
+    names = {each.allocation: name for name, each in buffers.items()}
+    uses = {
+        names.get(each, each.name): (each, use)
+        for each, use in outcome.uses.items()
+        if each.space == "global"
+    }
+    run.written = {name for name, (_, use) in uses.items() if use.written}
+    run.read = {name for name, (_, use) in uses.items() if use.read}
+    return Execution(
+        run,
+        None if outcome.faults else work_of(kernel, outcome, plan.shape),
+        outcome.steps,
+        {
+            name: use.end // (each.dtype.itemsize if each.dtype else 1)
+            for name, (each, use) in uses.items()
+        },
+        {(name, "read"): use.read for name, (_, use) in uses.items()}
+        | {(name, "written"): use.written for name, (_, use) in uses.items()},
+    )
+
+
+def _refuse_clusters(kernel: Kernel, plan: Plan, program: Lowered) -> None:
+    """The emulator takes each block for a cluster, which only a cluster's own scope could tell."""
+    size = math.prod(plan.cluster or kernel.machine.attributes.get("reqnctapercluster", ()))
+    if size > 1 and any(op.scope == "cluster" for op in program.program.ops):
+        raise Unsupported("the emulator does not know clusters of several blocks")
+
+
+class _Placed:
+    """A buffer on the device. A large one is filled a stretch at a time, as it is touched."""
+
+    def __init__(self, module: LoadedModule, buffer: Buffer, seed: int) -> None:
+        self.device, self.buffer = module.device, buffer
+        self.stretches: set[int] | None = None
+        dtype = numpy_type(buffer.dtype)
+        rtol = max(RTOLS[buffer.dtype], buffer.rtol or 0)
+        if buffer.symbol:
+            self.allocation = module.variable(buffer.symbol)
+            self.allocation.dtype, self.allocation.rtol = dtype, rtol
+            self.allocation.data[: buffer.nbytes] = _bytes(buffer.initial(seed))
+            return
+        filler = None
+        if buffer.is_large:
+            self.stretches = set()
+            filler = functools.partial(_fill_stretch, buffer, seed, self.stretches)
+        data = untouched_zeros(buffer.nbytes) if filler else _bytes(buffer.initial(seed))
+        is_unwritten = buffer.fill == "poison"
+        self.allocation = self.device.add(
+            Allocation(
+                buffer.name,
+                data,
+                dtype,
+                rtol,
+                is_unwritten=is_unwritten,
+                is_padded=buffer.padded,
+                filler=filler,
+            )
+        )
+
+    def unwritten_bytes(self) -> Array:
+        return np.asarray(
+            self.device.unwritten_bits(self.allocation.address, self.buffer.nbytes) != 0
+        )
+
+    def values(self) -> Array:
+        data = self.allocation.data[: self.buffer.nbytes]
+        if self.buffer.padded and self.stretches is None:
+            data[self.unwritten_bytes()] = self.buffer.poison_byte
+        return data.view(numpy_type(self.buffer.dtype)).reshape(self.buffer.shape)
+
+
+def _bytes(values: Array) -> Array:
+    return values.reshape(-1).view(np.uint8)
+
+
+def _fill_stretch(buffer: Buffer, seed: int, filled: set[int], data: Array, offset: int) -> range:
+    width = STRETCH * numpy_type(buffer.dtype).itemsize
+    number = offset // width
+    content = _bytes(buffer.stretch(seed, number))
+    data[number * width : number * width + content.size] = content
+    filled.add(number)
+    return range(number * width, number * width + content.size)
+
+
+def _run(kernel: Kernel, outcome: Outcome, buffers: dict[str, _Placed]) -> Run:
+    run = Run(is_complete=outcome.is_complete, notes=list(notes_on(kernel, outcome)))
+    run.buffers = {name: each.values() for name, each in buffers.items()}
+    run.stretches = {
+        name: each.stretches for name, each in buffers.items() if each.stretches is not None
+    }
+    run.read_clock = outcome.read_clock
+    if outcome.faults:
+        fault = outcome.faults[0]
+        run.fault, run.fault_kind = described(kernel, fault), fault.kind
+        run.fault += " (for a struct's padding, set `padded = true`)" if fault.is_partial else ""
+        run.place = located(kernel.build.sources, place_of(kernel, fault.instruction))
+    if any(each.kind != "race" for each in outcome.faults):
+        run.undefined = {
+            name: each.unwritten_bytes().reshape(-1, run.buffers[name].itemsize).any(axis=1)
+            for name, each in buffers.items()
+            if each.stretches is None
+        }
+    return run
+
+
+def place_of(kernel: Kernel, instruction: Instruction | None) -> Place | None:
+    places = kernel.build.sources.places(kernel.build.where(instruction)) if instruction else []
+    return places[0] if places else None
+
+
+def _at(kernel: Kernel, instruction: Instruction | None) -> str:
+    place = place_of(kernel, instruction)
+    return f" ({kernel.build.sources.short_name(place.path)}:{place.line})" if place else ""
+
+
+def described(kernel: Kernel, fault: Fault) -> str:
+    other = place_of(kernel, fault.other)
+    return f"{fault.message} on line {other.line}" if other else fault.message
+
+
+def obstacle_in_words(kernel: Kernel, obstacle: Obstacle) -> str:
+    return obstacle.message + _at(kernel, obstacle.instruction)
+
+
+def notes_on(kernel: Kernel, outcome: Outcome) -> Iterator[str]:
+    if outcome.benign_races:
+        first, *rest = outcome.benign_races
+        more = f", and {len(rest)} more like it" if rest else ""
+        at = _at(kernel, first.instruction)
+        yield f"a benign race on {first.label}{at}{more}: it changes no result"
+    if outcome.depends_on_order:
+        yield "its results depend on the order in which its atomics run"
+
+
+def _not_run(kernel: Kernel, obstacle: Obstacle, steps: int = 0) -> Execution:
+    reason = obstacle_in_words(kernel, obstacle) + _REMEDIES[obstacle.kind]
+    return Execution(
+        Run(skipped=reason, is_over_budget=obstacle.kind != "unsupported"), None, steps
+    )
+
+
+def work_of(kernel: Kernel, outcome: Outcome, shape: dict[str, int | float]) -> Work:
+    """A byte that several lines touch is distinct on the first of them."""
+    totals: dict[Place | None, Counter[str]] = defaultdict(Counter)
+    flops: dict[Place | None, Counter[str]] = defaultdict(Counter)
+    places: dict[object, Place | None] = {}
+    for each in outcome.counts():
+        key = each.instruction.location or each.instruction.line
+        if key not in places:
+            places[key] = place_of(kernel, each.instruction)
+        own = totals[places[key]]
+        own["instructions"] += each.executed
+        own["bytes_requested"] += each.bytes_requested
+        own["bytes_distinct"] += each.bytes_distinct
+        if each.flops:
+            flops[places[key]][each.flops_type] += each.flops
+    lines = tuple(
+        LineWork(
+            file=place and kernel.build.sources.short_name(place.path),
+            line=place and place.line,
+            flops=dict(flops[place]),
+            **totals[place],
+        )
+        for place in sorted(totals, key=lambda place: place or ("", 0))
+    )
+    return Work(
+        shape=shape,
+        instructions=sum(line.instructions for line in lines),
+        flops=dict(sum(flops.values(), Counter())),
+        bytes_requested=sum(line.bytes_requested for line in lines),
+        bytes_distinct=sum(line.bytes_distinct for line in lines),
+        lines=lines,
+    )
