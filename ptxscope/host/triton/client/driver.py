@@ -1,0 +1,186 @@
+"""Triton's driver for the emulated GPU. Triton's own JIT specialises and compiles every kernel."""
+
+import ast
+import base64
+import importlib.util
+import math
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import CompiledKernel
+from triton.runtime import JITFunction
+
+from . import tuning
+from .arguments import Argument, constant, flatten
+from .connection import GPU, connected, refuse
+
+_WARP_SIZE = 32
+
+
+def _source_files(kernel: Any) -> list[str]:
+    """The kernel's own, then its callees'. A cached PTX may name other copies of them."""
+    functions = [kernel]
+    for function in functions:
+        code, scope = function.fn.__code__, function.fn.__globals__
+        cells = zip(code.co_freevars, function.fn.__closure__ or (), strict=True)
+        scope = scope | {name: cell.cell_contents for name, cell in cells}
+        for node in ast.walk(function.parse()):
+            if isinstance(callee := _named(node, scope), JITFunction):
+                functions += [] if any(callee is each for each in functions) else [callee]
+    return list(dict.fromkeys(os.path.realpath(f.fn.__code__.co_filename) for f in functions))
+
+
+def _named(node: ast.AST, scope: dict[str, Any]) -> Any:
+    if isinstance(node, ast.Attribute):
+        return getattr(_named(node.value, scope), "__dict__", {}).get(node.attr)
+    return scope.get(node.id) if isinstance(node, ast.Name) else None
+
+
+class _Binary(NamedTuple):
+    """What Triton holds as a loaded function's handle."""
+
+    ptx: str
+    cubin: str  # in base 64
+
+
+class _Kernel(NamedTuple):
+    source: Any
+    metadata: Any
+    binary: _Binary
+    arguments: Sequence[Argument]
+
+    @property
+    def hash(self) -> tuple[str, int]:
+        return self.metadata.hash, id(self.source.fn.fn.__code__)
+
+    def definition(self) -> dict[str, Any]:
+        metadata = self.metadata
+        variant = self.binary._asdict() | {
+            "names": [each.name for each in self.arguments],
+            "types": [each.type for each in self.arguments],
+            "threads": _WARP_SIZE * metadata.num_warps,
+            "shared_bytes": metadata.shared,
+            "needs_scratch": bool(getattr(metadata, "global_scratch_size", 0)),
+            "cluster": getattr(metadata, "cluster_dims", (metadata.num_ctas, 1, 1)),
+        }
+        constants = {each.name: constant(each.value) for each in self.arguments if not each.type}
+        options = {name: getattr(metadata, name) for name in ("num_warps", "num_stages")}
+        return {
+            "type": "Define",
+            "variant": variant,
+            "version": triton.__version__,
+            "files": _source_files(self.source.fn),
+            "constants": constants | options,
+            "is_cooperative": bool(getattr(metadata, "launch_cooperative_grid", False)),
+        }
+
+
+class Launcher:
+    def __init__(self, source: Any, metadata: Any) -> None:
+        self.source, self.metadata = source, metadata
+
+    def __call__(self, x: int, y: int, z: int, stream: int, binary: _Binary, *rest: Any) -> None:
+        _, launch_metadata, enter_hook, exit_hook, *values = rest
+        if not importlib.util.find_spec("torch"):
+            refuse("Triton's kernels run on PyTorch's tensors; install torch for this Python")
+        if not hasattr(self.source, "fn"):
+            refuse("a kernel that was compiled from Triton's IR cannot be run; use @triton.jit")
+        if getattr(self.metadata, "tensordesc_meta", None):
+            refuse("tensor descriptors need TMA on this GPU, which is not emulated; use sm_80")
+        from .launching import launch
+
+        grid = [int(x), int(y), int(z)]
+        kernel = _Kernel(self.source, self.metadata, binary, list(flatten(self.source, values)))
+        if enter_hook:
+            enter_hook(launch_metadata)
+        if programs := math.prod(grid):
+            arguments = [*kernel.arguments, *self._scratch(programs, stream)]
+            launch(kernel, arguments, {"grid": grid, "is_trial": tuning.state.is_trial})
+        if exit_hook:
+            exit_hook(launch_metadata)
+
+    def _scratch(self, programs: int, stream: int) -> list[Argument]:
+        """It comes from the program's own allocator, as on a GPU."""
+        metadata = self.metadata
+        if not (size := getattr(metadata, "global_scratch_size", 0)):
+            return []
+        allocator = triton.runtime._allocation._allocator
+        allocate = allocator.get() if hasattr(allocator, "get") else allocator
+        memory = allocate(
+            programs * metadata.num_ctas * size, metadata.global_scratch_align, stream
+        )
+        return [Argument("scratch", "*i8", memory)]
+
+
+class Utilities:
+    def __init__(self) -> None:
+        self._ptx: dict[bytes, str] = {}  # by cubin, which is all that `load_binary` is given
+        load = CompiledKernel._init_handles
+        self._takes_most_threads = "n_max_threads" in load.__code__.co_names
+
+        def load_with_ptx(compiled: Any) -> None:
+            self._ptx[compiled.kernel] = compiled.asm["ptx"]
+            load(compiled)
+
+        CompiledKernel._init_handles = load_with_ptx
+
+    def load_binary(self, name: str, cubin: bytes, shared: int, device: int) -> tuple[Any, ...]:
+        binary = _Binary(self._ptx[cubin], base64.b64encode(cubin).decode())
+        with connected() as connection:
+            used = connection.ask({"type": "Measure", "cubin": binary.cubin, "name": name})
+        loaded = binary, binary, used["registers"], used["stack_bytes"] // 4
+        return (*loaded, used["most_threads"]) if self._takes_most_threads else loaded
+
+    def unload_module(self, module: _Binary) -> None: ...
+
+    def set_printf_fifo_size(self, size: int) -> None: ...
+
+    def get_device_properties(self, device: int) -> dict[str, int]:
+        return {
+            "max_shared_mem": GPU.block_shared_bytes,
+            "max_num_regs": GPU.registers,
+            "multiprocessor_count": GPU.multiprocessors,
+            "warpSize": _WARP_SIZE,
+            "sm_clock_rate": GPU.kilohertz,
+            # A bus at the core's clock, with the device's bandwidth at two transfers a cycle.
+            "mem_clock_rate": GPU.kilohertz,
+            "mem_bus_width": round(GPU.bytes_per_cycle * 8 / 2),
+        }
+
+
+class Driver:
+    launcher_cls = Launcher
+
+    def __init__(self) -> None:
+        self.utils = Utilities()
+
+    def get_current_target(self) -> Any:
+        return GPUTarget("cuda", GPU.capability, _WARP_SIZE)
+
+    def get_device_capability(self, device: int | None = None) -> tuple[int, int]:
+        return divmod(GPU.capability, 10)
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def set_current_device(self, device: int) -> None: ...
+
+    def get_current_stream(self, device: int | None = None) -> int:
+        return 0
+
+    def get_active_torch_device(self) -> Any:
+        return importlib.import_module("torch").device("cuda", 0)
+
+    def get_device_interface(self) -> Any:
+        return importlib.import_module("torch").cuda
+
+    def get_benchmarker(self) -> Any:
+        return tuning.run_once
+
+
+def install() -> None:
+    triton.runtime.driver.set_active(Driver())
+    tuning.install()

@@ -1,0 +1,52 @@
+"""Autotuning with nothing to time: each configuration runs once, and the first that fits wins."""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import triton.testing
+from triton.runtime import Autotuner
+
+_NOMINAL_MS = 1.0
+
+
+class _Tuning(threading.local):
+    is_trial = False
+    has_winner = False
+
+
+state = _Tuning()
+
+
+def run_once(fn: Callable[[], Any], *_: Any, **options: Any) -> Any:
+    """Stands in for `do_bench`."""
+    fn()
+    if len(quantiles := options.get("quantiles") or ()) > 1:
+        return [_NOMINAL_MS] * len(quantiles)
+    return [_NOMINAL_MS] if options.get("return_mode") == "all" else _NOMINAL_MS
+
+
+def install() -> None:
+    bench, run = Autotuner._bench, Autotuner.run
+    stops_at_first = os.environ.get("PTXSCOPE_AUTOTUNE") == "first"
+
+    def try_configuration(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        if stops_at_first and state.has_winner:
+            return [_NOMINAL_MS] * 3
+        tuner.do_bench, state.is_trial = run_once, True
+        try:
+            timings = bench(tuner, *args, **kwargs)
+        finally:
+            state.is_trial = False
+        state.has_winner = timings == [_NOMINAL_MS] * 3
+        return timings
+
+    def tune_and_run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        state.has_winner = False
+        tuner.cache_results = False  # a real GPU would take our choice from the disk
+        return run(tuner, *args, **kwargs)
+
+    Autotuner._bench, Autotuner.run = try_configuration, tune_and_run
+    triton.testing.do_bench = run_once
+    triton.testing.do_bench_cudagraph = run_once

@@ -1,0 +1,73 @@
+"""What the client asks, and what it is told."""
+
+from msgspec import Struct
+
+from ptxscope.launch.spec import Triple
+from ptxscope.toolchain.triton import Variant
+
+
+class Measure(Struct, tag=True):
+    """Triton asks this of each kernel that it loads, launched or not."""
+
+    name: str
+    cubin: bytes
+
+
+class Resources(Struct):
+    registers: int
+    stack_bytes: int
+    most_threads: int
+
+
+class Define(Struct, tag=True):
+    """Comes before a kernel's first launch."""
+
+    variant: Variant
+    version: str
+    files: list[str]  # that the kernel and its callees were imported from, its own first
+    constants: dict[str, object]
+    is_cooperative: bool
+
+
+class Buffer(Struct):
+    """One of PyTorch's storages."""
+
+    name: str
+    size: int
+    poison: str  # in hexadecimal: what each word that is unwritten holds
+    dtype: str | None = None
+    address: int = 0  # the host's own, where the launch is given that as a number
+
+
+class Pointer(Struct):
+    buffer: int
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class Launch(Struct, tag=True):
+    """Its buffers' bytes follow."""
+
+    kernel: int
+    grid: Triple
+    parameters: list[int | Pointer]
+    buffers: list[Buffer]
+    caller: str
+    is_trial: bool
+
+
+class Launched(Struct):
+    written: list[int] = []  # the buffers whose bytes follow
+    clean: list[int] = []  # those that have nothing unwritten left
+    printed: str = ""
+    error: str = ""  # for the program to raise
+
+
+class Refuse(Struct, tag=True):
+    message: str
+    caller: str
+
+
+Request = Measure | Define | Launch | Refuse

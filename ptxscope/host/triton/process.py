@@ -1,0 +1,126 @@
+"""One Python process of the command: its kernels, and its launches."""
+
+import io
+import socket
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.device import Allocation, Array
+from ptxscope.emulator.loading import LoadedModule
+from ptxscope.hardware.architectures import MAX_GRID
+from ptxscope.host.launches import HostLaunch, Tensor
+from ptxscope.host.session import Session
+from ptxscope.host.triton import kernels
+from ptxscope.host.triton.memory import Memory
+from ptxscope.host.triton.messages import (
+    Define,
+    Launch,
+    Launched,
+    Measure,
+    Pointer,
+    Refuse,
+    Request,
+)
+from ptxscope.inputs.build import Kernel
+
+
+class _Defined(NamedTuple):
+    request: Define
+    kernel: Kernel
+    module: LoadedModule
+
+
+class Process:
+    def __init__(self, connection: socket.socket, session: Session) -> None:
+        self._connection, self._session = connection, session
+        self._memory = Memory()
+        self._kernels: list[_Defined] = []
+
+    def serve(self) -> None:
+        decoder = msgspec.json.Decoder(Request)
+        with self._connection.makefile("rb") as stream:
+            while (line := stream.readline()).endswith(b"\n"):
+                self._answer(decoder.decode(line), stream)
+
+    def _answer(self, request: Request, stream: io.BufferedReader) -> None:
+        match request:
+            case Measure():
+                self._send(kernels.measure(request, self._session.arch))
+            case Define():
+                self._send({"kernel": self._define(request)})
+            case Refuse():
+                self._session.refuse(request.message, request.caller)
+                self._send({})
+            case Launch():
+                contents = [_read(stream, each.size) for each in request.buffers]
+                reply = self._launch(request, contents)
+                self._send(reply, *(contents[number] for number in reply.written))
+
+    def _send(self, reply: object, *contents: Array) -> None:
+        for each in (msgspec.json.encode(reply) + b"\n", *contents):
+            self._connection.sendall(each)
+
+    def _define(self, request: Define) -> int:
+        kernel = kernels.kernel_of(request, self._session.arch, self._session.options.cache)
+        assert kernel.build.module
+        module = LoadedModule(self._memory.device, kernel.build.module)
+        self._kernels.append(_Defined(request, kernel, module))
+        return len(self._kernels) - 1
+
+    def _launch(self, request: Launch, contents: Sequence[Array]) -> Launched:
+        defined = self._kernels[request.kernel]
+        name = defined.kernel.name
+        if not all(0 < size <= most for size, most in zip(request.grid, MAX_GRID, strict=True)):
+            return Launched(error=f"{name}: its grid is {request.grid}; the most is {MAX_GRID}")
+        with self._memory.holding(request.buffers, contents) as held:
+            outcome = self._session.launch(_host_launch(defined, request, held))
+            written = {each.address for each, use in outcome.uses.items() if use.written}
+            poisoned = (number for number, each in enumerate(request.buffers) if each.poison)
+            return Launched(
+                written=[number for number, each in enumerate(held) if each.address in written],
+                clean=[number for number in poisoned if self._memory.is_all_written(held[number])],
+                printed=outcome.printed,
+                error="" if outcome.is_complete else f"{name}: {_why_stopped(outcome)}",
+            )
+
+
+def _read(stream: io.BufferedReader, size: int) -> Array:
+    data = np.empty(size, np.uint8)
+    if stream.readinto(data) < size:
+        raise EOFError
+    return data
+
+
+def _why_stopped(outcome: Outcome) -> str:
+    return (outcome.obstacle or outcome.faults[0]).message
+
+
+def _host_launch(defined: _Defined, request: Launch, held: Sequence[Allocation]) -> HostLaunch:
+    variant, layout = defined.request.variant, defined.kernel.machine.parameters
+    parameters = bytearray(max((offset + size for offset, size in layout), default=0))
+    tensors = []
+    # The kernel's last parameters are for scratch memory, and are null if it needs none.
+    for (offset, size), value in zip(layout, request.parameters, strict=False):
+        if isinstance(value, Pointer):
+            tensors.append(Tensor(offset, value.dtype, value.shape, value.strides))
+            value = held[value.buffer].address + value.offset
+        parameters[offset : offset + size] = (value % 256**size).to_bytes(size, "little")
+    x, y, z = (size * blocks for size, blocks in zip(request.grid, variant.cluster, strict=True))
+    return HostLaunch(
+        defined.kernel,
+        defined.module,
+        grid=(x, y, z),
+        block=(variant.threads, 1, 1),
+        parameters=bytes(parameters),
+        shared_bytes=variant.shared_bytes,
+        is_cooperative=defined.request.is_cooperative,
+        cluster=None if variant.cluster == (1, 1, 1) else variant.cluster,
+        caller=request.caller,
+        tensors=tensors,
+        constants=defined.request.constants,
+        is_trial=request.is_trial,
+    )

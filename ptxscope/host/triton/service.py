@@ -1,0 +1,51 @@
+"""Gives a command's Python processes the client, and serves those that launch a kernel."""
+
+import json
+import os
+import socket
+from pathlib import Path
+
+from ptxscope.hardware.architectures import DEFAULT_ARCH, MULTIPROCESSORS, capability
+from ptxscope.host.session import Session
+
+_STARTUP = Path(__file__).with_name("startup")
+_SETTINGS = {
+    # These would give something other than the compiled kernel with its source lines.
+    "TRITON_INTERPRET": "0",
+    "TRITON_DISABLE_LINE_INFO": "0",
+    # `torch.compile` would build C++ for what are really CPU tensors.
+    "TORCHDYNAMO_DISABLE": "1",
+}
+
+
+def environment(session: Session) -> dict[str, str]:
+    folders = filter(None, (str(_STARTUP), os.environ.get("PYTHONPATH")))
+    return _SETTINGS | {
+        "PYTHONPATH": os.pathsep.join(folders),
+        "PTXSCOPE_GPU": json.dumps(_description(session)),
+    }
+
+
+def _description(session: Session) -> dict[str, object]:
+    numbers, version = session.device.numbers, capability(session.arch)
+    multiprocessor = MULTIPROCESSORS.get(version, MULTIPROCESSORS[capability(DEFAULT_ARCH)])
+    reserved_kb = 1 if version >= 80 else 0
+    return {
+        "name": f"NVIDIA {session.device.driver_name or session.device.name}",
+        "capability": version,
+        "multiprocessors": int(numbers.get("SM_count", 1)),
+        "multiprocessor_threads": multiprocessor.threads,
+        "multiprocessor_shared_bytes": multiprocessor.shared_kb << 10,
+        "block_shared_bytes": multiprocessor.shared_kb - reserved_kb << 10,
+        "registers": 1 << 16,
+        "memory_bytes": int(numbers.get("DRAM_capacity", 0)),
+        "cache_bytes": int(numbers.get("SRAM_capacity", 0)),
+        "kilohertz": round(numbers["freq_GHz"] * 1e6),
+        "bytes_per_cycle": numbers["DRAM_byte_per_cycle"],
+    }
+
+
+def serve(connection: socket.socket, session: Session) -> None:
+    from ptxscope.host.triton.process import Process  # late: most commands never need it
+
+    Process(connection, session).serve()
