@@ -103,6 +103,12 @@ def test_autocast(x):
     assert (square @ square).dtype == torch.float32
 
 
+def test_a_product_into_a_wider_type():
+    wide = torch.full((1, 1), 1000.0, dtype=torch.float16, device="cuda")
+    with torch.autocast("cuda"):
+        assert torch.mm(wide, wide, out_dtype=torch.float32).item() == 1e6
+
+
 def test_a_custom_operator_runs_its_code_for_the_device(x):
     @torch.library.custom_op("ours::double", mutates_args=(), device_types="cuda")
     def double(x: torch.Tensor) -> torch.Tensor:

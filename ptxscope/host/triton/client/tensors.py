@@ -38,6 +38,7 @@ _EMPTIES = {
 }
 _BORROWERS = {Tensor.to, torch.as_tensor, torch.asarray}  # they copy only if they must
 _COPIERS = {*_BORROWERS, torch.clone, Tensor.clone, Tensor.contiguous, Tensor.reshape}
+_PRODUCTS = {torch.mm, torch.bmm, torch.addmm, torch.baddbmm}
 
 
 class _Backward(threading.local):
@@ -101,6 +102,13 @@ def _as_to(func: Any, args: Any, kwargs: Any) -> tuple[Any, Any, Any]:
     return func, (tensor,), kwargs | named | {"device": device}
 
 
+def _widened(func: Any, args: Any, kwargs: Any) -> Any:
+    """A matrix product with `out_dtype`, which PyTorch has for GPUs alone."""
+    others = {name: value for name, value in kwargs.items() if name != "out_dtype"}
+    with torch.autocast("cpu", enabled=False):
+        return func(*(each.to(kwargs["out_dtype"]) for each in args), **others)
+
+
 def _operate(func: Any, args: Any, kwargs: Any) -> Any:
     """Runs one of PyTorch's functions on the CPU, and notes where its results would be."""
     inputs = storages_in(*args, *kwargs.values())
@@ -111,7 +119,8 @@ def _operate(func: Any, args: Any, kwargs: Any) -> Any:
         kwargs = kwargs | {"device": _CPU}
     if kwargs.get("pin_memory"):  # a GPU can reach it, so it is on neither side
         kwargs, place = kwargs | {"pin_memory": False}, None
-    result = func(*args, **kwargs)
+    is_widened = func in _PRODUCTS and "out_dtype" in kwargs
+    result = _widened(func, args, kwargs) if is_widened else func(*args, **kwargs)
     if func in _BORROWERS and bool(place) != bool(_place_of(inputs)):
         is_borrowed = not inputs or storage_of(result) in inputs
         result = result.clone() if is_borrowed else result
