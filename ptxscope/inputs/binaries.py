@@ -76,6 +76,11 @@ def _dump(path: Path, *words: str, into: Path | None = None) -> str:
     return done.stdout
 
 
+def extract(path: Path, kind: str, part_of_name: str, into: Path) -> None:
+    """Writes out images of one kind, "cubin" or "ptx". The part `all` means every one."""
+    _dump(path, "-xelf" if kind == "cubin" else "-xptx", part_of_name, into=into)
+
+
 def _contents(path: Path) -> list[tuple[str, str]]:
     """The architecture and kind, "cubin" or "ptx", of each image."""
     return _contents_as_of(path, path.stat().st_ctime_ns)
@@ -120,9 +125,9 @@ def builds(path: Path, arch: str, settings: Settings) -> list[Build]:
         ]
     with tempfile.TemporaryDirectory(prefix="ptxscope-") as name:
         scratch = Path(name)
-        for kind, flag in (("cubin", "-xelf"), ("ptx", "-xptx")):
+        for kind in ("cubin", "ptx"):
             if (own, kind) in contents:
-                _dump(path, flag, f".{own}.{kind}", into=scratch)
+                extract(path, kind, f".{own}.{kind}", scratch)
         texts = sorted(scratch.glob("*.ptx"))
         modules = {f: parse_ptx(read_text(f), f"{path} (its PTX for {own})") for f in texts}
         images = [_read(each, path) for each in sorted(scratch.glob("*.cubin"))]
@@ -159,7 +164,10 @@ def _bare(path: Path, file: Path, cubin: Cubin, arch: str, settings: Settings) -
     return build
 
 
-def _build(path: Path, arch: str, cubin: Cubin, module: Module | None, settings: Settings) -> Build:
+def assembler(cubin: Cubin) -> str:
     release = re.search(r"release ([\d.]+)", cubin.assembler[0]) if cubin.assembler else None
-    compiler = f"ptxas {release[1] if release else cubin.cuda_major or '?'}"
-    return Build(path, arch, compiler, cubin, module, Sources(), settings.use_cache)
+    return f"ptxas {release[1] if release else cubin.cuda_major or '?'}"
+
+
+def _build(path: Path, arch: str, cubin: Cubin, module: Module | None, settings: Settings) -> Build:
+    return Build(path, arch, assembler(cubin), cubin, module, Sources(), settings.use_cache)

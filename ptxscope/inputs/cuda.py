@@ -55,12 +55,12 @@ def ptx_architectures(path: Path) -> list[str]:
 def build_ptx(path: Path, arch: str, settings: Settings) -> list[Build]:
     module = parse_ptx(read_text(path), str(path))
     try:
-        made = _assemble(path, arch, settings.flags, settings)
+        made = assemble(path, arch, settings.flags, settings)
     except PtxscopeError:
         if all(function.body is not None for function in module.functions.values()):
             raise
         # It may call a function of another file, which relocatable code leaves to a linker.
-        made = _assemble(path, arch, (*settings.flags, "-rdc=true"), settings)
+        made = assemble(path, arch, (*settings.flags, "-rdc=true"), settings)
     sources = Sources(dict(made.sources), made.aliases, made.read)
     # PTX does not say which of its files are the user's; the one that declares a kernel is.
     for kernel in module.kernels:
@@ -71,7 +71,7 @@ def build_ptx(path: Path, arch: str, settings: Settings) -> list[Build]:
     return [Build(path, arch, made.compiler, cubin, module, sources, settings.use_cache)]
 
 
-def _assemble(path: Path, arch: str, flags: tuple[str, ...], settings: Settings) -> Compiled:
+def assemble(path: Path, arch: str, flags: tuple[str, ...], settings: Settings) -> Compiled:
     nvcc = tools.find_nvcc(settings.nvcc)
     try:
         return compile_file(path, arch, flags, nvcc, settings.use_cache)

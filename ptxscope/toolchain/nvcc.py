@@ -1,10 +1,11 @@
 """One nvcc call: a source or PTX file to PTX, a cubin and the user's files that went in."""
 
+import functools
 import os
 import re
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -67,7 +68,7 @@ def compile_file(
         tuple(flags),
         stand_in,
         cwd if flags or any(name in os.environ for name in _ENVIRONMENT) else None,
-        _identity(nvcc),
+        identity(nvcc),
         tools.host_compiler(flags),
         [os.environ.get(name) for name in _ENVIRONMENT],
     )
@@ -87,12 +88,28 @@ def compile_file(
     return entry.compiled
 
 
+def link_program(
+    path: Path, flags: Sequence[str], nvcc: Tool, scratch: Path, environment: Mapping[str, str]
+) -> Path:
+    """Builds a whole program into `scratch`."""
+    source, program = _stage_source(path, scratch), scratch / "a.out"
+    safe_flags, include_folders = _stage_includes(flags, Path.cwd(), scratch)
+    done = tools.run(
+        [nvcc.path, source, *safe_flags, "-o", program],
+        env={**environment, "TMPDIR": str(scratch), "LANGUAGE": "en"},
+    )
+    if done.returncode or not program.exists():
+        said = (done.stderr + done.stdout).replace(str(source), str(path))
+        raise _failure(f"{path}: {nvcc} cannot build it:", said, include_folders)
+    return program
+
+
 def define_flag(definition: str) -> str:
     """`-D` for one macro, quoted against nvcc's comma splitting and its shell."""
     return "-D" + re.sub(r"([$`])", r"\\\\\1", definition).replace(",", "\\,")
 
 
-def _identity(nvcc: Tool) -> object:
+def identity(nvcc: Tool) -> object:
     # The wheels let ptxas and cicc be upgraded apart from nvcc.
     folder = nvcc.path.resolve().parent
     parts = [path for path in (folder / "ptxas", folder / "../nvvm/bin/cicc") if path.exists()]
@@ -193,6 +210,13 @@ def unescape_path(name: str) -> str:
     return os.fsdecode(
         name.encode().decode("unicode_escape", "replace").encode("latin-1", "replace")
     )
+
+
+@functools.cache
+def is_library_file(path: str) -> bool:
+    """Whether a file is the system's or a CUDA toolkit's, in code that was compiled elsewhere."""
+    is_toolkit = any(os.path.isfile(folder / "cuda_runtime.h") for folder in Path(path).parents)
+    return path.startswith(_SYSTEM_FOLDERS) or (os.path.isabs(path) and is_toolkit)
 
 
 def _system_folders(read: list[str], include_folders: dict[str, bool]) -> tuple[str, ...]:

@@ -151,6 +151,11 @@ def find_newest(name: str) -> Tool:
 
 def host_compiler(flags: Sequence[str] = ()) -> str:
     """The path and version of the C++ compiler that nvcc will preprocess with."""
+    path = host_compiler_path(flags)
+    return f"{path}: {_first_version_line(path)}"
+
+
+def host_compiler_path(flags: Sequence[str] = ()) -> str:
     added = (os.environ.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
     words = "\n".join([*flags, *" ".join(added).split()])
     named = re.findall(r"^(?:-ccbin|--compiler-bindir)[=\n](.+)$", words, re.MULTILINE)
@@ -161,7 +166,7 @@ def host_compiler(flags: Sequence[str] = ()) -> str:
             f"{name} was not found, and nvcc needs a host C++ compiler; install g++ "
             "(`apt install g++`), or name another with `-- -ccbin PATH`"
         )
-    return f"{path}: {_first_version_line(path)}"
+    return path
 
 
 @functools.cache

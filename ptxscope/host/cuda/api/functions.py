@@ -1,0 +1,154 @@
+"""Registering kernels and variables, and asking about them: attributes and occupancy."""
+
+import bisect
+import math
+
+from ptxscope.hardware.architectures import MAX_BLOCK_THREADS, WARP_SIZE, capability
+from ptxscope.hardware.occupancy import occupancy
+from ptxscope.host.cuda import toolkit
+from ptxscope.host.cuda.calls import Int, call, hints, require
+from ptxscope.host.cuda.modules import Function
+from ptxscope.host.cuda.properties import DEFAULT_SHARED_BYTES
+from ptxscope.host.cuda.runtime import Runtime
+
+_MOST_DYNAMIC_SHARED, _CARVEOUT = 8, 9  # `cudaFuncAttribute`
+
+hints("cudaFuncSetCacheConfig", "cudaFuncSetSharedMemConfig")
+
+
+@call("__cudaRegisterFunction", is_deferred=True, needs_context=False)
+def register_function(runtime: Runtime, module: int, address: int, _: int, name: int) -> None:
+    function = Function(runtime.modules.at(module), runtime.process.load_string(name))
+    runtime.modules.functions[address] = function
+
+
+@call("__cudaRegisterVar", is_deferred=True, needs_context=False)
+def register_variable(runtime: Runtime, module: int, address: int, _: int, name: int) -> None:
+    variable = runtime.modules.at(module), runtime.process.load_string(name)
+    runtime.modules.variables[address] = variable
+
+
+@call("__cudaRegisterManagedVar", is_deferred=True, needs_context=False)
+def register_managed(runtime: Runtime, module: int, pointer: int, _: int, name: int) -> None:
+    runtime.modules.at(module).managed[runtime.process.load_string(name)] = pointer
+
+
+@call("__cudaRegisterHostVar", "__cudaRegisterUnifiedTable", is_deferred=True, needs_context=False)
+def register_unused(runtime: Runtime, module: int) -> None:
+    """These serve only calls that we lack."""
+
+
+@call("ptxscopeUnregister", is_deferred=True, needs_context=False)
+def unregister(runtime: Runtime, module: int) -> None:
+    runtime.modules.forget(module)
+
+
+@call("__cudaInitModule", needs_context=False)
+def initialise_module(runtime: Runtime, module: int) -> int:
+    """The host is about to use a `__managed__` variable."""
+    runtime.modules.at(module).load()
+    return True
+
+
+@call("cudaGetSymbolAddress")
+def variable_address(runtime: Runtime, result: int, symbol: int) -> None:
+    runtime.process.store_words(result, runtime.modules.variable(symbol).address)
+
+
+@call("cudaGetSymbolSize")
+def variable_size(runtime: Runtime, result: int, symbol: int) -> None:
+    runtime.process.store_words(result, runtime.modules.variable(symbol).data.size)
+
+
+@call("cudaGetKernel", "cudaGetFuncBySymbol")
+def handle(runtime: Runtime, result: int, address: int) -> None:
+    runtime.modules.function(address)
+    runtime.process.store_words(result, address)
+
+
+@call("cudaFuncGetName")
+def function_name(runtime: Runtime, result: int, address: int) -> None:
+    runtime.process.store_words(result, runtime.string(runtime.modules.function(address).symbol))
+
+
+@call("cudaFuncGetParamInfo")
+def parameter(runtime: Runtime, address: int, index: int, offset: int, size: int) -> None:
+    parameters = runtime.modules.function(address).kernel.machine.parameters
+    require(index < len(parameters))
+    runtime.process.store_words(offset, parameters[index][0])
+    if size:
+        runtime.process.store_words(size, parameters[index][1])
+
+
+def resident_blocks(runtime: Runtime, function: Function, threads: int, shared_bytes: int) -> int:
+    """On one multiprocessor. `shared_bytes` is the dynamic part."""
+    machine = function.kernel.machine
+    all_shared = machine.shared_bytes + shared_bytes
+    found = occupancy(runtime.gpu.arch, threads, machine.registers, all_shared, machine.barriers)
+    return found.blocks if found else 0
+
+
+def most_dynamic_shared_bytes(function: Function) -> int:
+    default = DEFAULT_SHARED_BYTES - function.kernel.machine.shared_bytes
+    return function.attributes.get(_MOST_DYNAMIC_SHARED, default)
+
+
+def launch_bound(function: Function) -> int:
+    """The most threads that its source allows a block."""
+    declared = function.kernel.machine.attributes
+    return math.prod(declared.get("maxntid") or declared.get("reqntid") or [MAX_BLOCK_THREADS])
+
+
+@call("cudaFuncGetAttributes")
+def attributes(runtime: Runtime, result: int, address: int) -> None:
+    function = runtime.modules.function(address)
+    machine, module = function.kernel.machine, function.kernel.build.module
+    assert module
+    sizes = range(MAX_BLOCK_THREADS, 0, -WARP_SIZE)
+    fitting = next((size for size in sizes if resident_blocks(runtime, function, size, 0)), 0)
+    fields = {
+        "sharedSizeBytes": machine.shared_bytes,
+        "constSizeBytes": sum(v.size for v in module.variables.values() if v.space == "const"),
+        "localSizeBytes": machine.stack_bytes or 0,
+        "maxThreadsPerBlock": min(fitting, launch_bound(function)),
+        "numRegs": machine.registers,
+        "ptxVersion": capability(module.target[0]),
+        "binaryVersion": function.kernel.build.cubin.capability,
+        "maxDynamicSharedSizeBytes": most_dynamic_shared_bytes(function),
+        "preferredShmemCarveout": function.attributes.get(_CARVEOUT, -1),
+    }
+    runtime.process.write(result, toolkit.packed("cudaFuncAttributes", fields))
+
+
+@call("cudaFuncSetAttribute", "cudaKernelSetAttributeForDevice")
+def set_attribute(runtime: Runtime, address: int, which: Int, value: Int) -> None:
+    function = runtime.modules.function(address)
+    require(which in toolkit.enumerators("cudaFuncAttribute"))
+    if which == _MOST_DYNAMIC_SHARED:
+        require(0 <= value <= runtime.gpu.most_shared_bytes - function.kernel.machine.shared_bytes)
+    function.attributes[which] = value
+
+
+def _active_blocks(runtime: Runtime, address: int, threads: int, shared_bytes: int) -> int:
+    function = runtime.modules.function(address)
+    require(threads > 0)
+    fits = shared_bytes <= most_dynamic_shared_bytes(function)
+    return resident_blocks(runtime, function, threads, shared_bytes) if fits else 0
+
+
+@call(
+    "cudaOccupancyMaxActiveBlocksPerMultiprocessor",
+    "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags",
+)
+def active_blocks(runtime: Runtime, result: int, address: int, threads: Int, shared: int) -> None:
+    runtime.process.store_int(result, _active_blocks(runtime, address, threads, shared))
+
+
+@call("cudaOccupancyAvailableDynamicSMemPerBlock")
+def spare_shared(runtime: Runtime, result: int, address: int, blocks: Int, threads: Int) -> None:
+    def is_too_much(size: int) -> bool:
+        return _active_blocks(runtime, address, threads, size) < blocks
+
+    require(blocks > 0 and not is_too_much(0))
+    first = bisect.bisect_left(range(runtime.gpu.most_shared_bytes + 1), True, key=is_too_much)
+    runtime.process.store_words(result, first - 1)

@@ -1,0 +1,136 @@
+"""Launching a kernel: what CUDA refuses at the call, and what it reports later."""
+
+import ctypes
+import math
+from typing import NamedTuple
+
+from ptxscope.emulator.checking import Outcome
+from ptxscope.hardware.architectures import MAX_BLOCK, MAX_BLOCK_THREADS, MAX_GRID
+from ptxscope.host.cuda import arguments, toolkit
+from ptxscope.host.cuda.api import functions
+from ptxscope.host.cuda.calls import CudaError, Error, Stop, call
+from ptxscope.host.cuda.modules import Function
+from ptxscope.host.cuda.properties import FIRST_WITH_CLUSTERS
+from ptxscope.host.cuda.queues import NodeType, Work
+from ptxscope.host.cuda.runtime import Runtime
+from ptxscope.host.cuda.structures import Dim3, LaunchAttribute, LaunchConfiguration, Triple
+from ptxscope.host.launches import HostLaunch
+
+_COOPERATIVE, _CLUSTER_DIMENSION = 2, 4  # `cudaLaunchAttributeID`
+_ERRORS = {
+    "misaligned": Error.MISALIGNED_ADDRESS,
+    "out-of-bounds": Error.ILLEGAL_ADDRESS,
+    "deadlock": Error.LAUNCH_TIMEOUT,
+    "endless": Error.LAUNCH_TIMEOUT,
+    "assert": Error.ASSERT,
+}
+
+
+class Shape(NamedTuple):
+    grid: Triple
+    block: Triple
+    shared_bytes: int
+    is_cooperative: bool = False
+    cluster: Triple | None = None
+
+
+def _objection(runtime: Runtime, function: Function, shape: Shape) -> tuple[Error, str] | None:
+    threads, blocks = math.prod(shape.block), math.prod(shape.grid)
+    sizes = zip((*shape.grid, *shape.block), (*MAX_GRID, *MAX_BLOCK), strict=True)
+    if threads > MAX_BLOCK_THREADS or not all(0 < size <= most for size, most in sizes):
+        return Error.INVALID_CONFIGURATION, f"its grid is {shape.grid} and its block {shape.block}"
+    if threads > (most := functions.launch_bound(function)):
+        return Error.INVALID_VALUE, f"it has {threads} threads a block, and a bound of {most}"
+    if shape.shared_bytes > (most := functions.most_dynamic_shared_bytes(function)):
+        return Error.INVALID_VALUE, f"it asks for {shape.shared_bytes} shared bytes, of {most}"
+    if not (resident := functions.resident_blocks(runtime, function, threads, shape.shared_bytes)):
+        registers = function.kernel.machine.registers
+        return Error.LAUNCH_OUT_OF_RESOURCES, f"it has {threads} threads of {registers} registers"
+    if shape.is_cooperative and blocks > (most := resident * runtime.gpu.multiprocessors):
+        return Error.COOPERATIVE_LAUNCH_TOO_LARGE, f"it has {blocks} blocks, and {most} fit at once"
+    if shape.cluster and math.prod(shape.cluster) != 1:
+        pairs = zip(shape.grid, shape.cluster, strict=True)
+        is_whole = all(cluster and grid % cluster == 0 for grid, cluster in pairs)
+        if not is_whole or runtime.gpu.capability < FIRST_WITH_CLUSTERS:
+            return Error.INVALID_CLUSTER_SIZE, f"its cluster is {shape.cluster}"
+    return None
+
+
+def prepare(runtime: Runtime, address: int, shape: Shape, pointers: int) -> Work:
+    """Reads the arguments now, as CUDA does. `pointers` is the array of their addresses."""
+    function = runtime.modules.function(address)
+    kernel, caller = function.kernel, runtime.callers.current(function.symbol)
+    if objection := _objection(runtime, function, shape):
+        # Programs often ignore this error, and then nothing else says that the kernel never ran.
+        error, reason = objection
+        words = f"{kernel.name} was not launched ({toolkit.error_name(error)}): {reason}"
+        runtime.session.note(f"{caller}: {words}")
+        raise CudaError(error)
+    parameters = arguments.read(runtime.process, kernel, pointers)
+
+    def run() -> None:
+        if runtime.crash:
+            return
+        module = function.module.load()
+        launch = HostLaunch(kernel, module, parameters=parameters, caller=caller, **shape._asdict())
+        arguments.describe(runtime.memory, kernel, parameters)
+        with runtime.memory.sharing_registered():
+            outcome = runtime.session.launch(launch)
+        runtime.process.print(outcome.printed)
+        if outcome.obstacle:
+            raise Stop
+        runtime.crash = _crash(outcome)
+
+    return Work(NodeType.KERNEL, run)
+
+
+def _crash(outcome: Outcome) -> Error | None:
+    """A fault that the emulator can run past is reported, and the program goes on to show more."""
+    if outcome.is_complete:
+        return None
+    fatal = next((each for each in outcome.faults if each.kind in _ERRORS), None)
+    is_trap = fatal and fatal.instruction and fatal.instruction.name == "trap"
+    return _ERRORS[fatal.kind] if fatal and not is_trap else Error.LAUNCH_FAILURE
+
+
+@call("cudaLaunchKernel", "__cudaLaunchKernel")
+def launch(
+    runtime: Runtime,
+    address: int,
+    grid: Dim3,
+    block: Dim3,
+    pointers: int,
+    shared_bytes: int,
+    stream: int,
+) -> None:
+    shape = Shape(grid.triple, block.triple, shared_bytes)
+    runtime.enqueue(stream, prepare(runtime, address, shape, pointers))
+
+
+@call("cudaLaunchCooperativeKernel")
+def launch_cooperative(
+    runtime: Runtime,
+    address: int,
+    grid: Dim3,
+    block: Dim3,
+    pointers: int,
+    shared_bytes: int,
+    stream: int,
+) -> None:
+    shape = Shape(grid.triple, block.triple, shared_bytes, is_cooperative=True)
+    runtime.enqueue(stream, prepare(runtime, address, shape, pointers))
+
+
+@call("cudaLaunchKernelExC")
+def launch_configured(runtime: Runtime, configuration: int, address: int, pointers: int) -> None:
+    """The other attributes only change when, or how fast, a kernel runs."""
+    given = runtime.process.load(configuration, LaunchConfiguration)
+    shape = Shape(given.grid.triple, given.block.triple, given.shared_bytes)
+    for number in range(given.attribute_count):
+        place = given.attributes + number * ctypes.sizeof(LaunchAttribute)
+        attribute = runtime.process.load(place, LaunchAttribute)
+        if attribute.id == _COOPERATIVE:
+            shape = shape._replace(is_cooperative=bool(attribute.value.x))
+        elif attribute.id == _CLUSTER_DIMENSION:
+            shape = shape._replace(cluster=attribute.value.triple)
+    runtime.enqueue(given.stream, prepare(runtime, address, shape, pointers))

@@ -1,0 +1,58 @@
+"""A launch's arguments: their bytes, and what they tell of the memory that they point to."""
+
+import weakref
+from typing import NamedTuple
+
+from ptxscope.host.cuda.memory import Memory
+from ptxscope.host.cuda.process import Process
+from ptxscope.inputs import names
+from ptxscope.inputs.build import Kernel
+from ptxscope.launch import dtypes
+from ptxscope.launch.target import element_type
+
+
+class _Pointer(NamedTuple):
+    offset: int
+    name: str
+    dtype: str | None
+
+
+_pointers: weakref.WeakKeyDictionary[Kernel, list[_Pointer]] = weakref.WeakKeyDictionary()
+
+
+def read(process: Process, kernel: Kernel, pointers: int) -> bytes:
+    """Laid out as the kernel reads them."""
+    layout = kernel.machine.parameters
+    addresses = process.load_words(pointers, len(layout))
+    pieces = zip(addresses, layout, strict=True)
+    return process.gather([(address, size, offset) for address, (offset, size) in pieces])
+
+
+def describe(memory: Memory, kernel: Kernel, parameters: bytes) -> None:
+    """Memory has no name or type until a kernel takes it, and faults are told in those terms."""
+    if kernel not in _pointers:
+        _pointers[kernel] = _possible_pointers(kernel)
+    for offset, name, dtype in reversed(_pointers[kernel]):  # of two aliases, the first wins
+        if block := memory.holder(int.from_bytes(parameters[offset : offset + 8], "little")):
+            allocation = block.allocation
+            allocation.name = name
+            numbers = dtypes.numpy_type(dtype) if dtype else None
+            is_whole = numbers is not None and block.size % numbers.itemsize == 0
+            allocation.dtype = numbers if is_whole else None
+            allocation.rtol = dtypes.RTOLS[dtype] if dtype and is_whole else 0
+            # Bytes may be a struct's, in disguise.
+            memory.set_padded(allocation, numbers is None or numbers.itemsize == 1)
+
+
+def _possible_pointers(kernel: Kernel) -> list[_Pointer]:
+    layout = kernel.machine.parameters
+    types = names.parameter_types(kernel.symbol)
+    if len(types) != len(layout):  # it is `extern "C"`, or its parameters are a pack
+        types = [kind for kind, _ in kernel.declarations or [("", "")] * len(layout)]
+    labels = kernel.parameter_names or [f"argument {n}" for n in range(len(layout))]
+    found = []
+    for (offset, size), kind, label in zip(layout, types, labels, strict=True):
+        if size == 8:
+            element = element_type(kind) if "*" in kind else None
+            found.append(_Pointer(offset, label, element[0] if element else None))
+    return found

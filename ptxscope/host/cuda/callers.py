@@ -1,0 +1,72 @@
+"""The line of the user's own host code that made a call."""
+
+import itertools
+import os
+import re
+import shutil
+from typing import NamedTuple
+
+from ptxscope.host.cuda import library
+from ptxscope.host.cuda.process import Frame, Process
+from ptxscope.inputs import names
+from ptxscope.toolchain import tools
+from ptxscope.toolchain.nvcc import is_library_file
+
+_STUB = "__device_stub_"  # in the names of the functions that nvcc writes to launch a kernel
+_OURS = (library.CLIENT_FILE, *library.FILES.values())
+
+
+class _Line(NamedTuple):
+    function: str
+    path: str  # empty if it is not known
+    number: int
+
+
+class Callers:
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self._known: dict[bytes, str] = {}  # by stack
+        self._lines: dict[Frame, list[_Line]] = {}  # more than one where calls were inlined
+
+    def current(self, kernel: str = "") -> str:
+        """`file:line`, or the function's name. `kernel` is the symbol that the call launches."""
+        if (stack := self._process.stack()) not in self._known:
+            frames = self._process.frames(stack)
+            outside = [each for each in frames if os.path.basename(each.file) not in _OURS]
+            self._known[stack] = self._describe(outside, kernel)
+        return self._known[stack]
+
+    def _describe(self, frames: list[Frame], kernel: str) -> str:
+        unplaced = None
+        for file, group in itertools.groupby(frames, lambda frame: frame.file):
+            for line in self._lines_of(file, list(group)):
+                # A kernel's host half has the kernel's own name and line.
+                is_kernel = kernel and names.identifier(line.function) == names.identifier(kernel)
+                if is_kernel or _STUB in line.function or is_library_file(line.path):
+                    continue
+                if os.path.isfile(line.path):
+                    return f"{line.path.removeprefix(os.getcwd() + os.sep)}:{line.number}"
+                unplaced = unplaced or line.function
+            if unplaced:
+                return f"{names.name(unplaced)} in {os.path.basename(file)}"
+        return self._process.program.name
+
+    def _lines_of(self, file: str, frames: list[Frame]) -> list[_Line]:
+        if missing := [each for each in dict.fromkeys(frames) if each not in self._lines]:
+            found = _look_up(file, [each.address - 1 for each in missing])
+            self._lines |= zip(missing, found, strict=False)
+        return [line for each in frames for line in self._lines.get(each, [])]
+
+
+def _look_up(file: str, addresses: list[int]) -> list[list[_Line]]:
+    if not shutil.which("addr2line"):
+        return []
+    command = ["addr2line", "--addresses", "--functions", "--inlines", "-e", file]
+    said = tools.run([*command, *map(hex, addresses)]).stdout
+    return [
+        [
+            _Line(function.strip("?"), os.path.normpath(path) if number else "", int(number or 0))
+            for function, path, number in re.findall(r"(.*)\n(.*):([1-9]\d*)?.*\n", answer)
+        ]
+        for answer in re.split(r"^0x[0-9a-f]+\n", said, flags=re.MULTILINE)[1:]
+    ]

@@ -1,0 +1,235 @@
+// A process's connection to ptxscope. It knows nothing of CUDA: process.py is the other end.
+#include "client.h"
+
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <link.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace ptxscope {
+namespace {
+
+constexpr Word kInitializationError = 3;
+constexpr Word kNotPermitted = 800;
+constexpr int kCannotRun = 2;
+constexpr int kMostFrames = 48;
+
+enum class Command : std::uint8_t { finish, read, write, measure, invoke, trace, print, stop };
+
+struct Request {
+  const char* name;
+  std::vector<Word> arguments;
+};
+
+[[noreturn]] void stop(const char* reason) {
+  if (reason != nullptr) (void)std::fprintf(stderr, "ptxscope: %s\n", reason);
+  (void)std::fflush(nullptr);
+  _exit(kCannotRun);
+}
+
+template <class T>
+T as(Word word) {
+  return reinterpret_cast<T>(word);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// Repeats `move(bytes done)` until all are done or it fails. Gives how many were.
+template <class Move>
+Word transfer(Word size, Move move) {
+  Word done = 0;
+  while (done < size) {
+    const ssize_t moved = move(done);
+    if (moved < 0 && errno == EINTR) continue;
+    if (moved <= 0) break;
+    done += moved;
+  }
+  return done;
+}
+
+// A line for each frame: the return address within its file, then the file, if not the program.
+std::string stack_trace() {
+  std::array<void*, kMostFrames> frames{};
+  const int count = backtrace(frames.data(), kMostFrames);
+  std::string lines;
+  for (int n = 0; n < count; ++n) {
+    Dl_info info;
+    link_map* file = nullptr;
+    if (dladdr1(frames[n], &info, reinterpret_cast<void**>(&file), RTLD_DL_LINKMAP) == 0) continue;
+    lines += std::to_string(Word(frames[n]) - file->l_addr) + ' ' + file->l_name + '\n';
+  }
+  return lines;
+}
+
+class Connection {
+ public:
+  [[nodiscard]] bool is_open() const { return socket_ >= 0; }
+
+  void open() {
+    const char* path = std::getenv("PTXSCOPE_SOCKET");
+    if (path == nullptr) stop("this CUDA library works only under `ptxscope run`");
+    sockaddr_un address{};
+    address.sun_family = AF_UNIX;
+    std::strncpy(address.sun_path, path, sizeof address.sun_path - 1);
+    socket_ = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (connect(socket_, reinterpret_cast<sockaddr*>(&address), sizeof address) != 0) {
+      stop("the `ptxscope run` that started this program has ended");
+    }
+    const std::string service = "cuda\n";
+    send_all(service.data(), service.size());
+    map_arena();
+  }
+
+  // For a forked child, which must not keep its parent's connection alive.
+  void abandon() const { close(socket_); }
+
+  Word perform(const Request& request) {
+    const std::array<Word, 3> header{Word(syscall(SYS_gettid)), std::strlen(request.name),
+                                     request.arguments.size() * sizeof(Word)};
+    std::string message(reinterpret_cast<const char*>(header.data()), sizeof header);
+    message += request.name;
+    message.append(reinterpret_cast<const char*>(request.arguments.data()), header[2]);
+    send_all(message.data(), message.size());
+    for (;;) {
+      std::array<Word, 5> words{};
+      receive_all(words.data(), sizeof words);
+      if (Command(words[0]) == Command::finish) return words[1];
+      const Word answer = obey(Command(words[0]), &words[1]);
+      send_all(&answer, sizeof answer);
+    }
+  }
+
+ private:
+  // The program's memory is copied by the kernel, so a bad pointer is an answer and not a crash.
+  Word obey(Command command, const Word* operands) const {
+    char* const own = as<char*>(operands[0]);
+    const Word size = operands[1];
+    const Word offset = operands[2];
+    switch (command) {
+      case Command::read:
+        return transfer(size, [&](Word done) {
+          return pwrite(arena_file_, own + done, size - done, off_t(offset + done));
+        });
+      case Command::write:
+        return transfer(size, [&](Word done) {
+          return pread(arena_file_, own + done, size - done, off_t(offset + done));
+        });
+      case Command::measure:
+        return std::strlen(own);
+      case Command::invoke:
+        as<void (*)(Word, Word, Word)>(operands[0])(operands[1], operands[2], operands[3]);
+        return 0;
+      case Command::trace:
+        return stack_trace().copy(arena_, size);
+      case Command::print:
+        return std::fwrite(arena_, 1, size, stdout);
+      default:
+        stop(nullptr);
+    }
+  }
+
+  // The arena is the memory that both processes map. ptxscope sends it, and is told where it lies.
+  void map_arena() {
+    char byte = 0;
+    iovec data{&byte, 1};
+    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+    msghdr message{nullptr, 0, &data, 1, control.data(), control.size(), 0};
+    transfer(1, [&](Word) { return recvmsg(socket_, &message, MSG_CMSG_CLOEXEC); });
+    const cmsghdr* files = CMSG_FIRSTHDR(&message);
+    if (files == nullptr) stop("the emulator gave this program no memory");
+    std::memcpy(&arena_file_, CMSG_DATA(files), sizeof arena_file_);
+    const Word size = lseek(arena_file_, 0, SEEK_END);
+    void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, arena_file_, 0);
+    if (mapped == MAP_FAILED) stop("cannot map the emulator's memory; raise `ulimit -v`");
+    madvise(mapped, size, MADV_DONTDUMP);
+    arena_ = static_cast<char*>(mapped);
+    const std::array<Word, 2> greeting{Word(arena_), Word(getpid())};
+    send_all(greeting.data(), sizeof greeting);
+  }
+
+  void send_all(const void* data, Word size) const {
+    const auto* bytes = static_cast<const char*>(data);
+    auto move = [&](Word done) { return send(socket_, bytes + done, size - done, MSG_NOSIGNAL); };
+    if (transfer(size, move) < size) stop("the emulator has stopped");
+  }
+
+  void receive_all(void* data, Word size) const {
+    auto* bytes = static_cast<char*>(data);
+    auto move = [&](Word done) { return recv(socket_, bytes + done, size - done, 0); };
+    if (transfer(size, move) < size) stop("the emulator has stopped");
+  }
+
+  int socket_ = -1;
+  int arena_file_ = -1;
+  char* arena_ = nullptr;
+};
+
+struct Client {
+  std::recursive_mutex mutex;
+  Connection connection;
+  std::vector<Request> deferred;
+  bool is_busy = false;
+  bool is_forked = false;  // after its parent's first call, which leaves CUDA unusable
+};
+
+// Never destroyed, since a program's own destructors make calls.
+Client& client() {
+  static auto* const only = new Client;
+  return *only;
+}
+
+void after_fork() {
+  if (!client().is_forked) client().connection.abandon();
+  client().is_forked = true;
+}
+
+}  // namespace
+
+Word call(const char* name, const Word* arguments, Word count) {
+  Client& self = client();
+  if (self.is_forked) return kInitializationError;
+  const std::scoped_lock lock(self.mutex);
+  if (self.is_busy) return kNotPermitted;  // from a stream's callback
+  if (!self.connection.is_open()) {
+    self.connection.open();
+    pthread_atfork(nullptr, nullptr, after_fork);
+  }
+  self.is_busy = true;
+  for (const Request& each : self.deferred) self.connection.perform(each);
+  self.deferred.clear();
+  const Word result = self.connection.perform({name, {arguments, arguments + count}});
+  self.is_busy = false;
+  return result;
+}
+
+Word defer(const char* name, const Word* arguments, Word count) {
+  if (client().is_forked) return kInitializationError;
+  const std::scoped_lock lock(client().mutex);
+  client().deferred.push_back({name, {arguments, arguments + count}});
+  return 0;
+}
+
+void cancel(Word first_argument) {
+  if (client().is_forked) return;
+  const std::scoped_lock lock(client().mutex);
+  std::vector<Request>& all = client().deferred;
+  auto matches = [&](const Request& each) { return each.arguments.at(0) == first_argument; };
+  all.erase(std::remove_if(all.begin(), all.end(), matches), all.end());
+}
+
+}  // namespace ptxscope

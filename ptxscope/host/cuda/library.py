@@ -1,0 +1,76 @@
+"""Builds the libraries that a program loads in place of NVIDIA's, once, into the cache."""
+
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from ptxscope.errors import PtxscopeError
+from ptxscope.host.cuda import toolkit
+from ptxscope.host.cuda.calls import CALLS, Call, Library, plain_name
+from ptxscope.toolchain import cache, tools
+
+CLIENT_FILE = "libptxscope-client.so"
+FILES = {
+    Library.RUNTIME: toolkit.RUNTIME_FILE,
+    Library.BLAS: "libcublas.so.13",
+    Library.BLAS_LT: "libcublasLt.so.13",
+    Library.DRIVER: "libcuda.so.1",
+}
+_SOURCES = Path(__file__).with_name("client")
+
+
+def folder(fallback: Path) -> Path:
+    """Holds them all. `fallback` is where to build them if the cache cannot be written."""
+    sources = {path.name: path.read_text() for path in sorted(_SOURCES.iterdir())}
+    sources |= {f"{each.value}.cpp": _entry_points(each, sources["runtime.cpp"]) for each in FILES}
+    name = "cuda-" + cache.digest(sources, tools.host_compiler(), Path(__file__).read_bytes())[:16]
+    try:
+        return _built(cache.folder().absolute() / name, sources)
+    except OSError:
+        return _built(fallback / name, sources)
+
+
+def _built(target: Path, sources: Mapping[str, str]) -> Path:
+    if all((target / file).exists() for file in (CLIENT_FILE, *FILES.values())):
+        return target
+    target.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target) as name:
+        scratch = Path(name)
+        for file, text in sources.items():
+            (scratch / file).write_text(text)
+        _link(scratch, CLIENT_FILE, "client.cpp", "-pthread", "-ldl")
+        for library, file in FILES.items():
+            # NVIDIA's symbols are versioned by their file's name, but for the driver's.
+            flags = [] if library == Library.DRIVER else ["-Wl,--default-symver"]
+            flags += ["runtime.cpp"] if library == Library.RUNTIME else []
+            _link(scratch, file, f"{library.value}.cpp", *flags, CLIENT_FILE, "-Wl,-rpath,$ORIGIN")
+            shutil.copy(scratch / file, scratch / Path(file).stem)  # for the linker's -l
+        # Each appears whole, and those that are looked for above come last.
+        for each in sorted(scratch.glob("lib*"), key=lambda path: path.suffix != ".so"):
+            each.replace(target / each.name)
+    return target
+
+
+def _link(scratch: Path, file: str, *inputs: str) -> None:
+    compiler = tools.host_compiler_path()
+    flags = ["-std=c++17", "-shared", "-fPIC", f"-Wl,-soname,{file}", "-o", file]
+    if (done := tools.run([compiler, *flags, *inputs], scratch)).returncode:
+        raise PtxscopeError(f"{compiler} cannot build {file}:\n{done.stderr.strip()}")
+
+
+def _entry_points(library: Library, hand_written: str) -> str:
+    """One that we lack is there too, so that a program which never calls it still runs."""
+    names = toolkit.call_names(library) | {name for name in CALLS if Library.of(name) == library}
+    wanted = sorted(name for name in names if f" {name}(" not in hand_written)
+    lines = (_entry_point(name, CALLS.get(plain_name(name))) for name in wanted)
+    return "\n".join(['#include "client.h"', "using namespace ptxscope;", *lines, ""])
+
+
+def _entry_point(name: str, call: Call | None) -> str:
+    widths = list(enumerate(call.widths if call else ()))
+    parameters = ", ".join(f"Value<{width}> a{n}" for n, width in widths)
+    words = [f"a{n}.words[{each}]" for n, width in widths for each in range(width)]
+    send = "defer" if call and call.is_deferred else "call"
+    body = f'Word all[] = {{{", ".join(words) or 0}}}; return {send}("{name}", all, {len(words)});'
+    return f'extern "C" Word {name}({parameters}) {{ {body} }}'

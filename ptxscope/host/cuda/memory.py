@@ -1,0 +1,186 @@
+"""A process's CUDA memory: what is allocated, of which kind, and which ranges lie within it."""
+
+import bisect
+import contextlib
+import enum
+import mmap
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptxscope.emulator.device import Allocation, Array, Device, untouched_zeros
+from ptxscope.host.cuda.calls import CudaError, Error, RangeError, require
+from ptxscope.host.cuda.process import ARENA_BYTES, RESERVED_BYTES, Process
+
+FIRST_DEVICE_ADDRESS = 1 << 48  # so a host that follows a device pointer crashes, as with a GPU
+_GAP = 1 << 20  # between two blocks of the arena, so that an overrun lands in neither
+
+
+class Kind(enum.Enum):
+    DEVICE = "device"
+    PINNED = "pinned"  # in the arena
+    MANAGED = "managed"  # in the arena
+    REGISTERED = "registered"  # the process's own; kernels use a copy of it
+    VARIABLE = "variable"  # a module's
+
+
+@dataclass(eq=False)
+class Block:
+    allocation: Allocation
+    kind: Kind
+    flags: int = 0
+
+    @property
+    def address(self) -> int:
+        return self.allocation.address
+
+    @property
+    def size(self) -> int:
+        return int(self.allocation.data.size)
+
+    def view(self, address: int, size: int) -> Array:
+        return self.allocation.data[address - self.address :][:size]
+
+
+class Memory:
+    def __init__(self, process: Process, capacity: int) -> None:
+        self.process, self.capacity = process, capacity
+        self.device = Device()
+        self.used = 0  # of the capacity
+        self._registered: list[Block] = []
+        self._blocks: list[Block] = []  # by address
+        self._arena_cursor = RESERVED_BYTES
+
+    def allocate(self, kind: Kind, size: int, name: str, flags: int = 0) -> Block:
+        """The host's writes to memory that it shares go unseen, so that counts as written."""
+        if kind == Kind.DEVICE:
+            require(self.used + size <= self.capacity, Error.MEMORY_ALLOCATION)
+            allocation = Allocation(name, untouched_zeros(size), is_unwritten=True)
+        else:
+            offset = self._arena_offset(size)
+            data = self.process.arena[offset : offset + size]
+            allocation = Allocation(name, data, address=self.process.arena_address + offset)
+        allocation.is_padded = True  # until a kernel's parameter says that it holds plain numbers
+        return self.add(Block(allocation, kind, flags))
+
+    def register(self, address: int, size: int, name: str, flags: int) -> None:
+        before = self._before(address + size - 1)
+        overlaps = before and before.address + before.size > address
+        require(not overlaps, Error.HOST_MEMORY_ALREADY_REGISTERED)
+        allocation = Allocation(name, untouched_zeros(size), address=address, is_padded=True)
+        self.add(Block(allocation, Kind.REGISTERED, flags))
+
+    def add(self, block: Block) -> Block:
+        self.device.add(block.allocation)
+        bisect.insort(self._blocks, block, key=_address)
+        self.used += block.size if block.kind == Kind.DEVICE else 0
+        self._registered += [block] if block.kind == Kind.REGISTERED else []
+        return block
+
+    def release(self, block: Block) -> None:
+        self.device.remove(block.allocation)
+        del self._blocks[bisect.bisect_left(self._blocks, block.address, key=_address)]
+        if block.kind == Kind.DEVICE:
+            self.used -= block.size
+        elif block.kind == Kind.REGISTERED:
+            self._registered.remove(block)
+        else:
+            self.process.discard(block.address - self.process.arena_address, block.size)
+
+    def set_padded(self, allocation: Allocation, is_padded: bool) -> None:
+        if allocation.is_padded != is_padded:
+            unwritten = self.device.unwritten_bits(allocation.address, allocation.data.size)
+            self.device.remove(allocation)
+            allocation.is_padded, allocation.is_unwritten = is_padded, bool(unwritten.min())
+            self.device.add(allocation)
+            if unwritten.max() != unwritten.min():
+                self.device.mark_written(allocation.address, allocation.data.size, unwritten)
+
+    def release_all(self) -> None:
+        for block in self._blocks[::-1]:
+            self.release(block)
+
+    def _arena_offset(self, size: int) -> int:
+        """The first room after the last that was given, so that freed memory is reused late."""
+        base = self.process.arena_address
+        for start in (self._arena_cursor, RESERVED_BYTES):
+            while (end := start + _GAP + size + _GAP) <= ARENA_BYTES:
+                last = self._before(base + end)
+                if not last or (taken := last.address + last.size - base) <= start:
+                    self._arena_cursor = _whole_pages(start + _GAP + size)
+                    return start + _GAP
+                start = _whole_pages(taken)
+        raise CudaError(Error.MEMORY_ALLOCATION)
+
+    def _before(self, address: int) -> Block | None:
+        place = bisect.bisect_right(self._blocks, address, key=_address)
+        return self._blocks[place - 1] if place else None
+
+    def holder(self, address: int) -> Block | None:
+        """Among those that the program allocated or registered."""
+        block = self._before(address)
+        return block if block and address < block.address + block.size else None
+
+    def nearest(self, address: int) -> Block | None:
+        """The one that an address lies in, or strayed from. None for the process's own memory."""
+        if block := self.holder(address):
+            return block
+        if self._is_ours(address) and (allocation := self.device.nearest(address)):
+            return self.holder(allocation.address) or Block(allocation, Kind.VARIABLE)
+        return None
+
+    def _is_ours(self, address: int) -> bool:
+        is_in_arena = RESERVED_BYTES <= address - self.process.arena_address < ARENA_BYTES
+        return is_in_arena or address >= FIRST_DEVICE_ADDRESS
+
+    def checked(self, address: int, size: int, verb: str, on_device: bool = False) -> Block | None:
+        """The block that holds all of a range; None if the bytes are the process's own."""
+        block = self.nearest(address)
+        if block and block.kind == Kind.REGISTERED:
+            return None
+        if block and 0 <= (offset := address - block.address) <= block.size - size:
+            return block
+        if block and (block.kind == Kind.DEVICE or -_GAP // 2 < offset < block.size + _GAP // 2):
+            raise RangeError.outside(verb, block.allocation, offset, size)
+        if self._is_ours(address):
+            raise RangeError(f"{verb} {size} bytes of memory that was freed, or never allocated")
+        if on_device:
+            raise RangeError(f"{verb} {size} bytes at a pointer that is not the device's")
+        return None
+
+    @contextlib.contextmanager
+    def sharing_registered(self) -> Iterator[None]:
+        """Round a launch. Only the bytes that it changed go back: other threads may write too."""
+        for block in self._registered:
+            self.process.read_into(block.address, block.allocation.data)
+        before = [block.allocation.data.copy() for block in self._registered]
+        yield
+        for block, old in zip(self._registered, before, strict=True):
+            new = block.allocation.data
+            if (changed := new != old).any():
+                self.process.read_into(block.address, old)
+                self.process.write(block.address, np.where(changed, new, old))
+
+    def read(self, address: int, size: int) -> Array:
+        """A view, where the bytes are here already."""
+        if block := self.checked(address, size, "reads"):
+            return block.view(address, size)
+        self.process.read_into(address, data := np.empty(size, np.uint8))
+        return data
+
+    def write(self, address: int, data: Array, unwritten: Array | None = None) -> None:
+        if block := self.checked(address, data.size, "writes"):
+            block.view(address, data.size)[:] = data
+            is_tracked = block.kind in (Kind.DEVICE, Kind.VARIABLE)
+            self.device.mark_written(address, data.size, unwritten if is_tracked else None)
+        else:
+            self.process.write(address, data)
+
+
+def _address(block: Block) -> int:
+    return block.address
+
+
+def _whole_pages(size: int) -> int:
+    return size + -size % mmap.PAGESIZE

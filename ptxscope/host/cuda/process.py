@@ -1,0 +1,181 @@
+"""The user's process, as ptxscope sees it: its calls, and its memory. client.cpp is the other end.
+
+The process sends a call, then obeys commands until one gives it the result. Bytes pass through the
+arena, a sparse file that both map: a window for copies, then constants, then memory to hand out.
+"""
+
+import ctypes
+import enum
+import mmap
+import os
+import socket
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from ptxscope.emulator.device import Array
+
+S = TypeVar("S", bound=ctypes.Structure)
+
+WINDOW_BYTES = 1 << 20  # small enough to stay in the processor's cache
+RESERVED_BYTES = 1 << 28  # for the window and the constants
+ARENA_BYTES = 1 << 38
+_MOST_COMMANDS = 64  # sent before their answers are read, which must fit in the socket's buffer
+
+
+class _Command(enum.IntEnum):
+    FINISH, READ, WRITE, MEASURE, INVOKE, TRACE, PRINT, STOP = range(8)
+
+
+class Request(NamedTuple):
+    thread: int
+    name: str
+    arguments: bytes
+
+
+class Frame(NamedTuple):
+    file: str
+    address: int  # that the call returns to, as the file numbers it
+
+
+class BadAddress(Exception):
+    """The process cannot read, or cannot write, this address of its own."""
+
+    def __init__(self, address: int, verb: str) -> None:
+        self.address, self.verb = address, verb
+
+
+class Process:
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket, self._incoming = connection, connection.makefile("rb")
+        with open(os.memfd_create("ptxscope"), "r+b") as file:
+            file.truncate(ARENA_BYTES)
+            self._mapping = mmap.mmap(file.fileno(), ARENA_BYTES)
+            socket.send_fds(connection, [b"\0"], [file.fileno()])
+        self._mapping.madvise(mmap.MADV_DONTDUMP)
+        self.arena = np.frombuffer(self._mapping, np.uint8)
+        self.arena_address, self._pid = self._words(2)
+        self.program = Path(os.path.realpath(f"/proc/{self._pid}/exe"))
+        self._constants_end = WINDOW_BYTES
+
+    def close(self) -> None:
+        self._incoming.close()
+        self.discard(0, ARENA_BYTES)
+
+    def discard(self, offset: int, size: int) -> None:
+        """Gives a stretch of the arena back to the system."""
+        self._mapping.madvise(mmap.MADV_REMOVE, offset, size)
+
+    def next_request(self) -> Request:
+        thread, name_bytes, argument_bytes = self._words(3)
+        return Request(thread, self._receive(name_bytes).decode(), self._receive(argument_bytes))
+
+    def finish(self, result: int) -> None:
+        self._socket.sendall(_packed(_Command.FINISH, result))
+
+    def stop(self) -> None:
+        """Ends the process, with status 2."""
+        self._socket.sendall(_packed(_Command.STOP))
+
+    def read_into(self, address: int, target: Array) -> None:
+        for start in range(0, target.size, WINDOW_BYTES):
+            part = target[start : start + WINDOW_BYTES]
+            self._move(_Command.READ, address + start, part.size)
+            part[:] = self.arena[: part.size]
+
+    def write(self, address: int, data: Array | bytes) -> None:
+        source = np.frombuffer(data, np.uint8)
+        for start in range(0, source.size, WINDOW_BYTES):
+            part = source[start : start + WINDOW_BYTES]
+            self.arena[: part.size] = part
+            self._move(_Command.WRITE, address + start, part.size)
+
+    def read(self, address: int, size: int) -> bytes:
+        self.read_into(address, data := np.empty(size, np.uint8))
+        return data.tobytes()
+
+    def gather(self, pieces: Sequence[tuple[int, int, int]]) -> bytes:
+        """Lays out small pieces, each an address, a size and an offset, with zeros between."""
+        end = max((offset + size for _, size, offset in pieces), default=0)
+        self.arena[:end] = 0
+        for start in range(0, len(pieces), _MOST_COMMANDS):
+            batch = pieces[start : start + _MOST_COMMANDS]
+            self._socket.sendall(b"".join(_packed(_Command.READ, *each) for each in batch))
+            for (address, size, _), done in zip(batch, self._words(len(batch)), strict=True):
+                if done < size:
+                    raise BadAddress(address + done, "reads")
+        return self._mapping[:end]
+
+    def load(self, address: int, kind: type[S]) -> S:
+        return kind.from_buffer_copy(self.read(address, ctypes.sizeof(kind)))
+
+    def load_words(self, address: int, count: int) -> tuple[int, ...]:
+        return struct.unpack(f"{count}Q", self.read(address, 8 * count))
+
+    def load_int(self, address: int) -> int:
+        return int.from_bytes(self.read(address, 4), "little", signed=True)
+
+    def load_string(self, address: int) -> str:
+        return os.fsdecode(self.read(address, self._ask(_Command.MEASURE, address)))
+
+    def store_words(self, address: int, *values: int) -> None:
+        self.write(address, struct.pack(f"{len(values)}Q", *values))
+
+    def store_int(self, address: int, value: int) -> None:
+        self.write(address, struct.pack("I", value % 2**32))
+
+    def constant(self, data: bytes) -> int:
+        """Puts them in the process for good, and gives their address there."""
+        start = self._constants_end + -self._constants_end % 8
+        self._constants_end = start + len(data)
+        self._mapping[start : self._constants_end] = data
+        return self.arena_address + start
+
+    def invoke(self, function: int, *arguments: int) -> None:
+        self._ask(_Command.INVOKE, function, *arguments)
+
+    def print(self, text: str) -> None:
+        """On its own standard output, in order with what it prints itself."""
+        data = text.encode(errors="surrogateescape")
+        for start in range(0, len(data), WINDOW_BYTES):
+            part = data[start : start + WINDOW_BYTES]
+            self._mapping[: len(part)] = part
+            self._ask(_Command.PRINT, 0, len(part))
+
+    def stack(self) -> bytes:
+        """Equal for two calls from one place; `frames` reads it."""
+        return self._mapping[: self._ask(_Command.TRACE, 0, WINDOW_BYTES)]
+
+    def frames(self, stack: bytes) -> list[Frame]:
+        """The innermost first."""
+        lines = (line.partition(" ") for line in os.fsdecode(stack).split("\n"))
+        folder = f"/proc/{self._pid}/cwd"
+        return [
+            Frame(os.path.realpath(os.path.join(folder, file or self.program)), int(address))
+            for address, _, file in lines
+            if address.isdigit()
+        ]
+
+    def _move(self, command: _Command, address: int, size: int) -> None:
+        if (done := self._ask(command, address, size)) < size:
+            raise BadAddress(address + done, "reads" if command == _Command.READ else "writes")
+
+    def _ask(self, command: _Command, *operands: int) -> int:
+        self._socket.sendall(_packed(command, *operands))
+        return self._words(1)[0]
+
+    def _words(self, count: int) -> tuple[int, ...]:
+        return struct.unpack(f"{count}Q", self._receive(8 * count))
+
+    def _receive(self, size: int) -> bytes:
+        if len(data := self._incoming.read(size)) < size:
+            raise EOFError
+        return data
+
+
+def _packed(command: _Command, *operands: int) -> bytes:
+    words = (command, *(each % 2**64 for each in operands))
+    return struct.pack(f"{len(words)}Q", *words).ljust(40, b"\0")

@@ -1,0 +1,128 @@
+"""The emulated GPU as `cudaGetDeviceProperties` and `cudaDeviceGetAttribute` describe it."""
+
+import functools
+from dataclasses import dataclass
+
+from ptxscope.errors import PtxscopeError
+from ptxscope.hardware import architectures as limits
+from ptxscope.hardware.descriptions import Device
+from ptxscope.host.cuda import toolkit
+
+DEFAULT_SHARED_BYTES = 48 << 10  # for a block, unless its kernel opts in to more
+REGISTERS = 1 << 16  # of a multiprocessor, and at most of a block
+PITCH_ALIGNMENT = 512
+MOST_PITCH = 2**31 - 1
+FIRST_WITH_CLUSTERS = 90
+
+
+@dataclass(frozen=True)
+class Gpu:
+    description: Device
+    arch: str
+
+    def _number(self, key: str) -> float:
+        if key not in self.description.numbers:
+            path = self.description.path
+            raise PtxscopeError(f"{path}: {key} is missing, and a CUDA program needs it; add it")
+        return self.description.numbers[key]
+
+    @property
+    def capability(self) -> int:
+        return limits.capability(self.arch)
+
+    @property
+    def memory_bytes(self) -> int:
+        return int(self._number("DRAM_capacity"))
+
+    @property
+    def multiprocessors(self) -> int:
+        return int(self._number("SM_count"))
+
+    @property
+    def multiprocessor(self) -> limits.Multiprocessor:
+        if self.capability not in limits.MULTIPROCESSORS:
+            raise PtxscopeError(f"the limits of {self.arch} are not known; give another --arch")
+        return limits.MULTIPROCESSORS[self.capability]
+
+    @property
+    def reserved_shared_bytes(self) -> int:
+        return 1024 if self.capability >= 80 else 0
+
+    @property
+    def most_shared_bytes(self) -> int:
+        """For a block."""
+        return self.multiprocessor.shared_kb * 1024 - self.reserved_shared_bytes
+
+    @functools.cached_property
+    def _facts(self) -> list[tuple[str | None, str, int]]:
+        """A field of `cudaDeviceProp`, its `cudaDevAttr`, and the value. All the rest are 0."""
+        sm, kilohertz = self.multiprocessor, round(self._number("freq_GHz") * 1e6)
+        cache_bytes = int(self.description.numbers.get("SRAM_capacity", 0))
+        return [
+            ("major", "ComputeCapabilityMajor", self.capability // 10),
+            ("minor", "ComputeCapabilityMinor", self.capability % 10),
+            ("multiProcessorCount", "MultiProcessorCount", self.multiprocessors),
+            ("l2CacheSize", "L2CacheSize", cache_bytes),
+            (None, "ClockRate", kilohertz),
+            # A device file has only the bandwidth, which is twice the product of these two.
+            (None, "MemoryClockRate", kilohertz),
+            (
+                "memoryBusWidth",
+                "GlobalMemoryBusWidth",
+                round(self._number("DRAM_byte_per_cycle") * 4),
+            ),
+            ("warpSize", "WarpSize", limits.WARP_SIZE),
+            ("maxThreadsPerBlock", "MaxThreadsPerBlock", limits.MAX_BLOCK_THREADS),
+            ("maxThreadsPerMultiProcessor", "MaxThreadsPerMultiProcessor", sm.threads),
+            ("maxBlocksPerMultiProcessor", "MaxBlocksPerMultiprocessor", sm.blocks),
+            ("regsPerBlock", "MaxRegistersPerBlock", REGISTERS),
+            ("regsPerMultiprocessor", "MaxRegistersPerMultiprocessor", REGISTERS),
+            ("sharedMemPerBlock", "MaxSharedMemoryPerBlock", DEFAULT_SHARED_BYTES),
+            ("sharedMemPerBlockOptin", "MaxSharedMemoryPerBlockOptin", self.most_shared_bytes),
+            ("sharedMemPerMultiprocessor", "MaxSharedMemoryPerMultiprocessor", sm.shared_kb * 1024),
+            (
+                "reservedSharedMemPerBlock",
+                "ReservedSharedMemoryPerBlock",
+                self.reserved_shared_bytes,
+            ),
+            ("totalConstMem", "TotalConstantMemory", 64 << 10),
+            ("memPitch", "MaxPitch", MOST_PITCH),
+            ("textureAlignment", "TextureAlignment", PITCH_ALIGNMENT),
+            ("texturePitchAlignment", "TexturePitchAlignment", 32),
+            ("clusterLaunch", "ClusterLaunch", int(self.capability >= FIRST_WITH_CLUSTERS)),
+            ("asyncEngineCount", "AsyncEngineCount", 1),
+            (None, "GpuOverlap", 1),
+            ("canMapHostMemory", "CanMapHostMemory", 1),
+            ("canUseHostPointerForRegisteredMem", "CanUseHostPointerForRegisteredMem", 1),
+            ("concurrentKernels", "ConcurrentKernels", 1),
+            ("concurrentManagedAccess", "ConcurrentManagedAccess", 1),
+            ("cooperativeLaunch", "CooperativeLaunch", 1),
+            ("globalL1CacheSupported", "GlobalL1CacheSupported", 1),
+            ("hostRegisterSupported", "HostRegisterSupported", 1),
+            ("localL1CacheSupported", "LocalL1CacheSupported", 1),
+            ("managedMemory", "ManagedMemory", 1),
+            ("memoryPoolsSupported", "MemoryPoolsSupported", 1),
+            ("streamPrioritiesSupported", "StreamPrioritiesSupported", 1),
+            ("unifiedAddressing", "UnifiedAddressing", 1),
+        ]
+
+    @functools.cached_property
+    def attributes(self) -> dict[int, int]:
+        values = {attribute: value for _, attribute, value in self._facts}
+        for axis, block, grid in zip("XYZ", limits.MAX_BLOCK, limits.MAX_GRID, strict=True):
+            values |= {f"MaxBlockDim{axis}": block, f"MaxGridDim{axis}": grid}
+        return {
+            number: values.get(name.removeprefix("cudaDevAttr"), 0)
+            for number, name in toolkit.enumerators("cudaDeviceAttr").items()
+        }
+
+    @functools.cached_property
+    def properties(self) -> bytes:
+        fields = {
+            "name": f"{self.description.name} (emulated)".encode()[:255],
+            "totalGlobalMem": self.memory_bytes,
+            "maxThreadsDim": limits.MAX_BLOCK,
+            "maxGridSize": limits.MAX_GRID,
+            **{field: value for field, _, value in self._facts if field},
+        }
+        return toolkit.packed("cudaDeviceProp", fields)

@@ -1,0 +1,113 @@
+"""All that CUDA keeps for one process."""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from ptxscope.host.cuda import properties
+from ptxscope.host.cuda.callers import Callers
+from ptxscope.host.cuda.calls import CudaError, Error
+from ptxscope.host.cuda.memory import Memory
+from ptxscope.host.cuda.modules import Modules
+from ptxscope.host.cuda.process import Process
+from ptxscope.host.cuda.queues import Capture, CaptureMode, Stream, Work
+from ptxscope.host.session import Session
+
+T = TypeVar("T")
+
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+NON_BLOCKING = 1
+_FIRST_HANDLE = 0x7000_0000_0000  # they look like pointers, and none is used twice
+
+
+@dataclass
+class Thread:
+    last_error: int = 0
+    capture_mode: int = CaptureMode.GLOBAL
+    stream: Stream = field(default_factory=Stream)
+
+
+class Runtime:
+    def __init__(self, process: Process, session: Session) -> None:
+        self.process, self.session = process, session
+        self.gpu = properties.Gpu(session.device, session.arch)
+        self.memory = Memory(process, self.gpu.memory_bytes)
+        self.modules = Modules(self.memory, session)
+        self.callers = Callers(process)
+        self.captures: list[Capture] = []  # under way
+        self.settings: dict[object, int] = {}  # what a program sets only to read it back
+        self.crash: Error | None = None  # of a kernel
+        self.has_seen_crash = False  # which the host learns of only when it waits
+        # Of the call in hand:
+        self.call_name = ""
+        self.thread_id = 0
+        self.default_stream = LEGACY_STREAM
+        self._threads: dict[int, Thread] = defaultdict(Thread)
+        self._legacy = Stream()
+        self._objects: dict[int, object] = {}
+        self._handles = itertools.count(_FIRST_HANDLE, 16)
+        self._strings: dict[str, int] = {}
+
+    @property
+    def thread(self) -> Thread:
+        return self._threads[self.thread_id]
+
+    def keep(self, value: object) -> int:
+        """Gives the program a handle for it."""
+        self._objects[handle := next(self._handles)] = value
+        return handle
+
+    def create(self, result: int, value: object) -> None:
+        self.process.store_words(result, self.keep(value))
+
+    def find(self, handle: int, kind: type[T]) -> T:
+        if not isinstance(found := self._objects.get(handle), kind):
+            raise CudaError(Error.INVALID_RESOURCE_HANDLE)
+        return found
+
+    def destroy(self, handle: int, kind: type[T]) -> T:
+        found = self.find(handle, kind)
+        del self._objects[handle]
+        return found
+
+    def string(self, text: str) -> int:
+        """The address of a lasting copy in the process."""
+        if text not in self._strings:
+            self._strings[text] = self.process.constant(text.encode() + b"\0")
+        return self._strings[text]
+
+    def stream(self, handle: int) -> Stream:
+        handle = handle or self.default_stream
+        if handle == PER_THREAD_STREAM:
+            return self.thread.stream
+        return self._legacy if handle == LEGACY_STREAM else self.find(handle, Stream)
+
+    def enqueue(self, handle: int, work: Work) -> None:
+        if (stream := self.stream(handle)) is self._legacy:
+            for capture in self.captures:
+                if any(not each.flags & NON_BLOCKING for each in capture.streams):
+                    raise capture.invalidate(Error.STREAM_CAPTURE_IMPLICIT)
+        stream.enqueue(work)
+
+    def forbid_in_capture(self) -> None:
+        """For a call that a graph could not replay."""
+        mode = self.thread.capture_mode
+        for capture in self.captures:
+            is_own = capture.thread == self.thread_id
+            is_relaxed = CaptureMode.RELAXED in (mode, capture.mode)
+            if (is_own and not is_relaxed) or mode == capture.mode == CaptureMode.GLOBAL:
+                raise capture.invalidate(Error.STREAM_CAPTURE_UNSUPPORTED)
+
+    def wait(self) -> None:
+        """All work is done already, so waiting only brings a crash to light."""
+        if self.crash:
+            self.has_seen_crash = True
+            raise CudaError(self.crash)
+
+    def reset(self) -> None:
+        self.modules.unload()
+        self.memory.release_all()
+        self._objects.clear()
+        self.settings.clear()
+        self.crash, self.has_seen_crash = None, False

@@ -1,0 +1,99 @@
+"""The device code that a running program holds, taken as a GPU of one architecture would."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ptxscope.errors import PtxscopeError
+from ptxscope.hardware.architectures import capability, closest
+from ptxscope.inputs import binaries, cuda, linking
+from ptxscope.inputs.build import Build, Settings
+from ptxscope.inputs.sources import Sources
+from ptxscope.ptx.model import Module
+from ptxscope.sass.cubin import Cubin
+from ptxscope.support.files import read_text
+from ptxscope.toolchain import cache, tools
+from ptxscope.toolchain.nvcc import identity, is_library_file, unescape_path
+
+
+class FatBinary(NamedTuple):
+    program: Path
+    data: bytes
+    units: Sequence[bytes] = ()  # with separate compilation, those that were linked into `data`
+
+
+def build(binary: FatBinary, arch: str, settings: Settings) -> Build:
+    """With the newest PTX that the GPU could take, and machine code for its resources."""
+    units = [_images(data, "ptx") for data in binary.units or [binary.data]]
+    targets = [_newest(images, arch) for images in units]
+    texts = [
+        images[target].decode(errors="replace").rstrip("\0")
+        for images, target in zip(units, targets, strict=True)
+        if target
+    ]
+    if not texts:
+        raise _no_ptx(binary.program, arch, {target for images in units for target in images})
+    module = linking.linked(texts, f"{binary.program} (its PTX)")
+    cubins = _images(binary.data, "cubin")
+    # Linked PTX cannot be assembled piece by piece, so its own target's code stands in.
+    if own := closest(cubins, arch) or (_newest(cubins, arch) if binary.units else None):
+        data = cubins[own]
+    elif not binary.units:
+        data = _assembled(texts[0], arch, settings)
+    else:
+        raise _no_ptx(binary.program, arch, set())
+    cubin, sources = Cubin(data, str(binary.program)), _sources(module)
+    path = Path(sources.main) if sources.main else binary.program
+    return Build(path, arch, binaries.assembler(cubin), cubin, module, sources, settings.use_cache)
+
+
+def _images(data: bytes, kind: str) -> dict[str, bytes]:
+    """By architecture."""
+    with tempfile.TemporaryDirectory(prefix="ptxscope-") as name:
+        (file := Path(name, "module.fatbin")).write_bytes(data)
+        binaries.extract(file, kind, "all", file.parent)
+        found = sorted(file.parent.glob(f"*.sm_*.{kind}"))
+        return {each.suffixes[-2][1:]: each.read_bytes() for each in found}
+
+
+def _newest(images: dict[str, bytes], arch: str) -> str | None:
+    general = [
+        each for each in images if each[-1].isdigit() and capability(each) <= capability(arch)
+    ]
+    return closest(images, arch) or max(general, key=capability, default=None)
+
+
+def _no_ptx(program: Path, arch: str, held: set[str]) -> PtxscopeError:
+    rebuild = f"rebuild it with `nvcc -arch={arch}`, which keeps the PTX (in CMake, "
+    rebuild += f"CMAKE_CUDA_ARCHITECTURES={arch.removeprefix('sm_')})"
+    if not held:
+        return PtxscopeError(f"{program}: holds no PTX, which is what the emulator runs; {rebuild}")
+    oldest = min(held, key=capability)
+    return PtxscopeError(
+        f"{program}: its PTX is for {oldest}, and the emulated GPU is {arch}; "
+        f"give --arch {oldest}, or {rebuild}"
+    )
+
+
+def _assembled(text: str, arch: str, settings: Settings) -> bytes:
+    """As the driver does when a program has no machine code for its GPU."""
+    key = cache.digest("assembled", text, arch, identity(tools.find_nvcc(settings.nvcc)))
+    if settings.use_cache and (data := cache.load(key, bytes)):
+        return data
+    with tempfile.TemporaryDirectory(prefix="ptxscope-") as name:
+        (file := Path(name, "module.ptx")).write_text(text)
+        data = cuda.assemble(file, arch, (), Settings(nvcc=settings.nvcc, use_cache=False)).cubin
+    if settings.use_cache:
+        cache.store(key, data)
+    return data
+
+
+def _sources(module: Module) -> Sources:
+    """The user's files that the line information names, as they are now."""
+    aliases = {name: os.path.realpath(unescape_path(name)) for name in module.files.values()}
+    own = [path for path in aliases.values() if os.path.isfile(path) and not is_library_file(path)]
+    own.sort(key=lambda path: not path.endswith(".cu"))
+    texts = {path: read_text(Path(path)) for path in own}
+    return Sources(texts, aliases, list(aliases.values()))
