@@ -14,6 +14,19 @@ from ptxscope.support.words import suggestion
 Progress = Callable[[int, int, str], None]  # done, total, and what is under way
 _COMMA_LISTS = ("arch", "show", "gpu")
 _LISTS = (*_COMMA_LISTS, "kernel", "include", "define", "flags")
+_POSITIVE = (
+    "block",
+    "jobs",
+    "timeout",
+    "margin",
+    "max_time",
+    "max_steps",
+    "max_memory",
+    "run_timeout",
+    "run_steps",
+    "run_memory",
+    "max_recorded",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +67,12 @@ class Options:
     max_time: float = 20.0
     joint: bool = False  # all the timings share one 1% chance of a false verdict, as in a gate
     progress: Progress | None = None
+    # A program's own launches, which are far larger than a launch file's `check` shapes
+    run: str | None = None  # the command that makes them
+    run_timeout: float | None = None  # seconds
+    run_steps: float = 1e12
+    run_memory: int | None = None  # megabytes; None is half of this machine's
+    max_recorded: int = 1024  # megabytes of their inputs, for each side
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Options":
@@ -73,14 +92,19 @@ class Options:
                 values[name] = tuple(words)
         for name in values.keys() & {"launch", "save_witness", "compile_commands"}:
             values[name] = Path(values[name])
+        for name, twin in (("max_steps", "run_steps"), ("max_memory", "run_memory")):
+            if name in values:
+                values.setdefault(twin, values[name])
         return cls(**values)
 
     def __post_init__(self) -> None:
-        for name in ("block", "jobs", "timeout", "margin", "max_time", "max_steps", "max_memory"):
+        for name in _POSITIVE:
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise PtxscopeError(
                     f"--{name.replace('_', '-')} is {value}; give a positive number"
                 )
+        if self.run is not None and not self.run.strip():
+            raise PtxscopeError('--run is empty; give a command, as in --run "pytest tests"')
         if self.seed < 0:
             raise PtxscopeError(f"--seed is {self.seed}; give 0 or more")
         for name, given, choices in (

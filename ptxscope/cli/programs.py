@@ -1,29 +1,104 @@
 """The command that takes a program: run."""
 
-import os
-import subprocess
-import tempfile
+import shlex
+import shutil
+import sys
+import time
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from ptxscope.cli import flags
+from ptxscope.cli.output import emit, format_of
+from ptxscope.errors import PtxscopeError
+
+if TYPE_CHECKING:
+    from ptxscope.results import ProgramRun
+
+_SECONDS_BETWEEN_LINES = {True: 0.1, False: 15}  # on a terminal, and in a log
+
+
+class _ProgressLine:
+    """One line that is rubbed out again, since the program writes to the same terminal."""
+
+    def __init__(self) -> None:
+        self.is_terminal, self.due = sys.stderr.isatty(), 0.0
+
+    def __call__(self, done: int, total: int, name: str) -> None:
+        from ptxscope.report.document import printable
+
+        if done == total:
+            self.clear()
+        elif (now := time.monotonic()) >= self.due:
+            self.due = now + _SECONDS_BETWEEN_LINES[self.is_terminal]
+            line = printable(f"ptxscope: {done:,} of {total:,} blocks of {name}")
+            width = shutil.get_terminal_size().columns - 1
+            self._write(f"\r\x1b[K{line[:width]}" if self.is_terminal else f"{line[:200]}\n")
+
+    def clear(self) -> None:
+        if self.is_terminal and self.due:
+            self._write("\r\x1b[K")
+
+    def _write(self, text: str) -> None:
+        print(text, end="", file=sys.stderr, flush=True)
+
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.argument("command", nargs=-1, required=True)
-def run(command: tuple[str, ...]) -> int:
-    """Run a program with the emulator as its GPU.
+@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.option("--device", metavar="NAME|FILE", help="The GPU that it sees. Default: an A100.")
+@click.option("--arch", metavar="sm_80", help="Default: the device's.")
+@click.option("-I", "include", multiple=True, metavar="DIR", help="An include folder, for a .cu.")
+@click.option("-D", "define", multiple=True, metavar="NAME=VALUE", help="A macro, for a .cu.")
+@click.option("--flags", "nvcc_flags", default="", metavar="FLAGS", help="More for nvcc.")
+@click.option("--no-cache", "cache", flag_value=False, default=True, help="Compile afresh.")
+@click.option("-j", "--jobs", type=int, metavar="N", help="Cores for a launch. Default: all.")
+@click.option("--max-steps", type=float, metavar="N", help="For one launch. Default: 1e12.")
+@click.option("--max-memory", type=int, metavar="MB", help="For one launch. Default: half of all.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="For the command. Default: none.")
+@flags.everything
+@flags.output()
+def run(
+    command: tuple[str, ...],
+    nvcc_flags: str,
+    everything: bool,
+    form: str | None,
+    output: Path | None,
+    **options: Any,
+) -> int:
+    """Run a program with the emulator as its GPU, and check every launch.
+
+    A .cu file as the command is built first. Exits with 1 if the program fails or a kernel faults,
+    and with 2 if a launch could not be run.
 
     \b
     Example:
       ptxscope run -- pytest tests/test_norm.py
+      ptxscope run -I include -- reduce.cu 4096
     """
-    from ptxscope.hardware import descriptions
-    from ptxscope.host.server import serving
-    from ptxscope.host.session import Session
+    from ptxscope.host import running
     from ptxscope.options import Options
+    from ptxscope.report.programs import of_program
 
-    with tempfile.TemporaryDirectory(prefix="ptxscope-") as folder:
-        session = Session(Options(), descriptions.find("a100"), "sm_80", Path(folder))
-        with serving(session) as environment:
-            status = subprocess.call(command, env=os.environ | environment)
-    return session.status or int(status != 0)
+    try:
+        options["flags"] = shlex.split(nvcc_flags)
+    except ValueError as error:
+        raise PtxscopeError(f"--flags: {error}; check its quotes") from None
+    progress = _ProgressLine()
+    chosen = Options.of(options | {"run_timeout": options["timeout"], "progress": progress})
+    is_text = format_of(form, output) == "text"
+    # A summary that another program will read has standard output to itself.
+    streams = running.Streams(stdout=None if is_text or output else sys.stderr.fileno())
+
+    def summarise(result: "ProgramRun") -> int:
+        progress.clear()
+        if is_text and not output:
+            print()
+        emit(result, of_program(result, everything), form, output)
+        return result.status
+
+    try:
+        return summarise(running.run(command, chosen, streams))
+    except running.Interrupted as interrupted:
+        summarise(interrupted.result)
+        raise

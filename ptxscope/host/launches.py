@@ -2,13 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from ptxscope.emulator.loading import LoadedModule
 from ptxscope.inputs.build import Kernel
 from ptxscope.launch.spec import Triple
-
-if TYPE_CHECKING:
-    from ptxscope.emulator.loading import LoadedModule
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,7 @@ class Tensor:
 @dataclass(frozen=True)
 class HostLaunch:
     kernel: Kernel  # the same object for every launch of the same code
-    module: "LoadedModule"
+    module: LoadedModule
     grid: Triple
     block: Triple
     parameters: bytes  # laid out as the kernel reads them
@@ -32,6 +29,7 @@ class HostLaunch:
     is_cooperative: bool = False
     cluster: Triple | None = None
     caller: str = ""  # the test, or the host's file:line
+    test: str = ""  # its name, if one is running
     tensors: Sequence[Tensor] = ()
     constants: Mapping[str, object] = field(default_factory=dict)  # Triton's, and `num_warps`
     is_trial: bool = False  # an autotuner's: it is checked, but not recorded

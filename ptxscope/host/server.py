@@ -13,6 +13,7 @@ from ptxscope.errors import PtxscopeError
 from ptxscope.host.session import Session
 
 _SERVICES = ("cuda", "triton")
+_BACKLOG = 256
 
 
 def _services() -> dict[str, ModuleType]:
@@ -20,20 +21,47 @@ def _services() -> dict[str, ModuleType]:
     return {name: importlib.import_module(f"ptxscope.host.{name}.service") for name in packages}
 
 
-def _serve(connection: socket.socket, session: Session) -> None:
-    with connection:
+class _Server:
+    def __init__(self, listener: socket.socket, session: Session) -> None:
+        self._listener, self._session = listener, session
+        self._serving: dict[socket.socket, threading.Thread] = {}
+        self._accepting = threading.Thread(target=self._accept, daemon=True)
+        self._accepting.start()
+
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                connection = self._listener.accept()[0]
+                thread = threading.Thread(target=self._serve, args=[connection], daemon=True)
+                self._serving[connection] = thread
+                thread.start()
+
+    def _serve(self, connection: socket.socket) -> None:
         try:
             line = b""
             while (byte := connection.recv(1)) not in (b"", b"\n"):  # the rest is the service's
                 line += byte
             if service := _services().get(line.decode(errors="replace")):
-                service.serve(connection, session)
-        except (ConnectionError, EOFError):
+                service.serve(connection, self._session)
+        except (ConnectionError, EOFError, KeyboardInterrupt):
             pass
         except PtxscopeError as error:
-            session.refuse(str(error))
+            self._session.refuse(str(error))
         except Exception:
-            session.refuse(f"this is a bug in ptxscope:\n{traceback.format_exc()}")
+            trace = traceback.format_exc().rstrip()
+            self._session.refuse(f"this is a bug in ptxscope; please report it\n{trace}")
+        finally:
+            connection.close()
+            del self._serving[connection]
+
+    def stop(self) -> None:
+        self._session.stop()
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._accepting.join()
+        for connection, thread in list(self._serving.items()):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+            thread.join()
 
 
 @contextlib.contextmanager
@@ -43,13 +71,16 @@ def serving(session: Session) -> Iterator[dict[str, str]]:
     environment = {"PTXSCOPE_SOCKET": path}
     for service in _services().values():
         environment |= service.environment(session)
-
-    def accept() -> None:
-        with contextlib.suppress(OSError):
-            while True:
-                arguments = listener.accept()[0], session
-                threading.Thread(target=_serve, args=arguments, daemon=True).start()
-
-    with socket.create_server(path, family=socket.AF_UNIX) as listener:
-        threading.Thread(target=accept, daemon=True).start()
-        yield environment
+    with socket.socket(socket.AF_UNIX) as listener:
+        try:
+            listener.bind(path)
+        except OSError as error:
+            raise PtxscopeError(
+                f"{path}: cannot listen there ({error}); set TMPDIR to a short local path"
+            ) from None
+        listener.listen(_BACKLOG)
+        server = _Server(listener, session)
+        try:
+            yield environment
+        finally:
+            server.stop()

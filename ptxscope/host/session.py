@@ -1,20 +1,42 @@
 """All that the services call: the emulated GPU's description, its launches and its faults."""
 
-import sys
-from dataclasses import dataclass
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from ptxscope.emulator import checking
+from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.device import Device
+from ptxscope.emulator.faults import Obstacle
+from ptxscope.emulator.modifiers import Unsupported
+from ptxscope.emulator.runs import Budget, Launch
 from ptxscope.hardware import descriptions
 from ptxscope.host.launches import HostLaunch
+from ptxscope.host.repeats import Repeats
+from ptxscope.host.tallies import KernelTally, Problems
 from ptxscope.options import Options
-from ptxscope.results import FaultKind
+from ptxscope.outputs import execution
+from ptxscope.results import Ending, FaultKind, Problem, ProgramRun
 
-if TYPE_CHECKING:
-    from ptxscope.emulator.checking import Outcome
+_QUIET_SECONDS = 1  # that a launch runs before its progress is shown
+_MOST_NOTES = 30
 
 
-@dataclass
+class Observer(Protocol):
+    def __call__(self, launch: HostLaunch, run: Callable[[], Outcome]) -> Outcome:
+        """Calls `run` once, and so sees the device before and after it."""
+
+
+class CommandEnded(ConnectionError):
+    """Stops a launch that nothing waits for any more."""
+
+
+@dataclass(eq=False)
 class Session:
     """One run of one command. Its methods may be called from any thread."""
 
@@ -22,43 +44,110 @@ class Session:
     device: descriptions.Device
     arch: str
     folder: Path  # private, and removed at the end
-    status: int = 0
+    observer: Observer | None = None
+    _is_over: bool = False
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+    _kernels: dict[object, KernelTally] = field(default_factory=dict)
+    _faults: Problems = field(default_factory=Problems)
+    _refusals: Problems = field(default_factory=Problems)
+    _notes: dict[str, None] = field(default_factory=dict)
+    _under_way: dict[int, HostLaunch] = field(default_factory=dict)  # by thread
+    _repeats: weakref.WeakKeyDictionary[Device, Repeats] = field(
+        default_factory=weakref.WeakKeyDictionary
+    )
 
-    def launch(self, launch: HostLaunch) -> "Outcome":
+    def launch(self, launch: HostLaunch) -> Outcome:
         """Leaves the results on the device. The caller passes on what the kernel printed."""
-        from ptxscope.emulator.checking import check
-        from ptxscope.emulator.lowering import lower
-        from ptxscope.emulator.runs import Launch
+        kernel, thread = launch.kernel, threading.get_ident()
+        with self._lock:
+            repeats = self._repeats.setdefault(launch.module.device, Repeats())
+            self._under_way[thread] = launch
 
-        assert launch.kernel.function
-        lowered = lower(launch.module.module, launch.kernel.function)
-        outcome = check(
-            Launch(
-                launch.module,
-                lowered,
-                launch.grid,
-                launch.block,
-                launch.parameters,
-                launch.shared_bytes,
-                launch.is_cooperative,
-            )
+        def run() -> Outcome:
+            outcome, is_repeat = repeats.run(launch, lambda: self._check(launch))
+            fresh = KernelTally(kernel.name, kernel.build.sources, kernel.place)
+            with self._lock:
+                tally = self._kernels.setdefault((fresh.name, fresh.place), fresh)
+                tally.add(launch, outcome, is_repeat)
+            return outcome
+
+        try:
+            return self.observer(launch, run) if self.observer else run()
+        finally:
+            with self._lock:
+                del self._under_way[thread]
+
+    def _check(self, launch: HostLaunch) -> Outcome:
+        try:
+            program = execution.lowered(launch.kernel)
+            execution.refuse_clusters(launch.kernel, launch.cluster, program)
+        except Unsupported as error:
+            return Outcome(obstacle=Obstacle("unsupported", str(error)))
+        start, is_shown = time.monotonic(), False
+
+        def progress(done: int, total: int) -> None:
+            nonlocal is_shown
+            if self._is_over:
+                raise CommandEnded
+            if self.options.progress and time.monotonic() > start + _QUIET_SECONDS:
+                is_shown = True
+                self.options.progress(min(done, total - 1), total, launch.kernel.name)
+
+        bound = Launch(
+            launch.module,
+            program,
+            launch.grid,
+            launch.block,
+            launch.parameters,
+            launch.shared_bytes,
+            launch.is_cooperative,
+            budget=budget(self.options),
+            progress=progress,
         )
-        for fault in outcome.faults:
-            self.fault(fault.kind, f"{launch.kernel.name}: {fault.message}", launch.caller)
-        if outcome.obstacle:
-            self.refuse(f"{launch.kernel.name}: {outcome.obstacle.message}", launch.caller)
+        outcome = checking.check(bound)
+        if is_shown and self.options.progress:
+            self.options.progress(bound.blocks, bound.blocks, launch.kernel.name)
         return outcome
 
     def fault(self, kind: FaultKind, message: str, caller: str = "") -> None:
         """One of the host's own, such as a copy out of range."""
-        print(f"{caller}: {kind}: {message}", file=sys.stderr)
-        self.status = self.status or 1
+        with self._lock:
+            problem = Problem(kind=kind, message=message, caller=caller or None)
+            self._faults.add((kind, caller or message), problem)
 
     def refuse(self, message: str, caller: str = "") -> None:
         """A call or launch that cannot be run here. The message gives the remedy."""
-        print(f"{caller}: {message}", file=sys.stderr)
-        self.status = 2
+        with self._lock:
+            self._refusals.add(message, Problem(message=message, caller=caller or None))
 
     def note(self, message: str) -> None:
         """Something that the summary should say once, and that changes no status."""
-        print(message, file=sys.stderr)
+        with self._lock:
+            if len(self._notes) < _MOST_NOTES:
+                self._notes[message] = None
+
+    def stop(self) -> None:
+        with self._lock:
+            self._is_over, unfinished = True, list(self._under_way.values())
+        for launch in unfinished:
+            caller = f", launched by {launch.caller}," if launch.caller else ""
+            self.note(f"`{launch.kernel.name}`{caller} was still running, and is not checked")
+
+    def result(self, command: tuple[str, ...], ending: Ending) -> ProgramRun:
+        with self._lock:
+            return ProgramRun(
+                command=command,
+                device=self.device.name,
+                arch=self.arch,
+                ending=ending,
+                kernels=tuple(each.result() for each in self._kernels.values()),
+                faults=self._faults.all(),
+                not_run=self._refusals.all(),
+                notes=tuple(self._notes),
+            )
+
+
+def budget(options: Options) -> Budget:
+    """For one launch of a program's."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+    return Budget(int(options.run_steps), options.run_memory or installed // 2)

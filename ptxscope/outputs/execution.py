@@ -17,7 +17,7 @@ from ptxscope.emulator.faults import Fault, Obstacle
 from ptxscope.emulator.loading import LoadedModule
 from ptxscope.emulator.lowering import Lowered, lower
 from ptxscope.emulator.modifiers import Unsupported
-from ptxscope.emulator.runs import Budget, Launch, Schedule
+from ptxscope.emulator.runs import Budget, Launch, Schedule, Triple
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Place
 from ptxscope.launch.buffers import STRETCH, Array, Buffer
@@ -68,7 +68,7 @@ def execute(
     """
     try:
         program = lowered(kernel, rough)
-        _refuse_clusters(kernel, plan, program)
+        refuse_clusters(kernel, plan.cluster, program)
         module = LoadedModule(Device(), program.layout.module)
         if sum(each.nbytes for each in plan.buffers if not each.is_large) > budget.megabytes << 20:
             return _not_run(kernel, Obstacle("memory", f"it needs more than {budget.megabytes} MB"))
@@ -120,9 +120,9 @@ def execute(
     )
 
 
-def _refuse_clusters(kernel: Kernel, plan: Plan, program: Lowered) -> None:
+def refuse_clusters(kernel: Kernel, cluster: Triple | None, program: Lowered) -> None:
     """The emulator takes each block for a cluster, which only a cluster's own scope could tell."""
-    size = math.prod(plan.cluster or kernel.machine.attributes.get("reqnctapercluster", ()))
+    size = math.prod(cluster or kernel.machine.attributes.get("reqnctapercluster", ()))
     if size > 1 and any(op.scope == "cluster" for op in program.program.ops):
         raise Unsupported("the emulator does not know clusters of several blocks")
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 
 def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+    ending = "" if number == 1 else "es" if noun.endswith(("ch", "ss")) else "s"
+    return f"{number:,} {noun}{ending}"
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

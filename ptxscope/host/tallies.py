@@ -1,0 +1,125 @@
+"""What a program's launches add up to, in memory that does not grow with their number."""
+
+import weakref
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+import numpy as np
+from msgspec.structs import replace
+
+from ptxscope.compare.blame import located
+from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.device import Array
+from ptxscope.emulator.faults import Fault
+from ptxscope.host.launches import HostLaunch
+from ptxscope.inputs.build import Kernel
+from ptxscope.inputs.sources import Place, Sources
+from ptxscope.outputs import execution
+from ptxscope.ptx.model import Instruction
+from ptxscope.results import KernelRun, Located, Problem
+
+_MOST_PROBLEMS = 100  # of one kernel, or of the host
+_MOST_NOTES = 10
+_REMEDIES = {"steps": "; raise --max-steps", "memory": "; raise --max-memory", "unsupported": ""}
+
+
+class Problems:
+    """The first of each like, and how many there were."""
+
+    def __init__(self) -> None:
+        self._first: dict[Hashable, Problem] = {}
+
+    def add(self, like: Hashable, problem: Problem) -> None:
+        if first := self._first.get(like):
+            self._first[like] = replace(first, count=first.count + 1)
+        elif len(self._first) < _MOST_PROBLEMS:
+            self._first[like] = problem
+
+    def all(self) -> tuple[Problem, ...]:
+        return tuple(self._first.values())
+
+
+def problem_of(launch: HostLaunch, fault: Fault) -> Problem:
+    kernel = launch.kernel
+    return Problem(
+        kind=fault.kind,
+        message=execution.described(kernel, fault),
+        thread=fault.thread,
+        block=fault.block,
+        caller=launch.caller or None,
+        **located(kernel.build.sources, execution.place_of(kernel, fault.instruction)),
+    )
+
+
+@dataclass
+class KernelTally:
+    """Over all the specialisations of one kernel, in every process."""
+
+    name: str
+    sources: Sources
+    place: Place | None
+    launches: int = 0
+    repeats: int = 0
+    faults: Problems = field(default_factory=Problems)
+    not_run: Problems = field(default_factory=Problems)
+    notes: dict[str, None] = field(default_factory=dict)
+    compiled: dict[Place, Located] = field(default_factory=dict)
+    ran: set[Place] = field(default_factory=set)
+    # For each operation of each specialisation, whether it has run.
+    _reached: weakref.WeakKeyDictionary[Kernel, Array] = field(
+        default_factory=weakref.WeakKeyDictionary
+    )
+
+    def add(self, launch: HostLaunch, outcome: Outcome, is_repeat: bool) -> None:
+        kernel = launch.kernel
+        self.launches += 1
+        self.repeats += is_repeat
+        for fault in outcome.faults:
+            problem = problem_of(launch, fault)
+            self.faults.add((fault.kind, problem.path, problem.line), problem)
+        if obstacle := outcome.obstacle:
+            problem = Problem(
+                message=obstacle.message + _REMEDIES[obstacle.kind],
+                caller=launch.caller or None,
+                **located(kernel.build.sources, execution.place_of(kernel, obstacle.instruction)),
+            )
+            self.not_run.add(obstacle.message, problem)
+        if len(self.notes) < _MOST_NOTES:
+            self.notes |= dict.fromkeys(execution.notes_on(kernel, outcome))
+        if not is_repeat:
+            self._cover(kernel, outcome)
+
+    def _cover(self, kernel: Kernel, outcome: Outcome) -> None:
+        if outcome._tallies is None:
+            return
+        reached = outcome._tallies[:, 0] > outcome._tallies[:, 1]
+        ops, sources = execution.lowered(kernel).program.ops, kernel.build.sources
+        if kernel not in self._reached:
+            self._reached[kernel] = np.zeros(len(ops), bool)
+            places = {place for op in ops for place in _own_places(kernel, op.instruction)}
+            self.compiled |= {place: Located(**located(sources, place)) for place in places}
+        for site in np.flatnonzero(reached & ~self._reached[kernel]):
+            if ops[site].is_counted:  # the others only tidy up, as round a branch
+                self.ran.update(_own_places(kernel, ops[site].instruction))
+        self._reached[kernel] |= reached
+
+    def result(self) -> KernelRun:
+        return KernelRun(
+            name=self.name,
+            launches=self.launches,
+            repeats=self.repeats,
+            faults=self.faults.all(),
+            not_run=self.not_run.all(),
+            notes=tuple(self.notes),
+            lines=len(self.compiled),
+            never_ran=tuple(
+                self.compiled[each] for each in sorted(self.compiled.keys() - self.ran)
+            ),
+            **located(self.sources, self.place),
+        )
+
+
+def _own_places(kernel: Kernel, instruction: Instruction | None) -> list[Place]:
+    sources = kernel.build.sources
+    places = sources.places(kernel.build.where(instruction)) if instruction else []
+    return [place for place in places if place.path in sources.texts]
