@@ -205,8 +205,8 @@ void device() {
   OK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, reverse, 64, 40 << 10));
   EXPECT(blocks == about.sharedMemPerMultiprocessor / (41 << 10));
   size_t spare;
-  OK(cudaOccupancyAvailableDynamicSMemPerBlock(&spare, reverse, 4, 64));
-  EXPECT(spare == about.sharedMemPerMultiprocessor / 4 - 1024);
+  OK(cudaOccupancyAvailableDynamicSMemPerBlock(&spare, reverse, 8, 64));
+  EXPECT(spare == about.sharedMemPerMultiprocessor / 8 - 1024);
   OK(cudaOccupancyMaxPotentialBlockSize(&grid, &threads, add));
   EXPECT(grid * threads == count * about.maxThreadsPerMultiProcessor);
 }

@@ -1,0 +1,184 @@
+"""CUDA programs on our runtime. They check their own results; these check what ptxscope reports."""
+
+import functools
+import os
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from ptxscope.errors import PtxscopeError
+from ptxscope.host import running
+from ptxscope.options import Options
+from ptxscope.results import ProgramRun
+from tests.support import WHEELS, cli, nvcc
+
+PROGRAMS = Path(__file__).with_name("cuda_programs")
+SMALLEST = "__global__ void k() {}\nint main() { k<<<1, 1>>>(); return cudaDeviceSynchronize(); }\n"
+
+
+class Ran(NamedTuple):
+    result: ProgramRun
+    output: str
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    log = tmp_path_factory.mktemp("log") / "output"
+
+    def run(*command, status=0, **options):
+        with log.open("wb") as file:
+            streams = running.Streams(stdout=file, stderr=file)
+            result = running.run(list(map(str, command)), Options.of(options), streams)
+        assert result.status == status, (log.read_text(), result)
+        return Ran(result, log.read_text())
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def part(run, tmp_path_factory):
+    """Runs one part of a program, which is built once."""
+    folder = tmp_path_factory.mktemp("programs")
+
+    @functools.cache
+    def built(name):
+        flags = ["-arch=sm_80", "-lcublas", "-lcublasLt", "-lcuda"]
+        run(WHEELS / "bin/nvcc", PROGRAMS / f"{name}.cu", *flags, "-o", folder / name)
+        return folder / name
+
+    def part(program, name, status=0, **options):
+        ran = run(built(program), name, status=status, **options)
+        assert (f"{name} is done" in ran.output) == (status != 2), ran.output
+        return ran
+
+    return part
+
+
+def marked(file, comment):
+    """The place of the line that ends in this comment."""
+    lines = (PROGRAMS / file).read_text().splitlines()
+    (number,) = (n for n, line in enumerate(lines, 1) if line.endswith(f"// {comment}"))
+    return f"{Path(file).name}:{number}"
+
+
+def place(problem):
+    return f"{os.path.basename(problem.path)}:{problem.line}"
+
+
+@pytest.mark.parametrize("name", ["memory", "pitched", "symbols", "streams", "graphs", "forks"])
+def test_a_correct_program_gets_its_results_and_no_fault(part, name):
+    assert not part("runtime", name).result.notes
+
+
+def test_a_kernel_prints_in_order_with_the_host(part):
+    assert "before\nfrom the device\nafter\n" in part("runtime", "launches").output
+
+
+def test_a_launch_that_cuda_refuses_is_noted_and_not_run(part):
+    result = part("runtime", "refused").result
+    assert "add was not launched (cudaErrorInvalidConfiguration)" in result.notes[0]
+    assert not result.kernels
+
+
+def test_the_properties_are_those_of_the_device_file(part):
+    assert "A100 SXM4 80GB (emulated) has 108 of sm_80" in part("runtime", "device").output
+    # The program has no machine code for this one, so its PTX is assembled.
+    assert "has 132 of sm_90" in part("runtime", "device", device="h100-sxm5").output
+
+
+def test_each_copy_out_of_range_is_a_fault_at_its_own_line(part):
+    faults = part("mistakes", "copies", status=1).result.faults
+    found = {os.path.basename(each.caller): each.message for each in faults}
+    wanted = {
+        "too long": "cudaMemcpy writes bytes 4 to 19 of `cudaMalloc at",
+        "too early": "reads bytes -4 to -1",
+        "pinned": "which has 8",
+        "protected": "writes host memory that is unmapped or protected",
+        "swapped": "a pointer that is not the device's",
+        "a row too many": "cudaMemset2D writes bytes 0 to 19",
+        "symbol": "bytes 12 to 19 of `table`, which has 16",
+        "freed": "memory that was freed",
+    }
+    for comment, words in wanted.items():
+        assert words in found.pop(marked("mistakes.cu", comment))
+    assert not found
+
+
+def test_a_fault_names_its_line_its_parameter_and_the_launch(part):
+    (fault,) = part("mistakes", "overrun", status=1).result.all_faults
+    assert "thread 8 of block 0 writes element 8 of `values`, which has 8" in fault.message
+    assert place(fault) == marked("mistakes.cu", "the overrun")
+    assert fault.caller.endswith(marked("mistakes.cu", "the launch"))
+
+
+def test_memory_stays_unwritten_through_a_copy(part):
+    (fault,) = part("mistakes", "unwritten", status=1).result.all_faults
+    assert (fault.kind, fault.thread) == ("unwritten", (3, 0, 0))
+
+
+def test_a_failed_assert_spoils_the_context_until_a_reset(part):
+    (fault,) = part("mistakes", "crash", status=1).result.all_faults
+    assert fault.kind == "assert"
+
+
+def test_a_call_that_we_lack_stops_the_program_with_its_name(part):
+    (problem,) = part("mistakes", "array", status=2).result.not_run
+    assert "cudaMallocArray" in problem.message
+    assert problem.caller.endswith(marked("mistakes.cu", "we lack it"))
+    assert "cuModuleLoad" in part("mistakes", "driver", status=2).result.not_run[0].message
+
+
+def test_matrix_products_are_right_and_their_ranges_are_checked(part):
+    part("blas", "products")
+    (fault,) = part("blas", "overrun", status=1).result.faults
+    assert "cublasSgemm reads bytes 0 to" in fault.message
+
+
+def test_thrust_and_cub_run_from_a_source_file(run):
+    kernels = run(PROGRAMS / "algorithms.cu").result.kernels
+    assert any("RadixSort" in each.name for each in kernels)
+
+
+def test_make_links_separately_compiled_files_the_right_way(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{WHEELS / 'bin'}:{os.environ['PATH']}")
+    project = shutil.copytree(PROGRAMS / "project", tmp_path / "a project")
+    result, output = run("make", "-C", project, status=1)
+    assert "in main.cu\nin scale.cu\nscaled to 21\n" in output
+    (fault,) = result.all_faults
+    assert place(fault) == marked("project/scale.cu", "the overrun")
+
+
+@pytest.mark.parametrize(
+    ("flags", "remedy"),
+    [
+        ([], "nvcc -cudart shared"),
+        (["-gencode=arch=compute_80,code=sm_80"], "holds no PTX"),
+        (["-arch=sm_90"], "give --arch sm_90"),
+    ],
+)
+def test_a_program_that_cannot_run_is_told_how_to_rebuild(run, tmp_path, flags, remedy):
+    (source := tmp_path / "small.cu").write_text(SMALLEST)
+    if not flags:
+        nvcc(source, "-o", source := tmp_path / "static")
+    (problem,) = run(source, flags=flags, status=2).result.not_run
+    assert remedy in problem.message
+
+
+def test_a_build_that_asks_which_gpu_there_is_hears_of_ours(run):
+    assert run(WHEELS / "bin/__nvcc_device_query", arch="sm_89").output.strip() == "89"
+
+
+def test_a_source_in_an_awkward_folder_is_built_with_its_flags(tmp_path):
+    (folder := tmp_path / "é, $x").mkdir()
+    (folder / "a b.cu").write_text(SMALLEST.replace("return", "return STATUS +"))
+    assert (
+        "exited with status 7" in cli("run", "-DSTATUS=7", "--", folder / "a b.cu", status=1).stdout
+    )
+
+
+def test_a_source_that_does_not_build_gives_the_compiler_s_words(run, tmp_path):
+    (source := tmp_path / "bad.cu").write_text('#include "absent.h"\n')
+    with pytest.raises(PtxscopeError, match=r"(?s)bad\.cu: .* cannot build it.*absent\.h"):
+        run(source)
