@@ -1,8 +1,9 @@
 """A launch as a user's program makes it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ptxscope.emulator.device import Allocation
 from ptxscope.emulator.loading import LoadedModule
 from ptxscope.inputs.build import Kernel
 from ptxscope.launch.spec import Triple
@@ -33,3 +34,11 @@ class HostLaunch:
     tensors: Sequence[Tensor] = ()
     constants: Mapping[str, object] = field(default_factory=dict)  # Triton's, and `num_warps`
     is_trial: bool = False  # an autotuner's: it is checked, but not recorded
+    # How often the host has written an allocation; None where it can do so unseen.
+    host_writes: Callable[[Allocation], int | None] = lambda _: None
+
+    @property
+    def call(self) -> tuple[object, ...]:
+        """All that tells it from another launch of the same code, but for what memory holds."""
+        geometry = self.grid, self.block, self.shared_bytes, self.is_cooperative, self.cluster
+        return self.kernel.symbol, geometry, self.parameters

@@ -1,14 +1,13 @@
 """Knows a launch that is repeated on unchanged inputs, and gives its results without running it."""
 
 import dataclasses
-import functools
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from ptxscope.emulator.checking import Outcome
-from ptxscope.emulator.device import Device
+from ptxscope.emulator.device import Allocation
 from ptxscope.emulator.reports import Use
 from ptxscope.host.contents import Content
 from ptxscope.host.launches import HostLaunch
@@ -46,45 +45,62 @@ class _Known(NamedTuple):
 
 
 class Repeats:
-    """For one device. It holds no reference to it, or to its allocations."""
+    """For one device. It keeps neither that nor its allocations alive."""
 
     def __init__(self) -> None:
         self._known: OrderedDict[Hashable, _Known] = OrderedDict()
+        # Each with the count of the host's writes at which it was taken.
+        self._digests = weakref.WeakKeyDictionary[Allocation, tuple[int | None, str]]()
 
-    def run(self, launch: HostLaunch, run: Callable[[], Outcome]) -> tuple[Outcome, bool]:
-        """The outcome, and whether it is that of an earlier launch."""
-        device = launch.module.device
-        key = (
-            weakref.ref(launch.module),
-            launch.kernel.symbol,
-            (launch.grid, launch.block, launch.shared_bytes, launch.is_cooperative, launch.cluster),
-            launch.parameters,
-        )
-        digest = functools.cache(functools.partial(_digest, device))
-        known = self._known.pop(key, None)
-        if known and all(_holds(device, each, digest) for each in known.effects):
-            self._known[key] = known
-            return _repeat(device, known, digest), True
-        written = [each.use.address for each in known.effects if each.use.written] if known else []
-        before = {address: digest(address) for address in written}
-        outcome = run()
+    def recall(self, launch: HostLaunch) -> Outcome | None:
+        """Call it first for each launch. If that is a repeat, its results are now on the device."""
+        for allocation, (writes, _) in list(self._digests.items()):
+            if writes is None:
+                del self._digests[allocation]
+        key, device = _key(launch), launch.module.device
+        known = self._known.get(key)
+        if not known or any(each.use.address not in device.allocations for each in known.effects):
+            return None
+        effects = {device.allocations[each.use.address]: each for each in known.effects}
+        if not all(e.holds_for(self._digest(launch, a), a.data.size) for a, e in effects.items()):
+            return None
+        self._known.move_to_end(key)
+        for allocation, effect in effects.items():
+            if effect.result and self._digest(launch, allocation) != effect.after:
+                effect.result.restore(device, allocation)
+                self._digests[allocation] = launch.host_writes(allocation), effect.after
+        return dataclasses.replace(known.outcome, uses={a: e.use for a, e in effects.items()})
+
+    def run(self, launch: HostLaunch, check: Callable[[], Outcome]) -> Outcome:
+        """Remembers what `check` does."""
+        earlier = self._known.pop(_key(launch), None)
+        written = (e.use.address for e in (earlier.effects if earlier else ()) if e.use.written)
+        present = filter(None, map(launch.module.device.allocations.get, written))
+        before = {each: self._digest(launch, each) for each in present}
+        outcome = check()
+        for allocation, use in outcome.uses.items():
+            if use.written:
+                self._digests.pop(allocation, None)
         if _is_worth_keeping(launch, outcome):
-            self._keep(key, device, outcome, before)
-        return outcome, False
+            self._keep(launch, outcome, before)
+        return outcome
 
-    def _keep(
-        self, key: Hashable, device: Device, outcome: Outcome, before: dict[int, str | None]
-    ) -> None:
+    def _digest(self, launch: HostLaunch, allocation: Allocation) -> str:
+        writes, known = launch.host_writes(allocation), self._digests.get(allocation)
+        if not known or known[0] != writes:
+            known = writes, Content.of(launch.module.device, allocation).digest()
+            self._digests[allocation] = known
+        return known[1]
+
+    def _keep(self, launch: HostLaunch, outcome: Outcome, before: dict[Allocation, str]) -> None:
         effects, room = [], MOST_BYTES
         for allocation, use in outcome.uses.items():
-            content = Content.of(device, allocation)
-            was, now = before.get(use.address), content.digest()
-            is_kept = was not in (None, now) and content.nbytes <= room
-            room -= content.nbytes * is_kept
-            effects.append(
-                _Effect(use, content.data.size, was, now, content.copy() if is_kept else None)
-            )
-        self._known[key] = _Known(dataclasses.replace(outcome, uses={}), effects)
+            was, now, result = before.get(allocation), self._digest(launch, allocation), None
+            if was not in (None, now) and allocation.data.size <= room:
+                result = Content.of(launch.module.device, allocation).copy()
+                room -= result.nbytes
+            effects.append(_Effect(use, allocation.data.size, was, now, result))
+        self._known[_key(launch)] = _Known(dataclasses.replace(outcome, uses={}), effects)
         while (
             len(self._known) > MOST_LAUNCHES
             or sum(each.nbytes for each in self._known.values()) > MOST_BYTES
@@ -92,24 +108,8 @@ class Repeats:
             self._known.popitem(last=False)
 
 
-def _digest(device: Device, address: int) -> str | None:
-    allocation = device.allocations.get(address)
-    return Content.of(device, allocation).digest() if allocation else None
-
-
-def _holds(device: Device, effect: _Effect, digest: Callable[[int], str | None]) -> bool:
-    allocation = device.allocations.get(effect.use.address)
-    return bool(allocation and effect.holds_for(digest(allocation.address), allocation.data.size))
-
-
-def _repeat(device: Device, known: _Known, digest: Callable[[int], str | None]) -> Outcome:
-    uses = {}
-    for effect in known.effects:
-        allocation = device.allocations[effect.use.address]
-        if effect.result and digest(allocation.address) != effect.after:
-            effect.result.restore(device, allocation)
-        uses[allocation] = effect.use
-    return dataclasses.replace(known.outcome, uses=uses)
+def _key(launch: HostLaunch) -> Hashable:
+    return weakref.ref(launch.module), launch.call
 
 
 def _is_worth_keeping(launch: HostLaunch, outcome: Outcome) -> bool:

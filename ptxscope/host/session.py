@@ -28,8 +28,11 @@ _MOST_NOTES = 30
 
 
 class Observer(Protocol):
-    def __call__(self, launch: HostLaunch, run: Callable[[], Outcome]) -> Outcome:
+    def watch(self, launch: HostLaunch, run: Callable[[], Outcome]) -> Outcome:
         """Calls `run` once, and so sees the device before and after it."""
+
+    def repeat(self, launch: HostLaunch) -> None:
+        """For one that is on the inputs of the last like it, and so is not run."""
 
 
 class CommandEnded(ConnectionError):
@@ -64,15 +67,18 @@ class Session:
             self._under_way[thread] = launch
 
         def run() -> Outcome:
-            outcome, is_repeat = repeats.run(launch, lambda: self._check(launch))
-            fresh = KernelTally(kernel.name, kernel.build.sources, kernel.place)
-            with self._lock:
-                tally = self._kernels.setdefault((fresh.name, fresh.place), fresh)
-                tally.add(launch, outcome, is_repeat)
-            return outcome
+            return repeats.run(launch, lambda: self._check(launch))
 
         try:
-            return self.observer(launch, run) if self.observer else run()
+            repeated = repeats.recall(launch)
+            if repeated and self.observer:
+                self.observer.repeat(launch)
+            outcome = repeated or (self.observer.watch(launch, run) if self.observer else run())
+            with self._lock:
+                if (key := (kernel.name, kernel.place)) not in self._kernels:
+                    self._kernels[key] = KernelTally(kernel.name, kernel.build.sources, key[1])
+                self._kernels[key].add(launch, outcome, is_repeat=bool(repeated))
+            return outcome
         finally:
             with self._lock:
                 del self._under_way[thread]
