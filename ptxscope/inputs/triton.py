@@ -17,6 +17,7 @@ from ptxscope.inputs.triton_calls import Request, call_at, check_arguments
 from ptxscope.inputs.triton_source import entry_points, functions
 from ptxscope.launch.expressions import Shape
 from ptxscope.launch.spec import Launch
+from ptxscope.ptx.model import Module
 from ptxscope.ptx.parser import parse_ptx
 from ptxscope.sass.cubin import Cubin
 from ptxscope.support.files import decode, read_bytes
@@ -24,9 +25,11 @@ from ptxscope.support.words import plural, show_shape, suggestion
 from ptxscope.toolchain import triton
 from ptxscope.toolchain.nvcc import unescape_path
 
-__all__ = ["Request", "entry_points", "functions", "load"]
+__all__ = ["Request", "entry_points", "functions", "load", "module_of"]
 
 _LIBRARY = re.compile(r"/(site-packages|dist-packages|lib/python[\d.]+)/(?!ptxscope/)")
+_INLINE_ASM = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
+_LOCATION = re.compile(r"^[ \t]*\.loc\s.*", re.MULTILINE)
 
 
 def load(
@@ -69,6 +72,12 @@ def load(
     return loaded
 
 
+def module_of(variant: triton.Variant, path: Path, arch: str) -> Module:
+    """Inside inline assembly, LLVM adds each instruction's line there to the source's line."""
+    text = _INLINE_ASM.sub(lambda block: _LOCATION.sub("", block[0]), variant.ptx)
+    return parse_ptx(text, f"{path} (its PTX for {arch})")
+
+
 def _wanted(
     path: Path, chosen: str | None, requests: Sequence[Request]
 ) -> dict[str, list[Request]]:
@@ -96,7 +105,7 @@ def _kernels(path: Path, arch: str, made: triton.Compiled, settings: Settings) -
     own = [files[0], *(name for name in files[1:] if not _LIBRARY.search(name))]
     sources = Sources({name: decode(read_bytes(Path(name))) for name in own}, read=files)
     for variant in made.variants:
-        module = parse_ptx(variant.ptx, f"{path} (its PTX for {arch})")
+        module = module_of(variant, path, arch)
         sources.aliases |= {n: os.path.realpath(unescape_path(n)) for n in module.files.values()}
         cubin = Cubin(variant.cubin, str(path))
         compiler = f"Triton {made.version}"

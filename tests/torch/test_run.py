@@ -1,14 +1,140 @@
-"""`ptxscope run` on programs that use PyTorch and Triton. They are in programs/."""
+"""`ptxscope run` on programs that use PyTorch and Triton. The longer ones are in programs/."""
 
+import json
+import os
+import shutil
+import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
-from tests.support import cli
+import pytest
+
+from tests.support import ROOT, cli
 
 PROGRAMS = Path(__file__).with_name("programs")
 PYTEST = sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"
+OLD_TRITON = next(ROOT.glob("build/triton-3.0.0/lib/*/site-packages"), None)
 
 
-def test_a_correct_projects_tests_pass_with_no_fault():
-    said = cli("run", "--", *PYTEST, "correct.py", cwd=PROGRAMS).stdout
-    assert " passed" in said and "skipped" not in said
+@pytest.fixture(scope="session", autouse=True)
+def private_triton_cache(tmp_path_factory):
+    os.environ["TRITON_CACHE_DIR"] = str(tmp_path_factory.mktemp("triton"))
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Gives the summary, and what the program printed."""
+
+    def run(*command, flags=(), cwd=PROGRAMS, status=0, env=None):
+        summary = tmp_path / "summary.json"
+        words = "-m", "ptxscope", "run", "-o", summary, *flags, "--", *command
+        env = os.environ | (env or {})
+        done = subprocess.run(
+            [sys.executable, *map(str, words)], capture_output=True, text=True, cwd=cwd, env=env
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return json.loads(summary.read_text()), done.stdout
+
+    return run
+
+
+def script(text):
+    return sys.executable, "-c", f"import torch, triton; from kernels import *\n{text}"
+
+
+def by_name(summary):
+    return {each["name"]: each for each in summary["kernels"]}
+
+
+def test_a_correct_projects_tests_pass_with_no_fault(run):
+    summary, printed = run(*PYTEST, "correct.py")
+    assert " passed" in printed and "skipped" not in printed
+    assert {"scale", "add_up", "widen", "double_each"} <= by_name(summary).keys()
+
+
+def test_each_fault_has_its_line_and_its_test(run):
+    summary, printed = run(*PYTEST, "faulty.py", status=1)
+    lines = (PROGRAMS / "faulty.py").read_text().split("\n")
+    for kernel, kind, remark, test in [
+        ("unmasked", "out-of-bounds", "# overruns", "test_overrun"),
+        ("accumulate", "unwritten", "# reads what is there", "test_unwritten"),
+        ("shift", "race", "# races", "test_overlap"),
+        ("insist", "assert", "# fails", "test_assert"),
+    ]:
+        (fault,) = by_name(summary)[kernel]["faults"]
+        assert fault["kind"] == kind and lines[fault["line"] - 1].endswith(remark)
+        called, _, line = fault["caller"].rpartition(":")
+        assert called == f"faulty.py::{test} at faulty.py" and kernel in lines[int(line) - 1]
+    assert "1 failed, 3 passed" in printed
+
+
+def test_every_kind_of_empty_tensor_is_unwritten(run):
+    summary, _ = run(sys.executable, "unwritten.py", status=1)
+    (fault,) = by_name(summary)["scale"]["faults"]
+    assert (fault["kind"], fault["count"]) == ("unwritten", 8)
+    assert fault["caller"].startswith("kernels.py:") and " from unwritten.py:" in fault["caller"]
+
+
+def test_a_python_with_no_ptxscope_and_a_cache_filled_from_another_folder(run, tmp_path):
+    venv.create(tmp_path / "env")
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    (packages / "torch.pth").write_text(sysconfig.get_path("purelib"))
+    (folder := tmp_path / "a copy é").mkdir()
+    shutil.copy(PROGRAMS / "kernels.py", folder / "renamed.py")
+    (folder / "test_it.py").write_text(
+        "import importlib.util, unittest, torch, renamed\n"
+        "class It(unittest.TestCase):\n"
+        "    def test_short(self):\n"
+        "        assert not importlib.util.find_spec('ptxscope')\n"
+        "        renamed.scaled(torch.ones(256).cuda(), y=torch.ones(128).cuda())\n"
+    )
+    run(*script("scaled(torch.ones(256).cuda())"))
+    python = tmp_path / "env/bin/python"
+    command = "env", "-C", folder, python, "-m", "unittest"
+    summary, _ = run(*command, cwd=ROOT, status=1, env={"PYTHONPATH": ""})
+    (fault,) = by_name(summary)["scale"]["faults"]
+    assert summary["ending"]["status"] == 0
+    assert Path(fault["path"]).name == "renamed.py" and "tl.store" in fault["text"]
+    assert fault["caller"].startswith("test_it.It.test_short at renamed.py:")
+
+
+def test_a_python_that_uses_neither_library_loads_nothing_and_keeps_its_sitecustomize(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("OWNER = 'the user'")
+    program = "import sitecustomize, sys; print(sitecustomize.OWNER, sorted(sys.modules))"
+    command, env = [sys.executable, "-c", program], {"PYTHONPATH": str(tmp_path)}
+    alone = subprocess.check_output(command, env=os.environ | env, text=True)
+    assert alone.startswith("the user") and alone in cli("run", "--", *command, env=env).stdout
+
+
+def test_the_device_is_the_one_asked_for_and_what_it_lacks_fails_the_run(run):
+    program = """
+print(torch.cuda.get_device_name(), torch.cuda.get_device_capability())
+print(scaled(torch.ones(256).cuda()).sum().item())
+try:
+    torch.cuda.CUDAGraph()
+except RuntimeError:
+    pass
+"""
+    summary, printed = run(*script(program), flags=["--device", "h100-sxm5"], status=2)
+    assert "H100" in printed and "(9, 0)\n512.0" in printed
+    assert "graphs" in summary["not_run"][0]["message"]
+
+
+def test_an_autotuner_can_stop_at_the_first_and_leaves_no_choice_on_the_disk(run):
+    program = """
+configs = [triton.Config({"BLOCK": size}) for size in (128, 64, 32)]
+x = torch.ones(32).cuda()
+triton.autotune(configs, ["n"], cache_results=True)(scale)[(1,)](x, x.clone(), 32, 2.0)
+"""
+    for choice, launches in [("", 4), ("first", 2)]:
+        summary, _ = run(*script(program), env={"PTXSCOPE_AUTOTUNE": choice})
+        assert by_name(summary)["scale"]["launches"] == launches
+    assert not list(Path(os.environ["TRITON_CACHE_DIR"]).rglob("*.autotune.json"))
+
+
+@pytest.mark.skipif(not OLD_TRITON, reason="`make test` installs the oldest Triton")
+def test_the_oldest_triton(run):
+    program = "print(triton.__version__, scaled(torch.ones(1).cuda(), 3).item())"
+    assert "3.0.0 3.0\n" in run(*script(program), env={"PYTHONPATH": f"{OLD_TRITON}:{ROOT}"})[1]

@@ -9,8 +9,8 @@ from ptxscope.hardware.occupancy import occupancy
 from ptxscope.host.triton.messages import Define, Measure, Resources
 from ptxscope.inputs.build import Build, Kernel
 from ptxscope.inputs.sources import Sources
+from ptxscope.inputs.triton import module_of
 from ptxscope.ptx.model import Module
-from ptxscope.ptx.parser import parse_ptx
 from ptxscope.sass.cubin import Cubin
 from ptxscope.support.files import decode, read_bytes
 from ptxscope.toolchain.nvcc import unescape_path
@@ -28,7 +28,7 @@ def measure(request: Measure, arch: str) -> Resources:
 
 def kernel_of(request: Define, arch: str, use_cache: bool) -> Kernel:
     variant, main = request.variant, request.files[0]
-    module = parse_ptx(variant.ptx, f"{main} (its PTX for {arch})")
+    module = module_of(variant, Path(main), arch)
     aliases = _aliases(module, request.files)
     files = list(dict.fromkeys([*request.files, *aliases.values()]))
     own = [main, *(name for name in files[1:] if not _TRITONS_OWN.search(name))]

@@ -55,6 +55,7 @@ class Launch(Struct, tag=True):
     parameters: list[int | Pointer]
     buffers: list[Buffer]
     caller: str
+    test: str
     is_trial: bool
 
 

@@ -120,6 +120,7 @@ def _host_launch(defined: _Defined, request: Launch, held: Sequence[Allocation])
         is_cooperative=defined.request.is_cooperative,
         cluster=None if variant.cluster == (1, 1, 1) else variant.cluster,
         caller=request.caller,
+        test=request.test,
         tensors=tensors,
         constants=defined.request.constants,
         is_trial=request.is_trial,

@@ -15,6 +15,8 @@ _SETTINGS = {
     "TRITON_DISABLE_LINE_INFO": "0",
     # `torch.compile` would build C++ for what are really CPU tensors.
     "TORCHDYNAMO_DISABLE": "1",
+    # A test that runs ptxscope is none of the command's.
+    "PYTEST_CURRENT_TEST": "",
 }
 
 

@@ -6,6 +6,8 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import triton.language as tl
+
 
 class Argument(NamedTuple):
     name: str
@@ -78,7 +80,9 @@ def bits(argument: Argument) -> int:
 
 def constant(value: Any) -> Any:
     """In a form that JSON holds."""
-    value = value.value if type(value).__name__ == "constexpr" else value
+    value = value.value if isinstance(value, tl.constexpr) else value
+    if isinstance(value, tl.dtype):
+        return repr(value).replace("triton.language", "tl")
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     return value if isinstance(value, int | float | str | None) else str(value)

@@ -9,7 +9,7 @@ _LIBRARIES = ("torch", "triton", __name__.partition(".")[0], "runpy", "threading
 
 
 def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+    return frame.f_globals.get("__name__", "").partition(".")[0]
 
 
 def calling_package() -> str:
@@ -25,11 +25,22 @@ def _place(frame: FrameType, line: int) -> str:
     return f"{path.removeprefix(os.getcwd() + os.sep)}:{line}"
 
 
-def describe() -> str:
-    """The test; failing that, the line that made the call, and the script's line behind it."""
+def current_test() -> str:
+    """pytest's name for it, or unittest's; empty if none is running."""
     if test := os.environ.get("PYTEST_CURRENT_TEST"):
-        return test.removesuffix(" (call)")
+        return test.rpartition(" ")[0]  # without its phase
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == ("unittest.case", "run"):
+            return frame.f_locals["self"].id()
+    return ""
+
+
+def describe() -> str:
+    """The line that made the call, with the test or the script's line behind it."""
     stack = traceback.walk_stack(sys._getframe())
     own = [each for each in stack if _package_of(each[0]) not in _LIBRARIES]
-    behind = [each for each in own[1:] if _package_of(each[0]) == "__main__"]
-    return ", from ".join(_place(*each) for each in own[:1] + behind[:1])
+    script = [each for each in own[1:] if _package_of(each[0]) == "__main__"]
+    line = "".join(_place(*each) for each in own[:1])
+    if test := current_test():
+        return f"{test} at {line}"
+    return f"{line} from {_place(*script[0])}" if script else line

@@ -20,10 +20,12 @@ class _Parameters:
         self.values = [self._value(each) for each in arguments if each.type]
         numbers = [each for each in self.values if isinstance(each, int)]
         for storage in pointed_to(numbers, self._tables):
-            unnamed = {"name": f"tensor at {storage.address:#x}"}
-            self.buffers.setdefault(storage, unnamed)["address"] = storage.address
+            address = storage.addresses.start
+            self.buffers.setdefault(storage, {"name": f"tensor at {address:#x}"})["address"] = (
+                address
+            )
         for storage, buffer in self.buffers.items():
-            buffer |= {"size": storage.untyped.nbytes(), "poison": storage.poison.hex()}
+            buffer |= {"size": storage.untyped.nbytes(), "poison": storage.notes.poison.hex()}
 
     def _value(self, argument: Argument) -> int | dict[str, Any]:
         if not argument.is_pointer or isinstance(argument.value, int | None):
@@ -34,7 +36,7 @@ class _Parameters:
         if not (isinstance(tensor, torch.Tensor) and (storage := storage_of(tensor))):
             refuse(f"`{argument.name}` points to memory of unknown size; pass a dense torch.Tensor")
         # A gradient that crosses a `.cpu()` is not seen to move.
-        if storage.is_on_gpu is False and tensor.numel() and not tensors.backward.is_running:
+        if storage.notes.is_on_gpu is False and tensor.numel() and not tensors.backward.is_running:
             raise ValueError(
                 f"Pointer argument `{argument.name}` cannot be accessed from Triton (cpu tensor?)"
             )
@@ -60,6 +62,7 @@ def launch(kernel: Any, arguments: Sequence[Argument], request: dict[str, Any]) 
         "parameters": parameters.values,
         "buffers": list(parameters.buffers.values()),
         "caller": callers.describe(),
+        "test": callers.current_test(),
     }
     with connected() as connection:
         if kernel.hash not in connection.kernels:
@@ -67,7 +70,7 @@ def launch(kernel: Any, arguments: Sequence[Argument], request: dict[str, Any]) 
         request["kernel"] = connection.kernels[kernel.hash]
         reply = connection.ask(request, [each.memory() for each in storages])
     for number in reply["clean"]:
-        storages[number].poison = b""
+        storages[number].notes.poison = b""
     if reply["printed"]:
         sys.stdout.flush()
         with os.fdopen(1, "wb", closefd=False) as stdout:  # where a GPU's driver writes it

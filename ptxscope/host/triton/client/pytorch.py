@@ -7,7 +7,10 @@ from typing import Any
 import torch
 
 from . import cuda, tensors
-from .storages import notes_on
+from .connection import refuse
+from .storages import Storage
+
+_OLDEST = "2.4"
 
 
 def _redirect_generators() -> None:
@@ -63,10 +66,9 @@ def _redirect_operators() -> None:
         versions = {key: fn}
         if key in ("CPU", "CUDA"):
             name = (op_name if isinstance(op_name, str) else op_name.name()).rpartition("::")[2]
-            versions = by_device.setdefault((self.ns, name), {})
-            versions[key] = fn
             if f"{self.ns}/{name}/CPU" in torch.library._impls:
-                return None
+                return by_device.setdefault((self.ns, name), {}).update(versions)
+            by_device[self.ns, name] = versions
 
         def operator(*args: Any, **kwargs: Any) -> Any:
             device = "CUDA" if tensors.is_on_gpu(*args, *kwargs.values()) else "CPU"
@@ -80,18 +82,20 @@ def _redirect_operators() -> None:
 
 def _redirect_files() -> None:
     def location(storage: Any) -> str | None:
-        return str(tensors.GPU) if notes_on(storage).is_on_gpu else None
+        return str(tensors.GPU) if Storage(storage).notes.is_on_gpu else None
 
     def restore(storage: Any, location: str) -> Any:
         if not location.startswith("cuda"):
             return None
-        notes_on(storage).is_on_gpu = True
+        Storage(storage).notes.is_on_gpu = True
         return storage
 
     torch.serialization.register_package(0, location, restore)  # ahead of PyTorch's own
 
 
 def install() -> None:
+    if torch.__version__ < _OLDEST:
+        refuse(f"PyTorch {torch.__version__} is too old; install {_OLDEST} or later")
     cuda.install()
     _redirect_generators()
     _redirect_autocast()

@@ -5,7 +5,8 @@ import ctypes
 import struct
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,71 +18,73 @@ _WORD_POISON = struct.pack("I", 0x7FE5_A5C3)
 _LONG_POISON = struct.pack("Q", 0x7FFD_A5C3_96B4_E1D2)
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
+# Those whose address the program has asked for, and so may have put in a table of pointers.
+_exposed: weakref.WeakSet[Any] = weakref.WeakSet()
 
-class Storage:
-    """Our notes on one. PyTorch keeps them for as long as any view of it lives."""
 
-    def __init__(self, untyped: Any) -> None:
-        self.is_on_gpu: bool | None = None  # None if it was made out of our sight
-        self.poison = b""  # if some of it may be unwritten
-        self._untyped = weakref.ref(untyped)
+@dataclass
+class Notes:
+    is_on_gpu: bool | None = None  # None if it was made out of our sight
+    poison: bytes = b""  # if some of it may be unwritten
+
+
+class Storage(NamedTuple):
+    untyped: Any  # PyTorch keeps this one object, and its attributes, while any view of it lives
 
     @property
-    def untyped(self) -> Any:
-        return self._untyped()
+    def notes(self) -> Notes:
+        attributes = vars(self.untyped)
+        return attributes.get("_ptxscope") or attributes.setdefault("_ptxscope", Notes())
 
     @property
-    def address(self) -> int:
-        return self.untyped.data_ptr()
+    def addresses(self) -> range:
+        return range(self.untyped.data_ptr(), self.untyped.data_ptr() + self.untyped.nbytes())
 
     def memory(self) -> Any:
-        return (ctypes.c_char * self.untyped.nbytes()).from_address(self.address)
+        return (ctypes.c_char * self.untyped.nbytes()).from_address(self.untyped.data_ptr())
+
+    def _words(self, size: int) -> Any:
+        if not (count := self.untyped.nbytes() // size):
+            return torch.zeros(0, dtype=_INTEGERS[size])
+        return torch.frombuffer(self.memory(), dtype=_INTEGERS[size], count=count)
 
     def fill_with_poison(self, dtype: Any) -> None:
         is_half = dtype in (torch.float16, torch.bfloat16)
         pattern = _WORD_POISON if dtype.itemsize == 4 else _HALF_POISON if is_half else _LONG_POISON
-        if count := self.untyped.nbytes() // len(pattern):
-            with torch._C.DisableTorchFunction():
-                words = torch.frombuffer(self.memory(), dtype=_INTEGERS[len(pattern)], count=count)
-                words.fill_(int.from_bytes(pattern, "little"))
-            self.poison = pattern
+        with torch._C.DisableTorchFunction():
+            self._words(len(pattern)).fill_(int.from_bytes(pattern, "little"))
+        self.notes.poison = pattern
 
+    def expose(self) -> None:
+        _exposed.add(self.untyped)
 
-def notes_on(untyped: Any) -> Storage:
-    return vars(untyped).get("_ptxscope") or vars(untyped).setdefault("_ptxscope", Storage(untyped))
+    def pointers(self, start: int, stop: int) -> list[int]:
+        """Its 64-bit words that lie between two addresses, in order."""
+        words = self._words(8)
+        return words[(start <= words) & (words < stop)].unique().tolist()
 
 
 def storage_of(tensor: Any) -> Storage | None:
     """None for a tensor with no bytes of its own, such as a sparse or a meta one."""
     with torch._C.DisableTorchFunction():
         try:
-            return notes_on(tensor.untyped_storage()) if tensor.is_cpu else None
+            return Storage(tensor.untyped_storage()) if tensor.is_cpu else None
         except RuntimeError:
             return None
 
 
-# Those whose address the program has asked for, and so may have put in a table of pointers.
-exposed: weakref.WeakSet[Storage] = weakref.WeakSet()
-
-
 def pointed_to(numbers: Iterable[int], tables: Iterable[Storage]) -> Iterator[Storage]:
-    """The exposed storages that these numbers, or the 64-bit words of these tables, point into."""
-    left = {each for each in exposed if each.untyped is not None}
-    words, unread = sorted(numbers), list(tables)
-    while left and (words or unread):
-        spans = {each: (each.address, each.address + each.untyped.nbytes()) for each in left}
-        if not words:
-            words = _words(unread.pop(), min(spans.values())[0], max(spans.values())[1])
-        for each, (start, end) in spans.items():
-            if bisect.bisect_left(words, start) < bisect.bisect_left(words, end):
-                left.remove(each)
+    """The exposed storages that these numbers or tables point into, or that those do."""
+    left = {each: each.addresses for each in map(Storage, _exposed)}
+    start = min((each.start for each in left.values()), default=0)
+    stop = max((each.stop for each in left.values()), default=0)
+    unread, pointers = list(tables), sorted(numbers)
+    while left:
+        for each, span in list(left.items()):
+            if bisect.bisect_left(pointers, span.start) < bisect.bisect_left(pointers, span.stop):
+                del left[each]
                 unread.append(each)
                 yield each
-        words = []
-
-
-def _words(table: Storage, start: int, end: int) -> list[int]:
-    if not (count := table.untyped.nbytes() // 8):
-        return []
-    words = torch.frombuffer(table.memory(), dtype=torch.int64, count=count)
-    return words[(start <= words) & (words < end)].unique().tolist()
+        if not unread:
+            return
+        pointers = unread.pop().pointers(start, stop)

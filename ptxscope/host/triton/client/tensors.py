@@ -13,7 +13,7 @@ import torch.utils._device
 from torch.overrides import TorchFunctionMode
 
 from .callers import calling_package
-from .storages import Storage, exposed, storage_of
+from .storages import Storage, storage_of
 
 Tensor = torch.Tensor
 GPU = torch.device("cuda", 0)
@@ -38,6 +38,7 @@ _EMPTIES = {
 }
 _BORROWERS = {Tensor.to, torch.as_tensor, torch.asarray}  # they copy only if they must
 _COPIERS = {*_BORROWERS, torch.clone, Tensor.clone, Tensor.contiguous, Tensor.reshape}
+_HANDLE_NO_POINTERS = ("torch", "triton", "")  # the last is code that Triton generates
 _PRODUCTS = {torch.mm, torch.bmm, torch.addmm, torch.baddbmm}
 
 
@@ -68,7 +69,7 @@ def is_on_gpu(*values: Any) -> bool:
 
 def _place_of(inputs: Sequence[Storage]) -> bool | None:
     """Whether an operation's results are on the GPU; None if we cannot tell."""
-    places = {each.is_on_gpu for each in inputs}
+    places = {each.notes.is_on_gpu for each in inputs}
     if True in places or (None in places and backward.is_on_gpu):
         return True
     return None if None in places else False
@@ -125,12 +126,12 @@ def _operate(func: Any, args: Any, kwargs: Any) -> Any:
         is_borrowed = not inputs or storage_of(result) in inputs
         result = result.clone() if is_borrowed else result
     for storage in storages_in(result):
-        if storage.is_on_gpu is None and storage not in inputs:
-            storage.is_on_gpu = place
+        if storage.notes.is_on_gpu is None and storage not in inputs:
+            storage.notes.is_on_gpu = place
             if func in _EMPTIES:
                 storage.fill_with_poison(result.dtype)
-            elif func in _COPIERS and inputs and inputs[0].poison:
-                storage.poison = inputs[0].poison
+            elif func in _COPIERS and inputs:
+                storage.notes.poison = inputs[0].notes.poison
     return result
 
 
@@ -150,8 +151,9 @@ class _Mode(TorchFunctionMode):  # type: ignore[misc]
             return None
         if func is Tensor.pin_memory:
             return args[0].clone()
-        if func is Tensor.data_ptr and calling_package() not in ("torch", "triton"):
-            exposed.update(storages_in(args[0]))
+        if func is Tensor.data_ptr and calling_package() not in _HANDLE_NO_POINTERS:
+            for storage in storages_in(args[0]):
+                storage.expose()
         return _operate(*_as_to(func, args, kwargs))
 
 
