@@ -96,7 +96,7 @@ def test_a_python_with_no_ptxscope_and_a_cache_filled_from_another_folder(run, t
     summary, _ = run(*command, cwd=ROOT, status=1, env={"PYTHONPATH": ""})
     (fault,) = by_name(summary)["scale"]["faults"]
     assert summary["ending"]["status"] == 0
-    assert Path(fault["path"]).name == "renamed.py" and "tl.store" in fault["text"]
+    assert Path(fault["path"]).name == "renamed.py" and "tl.store" in fault["source"]
     assert fault["caller"].startswith("test_it.It.test_short at renamed.py:")
 
 
