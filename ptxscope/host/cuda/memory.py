@@ -4,6 +4,7 @@ import bisect
 import contextlib
 import enum
 import mmap
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -39,6 +40,11 @@ class Block:
     def size(self) -> int:
         return int(self.allocation.data.size)
 
+    @property
+    def is_private(self) -> bool:
+        """The host reaches it only through calls."""
+        return self.address >= FIRST_DEVICE_ADDRESS
+
     def view(self, address: int, size: int) -> Array:
         return self.allocation.data[address - self.address :][:size]
 
@@ -51,6 +57,7 @@ class Memory:
         self._registered: list[Block] = []
         self._blocks: list[Block] = []  # by address
         self._arena_cursor = RESERVED_BYTES
+        self._writes: weakref.WeakKeyDictionary[Allocation, int] = weakref.WeakKeyDictionary()
 
     def allocate(self, kind: Kind, size: int, name: str, flags: int = 0) -> Block:
         """The host's writes to memory that it shares go unseen, so that counts as written."""
@@ -73,6 +80,7 @@ class Memory:
 
     def add(self, block: Block) -> Block:
         self.device.add(block.allocation)
+        self._count_write(block.allocation)  # a graph's block comes back unwritten
         bisect.insort(self._blocks, block, key=_address)
         self.used += block.size if block.kind == Kind.DEVICE else 0
         self._registered += [block] if block.kind == Kind.REGISTERED else []
@@ -172,10 +180,24 @@ class Memory:
     def write(self, address: int, data: Array, unwritten: Array | None = None) -> None:
         if block := self.checked(address, data.size, "writes"):
             block.view(address, data.size)[:] = data
-            is_tracked = block.kind in (Kind.DEVICE, Kind.VARIABLE)
-            self.device.mark_written(address, data.size, unwritten if is_tracked else None)
+            self.mark_written(block, address, data.size, unwritten)
         else:
             self.process.write(address, data)
+
+    def mark_written(
+        self, block: Block, address: int, size: int, unwritten: Array | None = None
+    ) -> None:
+        """After each write to a block's view."""
+        self.device.mark_written(address, size, unwritten if block.is_private else None)
+        self._count_write(block.allocation)
+
+    def _count_write(self, allocation: Allocation) -> None:
+        self._writes[allocation] = self._writes.get(allocation, 0) + 1
+
+    def host_writes(self, allocation: Allocation) -> int | None:
+        """A count that rises with each; None where the host may write unseen."""
+        is_private = allocation.address >= FIRST_DEVICE_ADDRESS
+        return self._writes.get(allocation, 0) if is_private else None
 
 
 def _address(block: Block) -> int:

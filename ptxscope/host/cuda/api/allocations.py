@@ -187,8 +187,8 @@ def host_flags(runtime: Runtime, result: int, address: int) -> None:
 def pointer_attributes(runtime: Runtime, result: int, address: int) -> None:
     block = runtime.memory.nearest(address)
     if block and 0 <= address - block.address < block.size:
-        is_on_host = block.kind not in (Kind.DEVICE, Kind.VARIABLE)
-        found = PointerAttributes(_MEMORY_TYPES[block.kind], 0, address, address * is_on_host)
+        on_host = 0 if block.is_private else address
+        found = PointerAttributes(_MEMORY_TYPES[block.kind], 0, address, on_host)
     else:
         no_device = -2
         found = PointerAttributes(0, no_device, 0, address)

@@ -65,7 +65,7 @@ def copy(memory: Memory, target: Region, source: Region, extent: Triple, directi
         for to, start in zip(target.rows(rows), source.rows(rows), strict=True):
             if block and not origin:
                 memory.process.read_into(start, block.view(to, size))
-                memory.device.mark_written(to, size)
+                memory.mark_written(block, to, size)
             else:
                 bits = memory.device.unwritten_bits(start, size) if block else None
                 unwritten = bits if bits is not None and bits.any() else None
@@ -93,7 +93,7 @@ def fill(memory: Memory, target: Region, extent: Triple, element: bytes) -> Work
             if block:
                 kind = f"u{len(element)}"
                 block.view(row, size).view(kind).fill(np.frombuffer(element, kind)[0])
-                memory.device.mark_written(row, size)
+                memory.mark_written(block, row, size)
             else:
                 memory.process.write(row, element * (size // len(element)))
 

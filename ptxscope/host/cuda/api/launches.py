@@ -72,7 +72,14 @@ def prepare(runtime: Runtime, address: int, shape: Shape, pointers: int) -> Work
         if runtime.crash:
             return
         module = function.module.load()
-        launch = HostLaunch(kernel, module, parameters=parameters, caller=caller, **shape._asdict())
+        launch = HostLaunch(
+            kernel,
+            module,
+            parameters=parameters,
+            caller=caller,
+            host_writes=runtime.memory.host_writes,
+            **shape._asdict(),
+        )
         arguments.describe(runtime.memory, kernel, parameters)
         with runtime.memory.sharing_registered():
             outcome = runtime.session.launch(launch)
