@@ -6,7 +6,12 @@ OLD_TRITON := build/triton-3.0.0
 TORCH := build/torch
 SITE := import sysconfig; print(sysconfig.get_path("purelib"))
 
-.PHONY: demo test test-browser test-torch lint gpu paper bench clean
+CPP := $(wildcard ptxscope/emulator/core/*.cpp ptxscope/host/cuda/client/*.cpp)
+HEADERS := $(wildcard ptxscope/emulator/core/*.h ptxscope/host/cuda/client/*.h)
+CORE := setup.py $(wildcard ptxscope/emulator/core/*)
+SANITIZED := build/sanitized
+
+.PHONY: demo test test-browser test-torch test-sanitizers tidy lint gpu paper bench clean
 
 demo: .venv/.base
 	$(BIN)/ptxscope diff corpus/gelu/correct.cu corpus/gelu/buggy.cu
@@ -28,10 +33,20 @@ test-browser: .venv/.dev
 	$(BIN)/python -m tests.gpu.standin.build
 	$(BIN)/pytest -q tests/browser
 
-test-torch: $(TORCH)/.done
+test-torch: .venv/.dev $(TORCH)/.done
 	$(TORCH)/bin/python -m pytest -q tests/torch
 
+# The core's tests, and PTX that is mutated at random, under AddressSanitizer and UBSan.
+test-sanitizers: .venv/.dev $(SANITIZED)/core.so
+	PTXSCOPE_CORE=$(abspath $(SANITIZED)/core.so) ASAN_OPTIONS=detect_leaks=0 \
+	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	  $(BIN)/pytest -q -n auto --dist loadfile tests/emulator --ignore tests/emulator/test_corpus.py
+
+tidy: .venv/.dev
+	echo $(CPP) | xargs -n 1 -P 2 sh -c '$(BIN)/clang-tidy --quiet "$$0" -- -std=c++20'
+
 lint: .venv/.dev
+	$(BIN)/clang-format --dry-run --Werror $(CPP) $(HEADERS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -50,18 +65,24 @@ bench: .venv/.dev
 	$(BIN)/python -m studies.benchmarks
 
 clean:
-	rm -rf .venv build *.egg-info
+	rm -rf .venv build *.egg-info ptxscope/emulator/*.so
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.base: setup.cfg | $(BIN)/python
+.venv/.base: setup.cfg $(CORE) | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
 	@touch $@
 
-.venv/.dev: setup.cfg | $(BIN)/python
+.venv/.dev: setup.cfg $(CORE) | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[dev,triton,cluster]"
 	@touch $@ .venv/.base
+
+$(SANITIZED)/core.so: $(CORE)
+	mkdir -p $(SANITIZED)
+	printf '#include "%s"\n' $(filter %.cpp,$(CORE)) | $(CXX) -std=c++20 -O1 -g1 -shared -fPIC \
+	  -fno-strict-aliasing -ffp-contract=off -fsanitize=address,undefined -fno-sanitize-recover=all \
+	  -D_GLIBCXX_ASSERTIONS -x c++ - -o $@
 
 # PyTorch is kept out of .venv, so that the other tests run without it. The rest comes from there.
 $(TORCH)/.done: | .venv/.dev

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from ptxscope.emulator import native
 from tests.gpu.standin.build import DRIVER, PYCUDA
 
 
@@ -11,6 +12,14 @@ def private_cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     os.environ["PTXSCOPE_CACHE"] = str(shared / "cache")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tools_without_sanitizers():
+    """`make test-sanitizers` preloads their runtime, which only this process needs."""
+    if "libasan" in os.environ.get("LD_PRELOAD", ""):
+        native.library()
+        del os.environ["LD_PRELOAD"], os.environ["PTXSCOPE_CORE"]
 
 
 @pytest.fixture(scope="session")

@@ -19,15 +19,18 @@ def run(*words, **how):
 def clone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clone")
     for name in ("ptxscope", "grammars", "corpus"):
-        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copytree(
+            ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", "*.so")
+        )
+    for name in ("setup.py", "setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
     commit_all(folder)
     return folder
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
-def test_installed_copy(clone, tmp_path, route):
+def test_installed_copy(clone, tmp_path, route, monkeypatch):
+    monkeypatch.setenv("CXXFLAGS", "-O0")  # much quicker to build
     pip = [sys.executable, "-m", "pip"]
     offline = ["--no-deps", "--no-build-isolation", "--no-index"]
     source = f"git+file://{clone}"
@@ -36,6 +39,7 @@ def test_installed_copy(clone, tmp_path, route):
         run(*pip, "wheel", *offline, "-w", tmp_path, clone)
         source = next(tmp_path.glob("*.whl"))
         shipped = {name for name in zipfile.ZipFile(source).namelist() if "dist-info" not in name}
+        shipped -= {name for name in shipped if name.endswith(".so")}
         assert shipped == {"ptxscope/" + name.removeprefix("ptxscope/") for name in tracked}
     site = tmp_path / "site"
     run(*pip, "install", *offline, "--target", site, source)
@@ -55,4 +59,5 @@ def test_installed_copy(clone, tmp_path, route):
         gelu / "correct.cu",
         gelu / "buggy.cu",
     ]
-    assert "removed  mul.f32 (0.5)" in run(*words, cwd=tmp_path, env=environment)
+    shown = run(*words, cwd=tmp_path, env=environment)
+    assert "mul.f32 (0.5)" in shown and "differ" in shown

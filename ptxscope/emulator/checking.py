@@ -1,16 +1,19 @@
 """Runs a launch with every check on, and leaves its results on the device."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ptxscope.emulator import races
+import numpy as np
+
+from ptxscope.emulator import parallel, races
 from ptxscope.emulator.device import Allocation, Array
 from ptxscope.emulator.faults import Fault, Obstacle, fault_of, obstacle_of, race_of
 from ptxscope.emulator.modifiers import Unsupported
 from ptxscope.emulator.native import CoreError
 from ptxscope.emulator.program import Op
-from ptxscope.emulator.reports import Incident, Trouble, Use, text_of
+from ptxscope.emulator.reports import Incident, Stop, Trouble, Use, text_of
 from ptxscope.emulator.runs import MOST_BLOCKS, Launch, Run, Runner, Schedule
 from ptxscope.ptx.model import Instruction
 
@@ -40,6 +43,14 @@ class Outcome:
     _ops: Sequence[Op] = ()
     _tallies: Array | None = None
 
+    def reached(self) -> Array:
+        """For each of the program's operations, whether some thread ran it, past its guard."""
+        return (
+            np.zeros(0, bool)
+            if self._tallies is None
+            else self._tallies[:, 0] > self._tallies[:, 1]
+        )
+
     def counts(self) -> list[Counts]:
         """For each instruction that some thread came to."""
         found: list[Counts] = []
@@ -68,60 +79,111 @@ class Outcome:
         return found
 
 
+class _Examined(NamedTuple):
+    runner: Runner
+    kept: Run  # the one whose results count
+    judged: Sequence[Run]
+    verdict: races.Verdict
+
+    @property
+    def is_clean(self) -> bool:
+        return self.kept.is_complete and not (
+            self.verdict.harmful or any(each.report.incidents for each in self.judged)
+        )
+
+
 def check(launch: Launch, schedule: Schedule | None = None) -> Outcome:
     """With a `schedule`, it runs just that once, and looks for no races."""
     if launch.blocks > MOST_BLOCKS:
         return Outcome(obstacle=Obstacle("steps", f"it has more than {MOST_BLOCKS:,} blocks"))
     try:
+        if not schedule and (outcome := _in_parts(launch)):
+            return outcome
         with Runner(launch) as runner:
-            if schedule:
-                return _outcome(runner, run := runner.run(schedule), [run], races.Verdict())
-            return _checked(runner)
+            if not schedule:
+                return _outcome([_examine(runner)])
+            run = runner.run(schedule)
+            return _outcome([_Examined(runner, run, [run], races.Verdict())])
     except (Unsupported, CoreError) as error:
         return Outcome(obstacle=Obstacle("unsupported", str(error)))
     except MemoryError:
         return Outcome(obstacle=Obstacle("memory", "this machine is out of memory"))
 
 
-def _checked(runner: Runner) -> Outcome:
+def _examine(runner: Runner) -> _Examined:
     first = races.watched_run(runner, races.FORWARD)
     if first.report.stop or not (first.report.is_synchronising or first.report.conflicts):
-        return _outcome(runner, first, [first], races.Verdict())
+        return _Examined(runner, first, [first], races.Verdict())
     known = runner.racy_reads
     second = races.watched_run(runner, races.BACKWARD)
     verdict = races.judge(runner, first, second, runner.racy_reads > known)
     kept = runner.run(races.FORGIVING[0]) if verdict.harmful else first
-    return _outcome(runner, kept if kept.is_complete else first, [first, second], verdict)
+    return _Examined(runner, kept if kept.is_complete else first, [first, second], verdict)
 
 
-def _outcome(runner: Runner, kept: Run, judged: Sequence[Run], verdict: races.Verdict) -> Outcome:
-    launch, report = runner.launch, kept.report
-    incidents: dict[Trouble, Incident] = {}
-    for incident in (each for run in judged for each in run.report.incidents):
-        incidents.setdefault(incident.trouble, incident)
-    faults = [fault_of(launch, each) for each in incidents.values()]
-    if verdict.harmful:
-        # What a race leaves unwritten, or breaks only under the other schedule, follows from it.
-        own = [fault_of(launch, each) for each in judged[0].report.incidents]
-        others = [each for each in own if each.kind != "unwritten"]
-        race = race_of(launch, verdict.harmful)
-        faults = [race, *others] if verdict.misleads else [*others, race]
-    kept.commit()
-    allocations = launch.device.allocations
+def _in_parts(launch: Launch) -> Outcome | None:
+    """On several cores. That stands only if no part faults, or touches what another wrote."""
+    if len(parts := parallel.parts_of(launch)) < 2:
+        return None
+    with parallel.side_by_side(launch, parts, _examine) as done:
+        pairs = itertools.permutations([each.kept for each in done], 2)
+        if stopped := next((each for each in done if each.kept.report.stop == Stop.STEPS), None):
+            return _outcome([stopped])  # all in one would only run out of steps again
+        if all(each.is_clean for each in done) and not any(a.disturbs(b) for a, b in pairs):
+            return _outcome(done)
+    return None
+
+
+def _faults(examined: _Examined) -> list[Fault]:
+    launch, judged, verdict = examined.runner.launch, examined.judged, examined.verdict
+    if not verdict.harmful:
+        incidents: dict[Trouble, Incident] = {}
+        for incident in (each for run in judged for each in run.report.incidents):
+            incidents.setdefault(incident.trouble, incident)
+        faults = [fault_of(launch, each) for each in incidents.values()]
+        # A bad read gives undefined bits, and where they go is no second fault.
+        return faults[:1] + [each for each in faults[1:] if each.kind != "unwritten"]
+    # What a race leaves unwritten, or breaks only under the other schedule, follows from it.
+    own = [fault_of(launch, each) for each in judged[0].report.incidents]
+    others = [each for each in own if each.kind != "unwritten"]
+    race = race_of(launch, verdict.harmful)
+    return [race, *others] if verdict.misleads else [*others, race]
+
+
+def _uses(parts: Sequence[_Examined]) -> dict[Allocation, Use]:
+    allocations = parts[0].runner.launch.device.allocations
+    totals: dict[Allocation, Use] = {}
+    for part in parts:
+        for use in part.kept.report.uses:
+            if (own := allocations.get(use.address)) and not part.runner.is_own(use.address):
+                seen = totals.get(own, Use(use.address, 0, 0, 0))
+                totals[own] = Use(
+                    use.address,
+                    seen.read + use.read,
+                    seen.written + use.written,
+                    max(seen.end, use.end),
+                )
+    return totals
+
+
+def _outcome(parts: Sequence[_Examined]) -> Outcome:
+    """Where there are several parts, none has a fault."""
+    first = parts[0]
+    launch, reports = first.runner.launch, [each.kept.report for each in parts]
+    faults = _faults(first)
+    for each in parts:
+        each.kept.commit()
+    benign = next((each for each in parts if each.verdict.benign), first)
     return Outcome(
         faults=faults,
-        obstacle=obstacle_of(launch, report) if report.stop else None,
-        is_complete=kept.is_complete,
-        benign_races=[race_of(launch, each) for each in verdict.benign],
-        depends_on_order=verdict.depends_on_order,
-        read_clock=bool(report.read_clock),
-        printed=text_of(report.printed),
-        steps=runner.steps,
-        uses={
-            allocations[use.address]: use
-            for use in report.uses
-            if use.address in allocations and not runner.is_own(use.address)
-        },
+        obstacle=obstacle_of(launch, reports[0]) if reports[0].stop else None,
+        is_complete=first.kept.is_complete,
+        benign_races=[race_of(benign.runner.launch, each) for each in benign.verdict.benign],
+        depends_on_order=any(each.verdict.depends_on_order for each in parts),
+        read_clock=any(each.read_clock for each in reports),
+        printed="".join(text_of(each.printed) for each in reports),
+        steps=sum(each.runner.steps for each in parts),
+        uses=_uses(parts),
         _ops=launch.kernel.program.ops,
-        _tallies=kept.tallies(),
+        _tallies=sum(each.kept.tallies() for each in parts),
     )

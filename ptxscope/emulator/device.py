@@ -103,6 +103,10 @@ class Device:
                 return address
         raise MemoryError
 
+    def set_padded(self, allocation: Allocation, is_padded: bool) -> None:
+        native.call("device_set_padded", self.handle, allocation.address, is_padded)
+        allocation.is_padded = is_padded
+
     def remove(self, allocation: Allocation) -> None:
         native.call("device_unmap", self.handle, allocation.address)
         del self.allocations[allocation.address]

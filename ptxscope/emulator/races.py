@@ -18,7 +18,8 @@ BACKWARD = Schedule(is_reversed=True, is_adversarial=True)
 # In the order in which a racy kernel's results are most likely those that its author meant.
 FORGIVING = (Schedule("lockstep"), Schedule("thread"), Schedule("thread", is_reversed=True))
 _MOST_REPEATS = 4  # a run under an adversarial schedule may stray onto new words each time
-_FLOAT_ATOMIC_RTOL = 5e-5
+# How far apart two schedules may round, in a kernel that computes in these types.
+_ROUNDING = {"f32": 5e-5, "f16": 2e-3, "bf16": 1.6e-2}
 
 
 class Verdict(NamedTuple):
@@ -56,13 +57,19 @@ def judge(runner: Runner, first: Run, second: Run, is_second_new: bool) -> Verdi
     if reached & _DATA:
         return Verdict(tracer.culprit(reads), Trouble.UNDEFINED_ADDRESS in reached)
     # A run that ran out of steps shows nothing, since only its schedule may have been slow.
-    differs = not second.report.stop and _outcomes_differ(first, second)
+    depends_on_order = not second.report.stop and _outcomes_differ(first, second, may_permute=False)
+    # An atomic that hands out places may rightly put the same values in another order.
+    differs = depends_on_order and (
+        not first.report.used_atomic_result or _outcomes_differ(first, second, may_permute=True)
+    )
     if differs and tracer.reached(volatiles) & _DATA:
         return Verdict(tracer.culprit(volatiles))
     suspects = [*(reads if reached else ()), *overwrites, *volatiles]
     if differs and suspects:
         return Verdict(suspects[0])
-    return Verdict(benign=[c for c in conflicts if c not in volatiles], depends_on_order=differs)
+    return Verdict(
+        benign=[c for c in conflicts if c not in volatiles], depends_on_order=depends_on_order
+    )
 
 
 _DATA = frozenset((Trouble.UNDEFINED_RESULT, Trouble.UNDEFINED_ADDRESS))
@@ -87,7 +94,7 @@ class _Tracer(NamedTuple):
         return conflicts[0]
 
 
-def _outcomes_differ(first: Run, second: Run) -> bool:
+def _outcomes_differ(first: Run, second: Run, may_permute: bool) -> bool:
     if {each.trouble for each in first.report.incidents} != {
         each.trouble for each in second.report.incidents
     }:
@@ -95,25 +102,27 @@ def _outcomes_differ(first: Run, second: Run) -> bool:
     allocations = first.launch.device.allocations
     written = {use.address for run in (first, second) for use in run.report.uses if use.written}
     return not all(
-        _agree(first, second, allocations[address]) for address in written & allocations.keys()
+        _agree(first, second, allocations[address], may_permute)
+        for address in written & allocations.keys()
     )
 
 
-def _agree(first: Run, second: Run, allocation: Allocation) -> bool:
+def _agree(first: Run, second: Run, allocation: Allocation, may_permute: bool) -> bool:
     pages = np.union1d(first.written_pages(allocation), second.written_pages(allocation))
     a, b = first.read_pages(allocation, pages), second.read_pages(allocation, pages)
     if np.array_equal(a, b):
         return True
-    dtype, rtol = allocation.dtype, allocation.rtol
+    dtype, rtol, ops = allocation.dtype, allocation.rtol, first.launch.kernel.program.ops
     if dtype is None:  # sums of floats come out differently in another order
-        adds_floats = any(op.name == "atom.add.f32" for op in first.launch.kernel.program.ops)
+        adds_floats = any(op.name == "atom.add.f32" for op in ops)
         dtype, rtol = (
-            (np.dtype(np.float32), _FLOAT_ATOMIC_RTOL) if adds_floats else (np.dtype(np.uint32), 0)
+            np.dtype(np.float32 if adds_floats else np.uint32),
+            _ROUNDING["f32"] * adds_floats,
         )
+    if rtol:
+        rtol = max([rtol, *(_ROUNDING.get(op.flops[0], 0) for op in ops if op.flops)])
     a, b = a.view(dtype), b.view(dtype)
-    # An atomic that hands out places may rightly put the same values in another order.
-    may_permute = first.report.used_atomic_result
-    return _are_close(a, b, rtol) or bool(may_permute and _are_close(_sorted(a), _sorted(b), rtol))
+    return _are_close(a, b, rtol) or (may_permute and _are_close(_sorted(a), _sorted(b), rtol))
 
 
 def _sorted(values: Array) -> Array:

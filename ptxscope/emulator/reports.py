@@ -37,6 +37,7 @@ class Stop(enum.IntEnum):
     DEPTH = enum.auto()
     SPLIT_WARP = enum.auto()
     FILLER = enum.auto()
+    RESTART = enum.auto()  # it wrote a buffer that it had taken for read-only
 
 
 class ConflictKind(enum.IntEnum):

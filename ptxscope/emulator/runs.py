@@ -1,7 +1,6 @@
 """One launch, and single runs of it in the core."""
 
 import ctypes
-import functools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from ptxscope.emulator.device import Allocation, Array, Device
 from ptxscope.emulator.loading import LoadedModule
 from ptxscope.emulator.lowering import Lowered
 from ptxscope.emulator.program import Uniform
-from ptxscope.emulator.reports import Report
+from ptxscope.emulator.reports import Report, Stop
 
 Triple = tuple[int, int, int]
 MOST_BLOCKS = (1 << 22) - 1  # that one launch can run, since a thread's number has 32 bits
@@ -46,6 +45,7 @@ class Launch:
     is_cooperative: bool = True  # if not, `grid.sync()` traps, as on a GPU
     sample: Sequence[int] | None = None  # the blocks to run, by their number in the grid
     budget: Budget = Budget()
+    workers: int = 1  # with more, bytes that several of them read are counted for each
     progress: Callable[[int, int], None] | None = None  # given the blocks done, and all
 
     @property
@@ -70,6 +70,11 @@ class Runner:
         self._own: dict[str, Allocation] = {}
 
     def __enter__(self) -> "Runner":
+        try:
+            self._uniforms = self._uniform_values()
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -85,8 +90,7 @@ class Runner:
     def is_own(self, address: int) -> bool:
         return any(each.address == address for each in self._own.values())
 
-    @functools.cached_property
-    def _uniforms(self) -> Array:
+    def _uniform_values(self) -> Array:
         launch = self.launch
         wanted = launch.kernel.program.uniforms
         parameters = launch.parameters.ljust(launch.kernel.layout.parameter_bytes, b"\0")
@@ -144,7 +148,10 @@ class Runner:
             raise error
         done = Run(launch, handle)
         self.steps += done.report.steps
-        return done
+        if done.report.stop != Stop.RESTART:
+            return done
+        del done, handle  # their memory
+        return self.run(schedule, traced, may_stop)
 
     @property
     def racy_reads(self) -> int:
@@ -164,6 +171,10 @@ class Run:
 
     def commit(self) -> None:
         native.call("run_commit", self._handle)
+
+    def disturbs(self, other: "Run") -> bool:
+        """Whether it wrote any byte that the other read or wrote."""
+        return bool(native.call("run_disturbs", self._handle, other._handle))
 
     def tallies(self) -> Array:
         """By site: the threads that came, those that its guard skipped, and the bytes of global

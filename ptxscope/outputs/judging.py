@@ -15,7 +15,7 @@ from ptxscope.outputs.tolerance import Agreement, Side
 from ptxscope.results import FaultKind, Outputs, Witness
 from ptxscope.support.words import plural, show_shape
 
-_EXACT = "bit for bit"
+EXACT = "bit for bit"
 
 
 @dataclass
@@ -53,10 +53,10 @@ def judge(trials: Sequence[Trial]) -> tuple[Outputs, Trial | None]:
     if not trials:
         reason = "the launch file has no `check` shape; add one"
         return Outputs(verdict="not_run", reason=reason), None
-    judged = [(_judge_one(trial), trial) for trial in trials]
+    judged = [(judge_one(trial), trial) for trial in trials]
     worst, trial = min(judged, key=lambda pair: severity(pair[0]))
     if worst.verdict == "same":
-        how = next((each.reason for each, _ in judged if each.reason), _EXACT)
+        how = next((each.reason for each, _ in judged if each.reason), EXACT)
         shapes = plural(len({tuple(each.plans[0].shape.items()) for each in trials}), "shape")
         worst = Outputs(verdict="same", reason=f"{how} on {shapes}")
     elif worst.verdict == "fault":
@@ -78,7 +78,7 @@ def severity(outputs: Outputs) -> int:
     return 1 if (outputs.side, outputs.fault_kind) == ("both", "race") else 0
 
 
-def _judge_one(trial: Trial) -> Outputs:
+def judge_one(trial: Trial) -> Outputs:
     (old, new), shape = trial.runs, trial.plans[0].shape
     at = f"{show_shape(shape)}: " if shape else ""
     if old.fault or new.fault:
@@ -138,7 +138,7 @@ def _values(trial: Trial) -> Outputs:
     for name, (before, _) in written.items():
         blind = np.isnan(before.doubles)
         if blind.any() and (count := int((blind & before.changed).sum())):
-            how = f"{how or _EXACT} ({count:,} of {blind.size:,} values in `{name}` are NaN)"
+            how = f"{how or EXACT} ({count:,} of {blind.size:,} values in `{name}` are NaN)"
     return Outputs(verdict="same", reason=how)
 
 

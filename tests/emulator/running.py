@@ -1,4 +1,4 @@
-"""Runs kernels on the CPU executor from the tests."""
+"""Runs kernels on the emulator from the tests."""
 
 import functools
 import tempfile
@@ -6,7 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ptxscope.emulator.runs import Budget
+from ptxscope import parse_ptx
+from ptxscope.emulator.device import Allocation, Device
+from ptxscope.emulator.loading import LoadedModule
+from ptxscope.emulator.lowering import lower
+from ptxscope.emulator.runs import Budget, Launch
 from ptxscope.inputs.build import Settings
 from ptxscope.inputs.load import Input
 from ptxscope.launch.buffers import Buffer
@@ -42,6 +46,30 @@ def launch(kernel, *arrays, grid=1, block=32, budget=None):
         tuple(buffers),
     )
     return execute(kernel, plan, 0, budget or Budget())
+
+
+def ptx_kernel(body, declarations=""):
+    """A module of one kernel `k`, whose only parameter is the pointer in `p`. ptxas never sees it."""
+    return parse_ptx(f""".version 8.0
+.target sm_80
+.address_size 64
+{declarations}
+.visible .entry k(.param .u64 pointer) {{
+.reg .b64 p;
+ld.param.u64 p, [pointer];
+{body}
+}}""")
+
+
+def ptx_launch(module, array, grid=1, block=32, **more):
+    """Its pointer is to the array, which it changes in place."""
+    device = Device()
+    address = device.add(Allocation("p", array.reshape(-1).view(np.uint8), array.dtype)).address
+    lowered = lower(module, module.kernels[0])
+    geometry = (grid, 1, 1), (block, 1, 1)
+    return Launch(
+        LoadedModule(device, module), lowered, *geometry, address.to_bytes(8, "little"), **more
+    )
 
 
 def results(kernel, *arrays, **how):

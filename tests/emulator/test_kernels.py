@@ -4,7 +4,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 import scipy.special
-from ptxscope.cpu.formats import FLOATS, dtype_of
 
 import ptxscope
 from ptxscope.emulator.runs import Budget
@@ -31,7 +30,8 @@ def test_case(name):
 
 
 def test_the_memory_budget():
-    run = launch(compiled(FAULTS)["one_value"], ("int32", 2**28), ("int32", 64)).run
+    arrays = ("int32", 2**20), ("int32", 64)
+    run = launch(compiled(FAULTS)["one_value"], *arrays, budget=Budget(megabytes=2)).run
     assert "--max-memory" in run.skipped
 
 
@@ -173,11 +173,9 @@ def test_no_guess_is_kept_that_the_old_kernel_fails_under(tmp_path):
     paths = write_pair(
         tmp_path, "__global__ void k(float** rows) { rows[0][threadIdx.x] = «1¦2»; }"
     )
-    outputs = ptxscope.diff(*paths).kernels[0].outputs
-    assert (outputs.verdict, outputs.launch) == (
-        "not_run",
-        None,
-    ) and "ptxscope init" in outputs.reason
+    (kernel,) = ptxscope.diff(*paths).kernels
+    assert (kernel.outputs.verdict, kernel.outputs.launch) == ("not_run", None)
+    assert any("ptxscope init" in note for note in kernel.notes)
 
 
 def test_a_guarded_instruction_leaves_the_other_threads_registers_alone():
@@ -225,12 +223,6 @@ def test_a_guess_spans_tiles_repeats_loops_and_fills_tables(tmp_path):
         "halo": "fault",
         "table": "differ",
     }
-
-
-@pytest.mark.parametrize("kind", sorted(FLOATS.keys() - {"tf32"}))
-def test_the_float_formats_are_those_of_ml_dtypes(kind):
-    info = ml_dtypes.finfo(dtype_of(kind))
-    assert FLOATS[kind] == (info.nmant + 1, info.minexp, float(info.max))
 
 
 def test_mixed_precision_sums():

@@ -71,7 +71,7 @@ KERNEL(all_use_what_one_updates) { int v = a[blockIdx.x]; b[I] = v; if (!T) a[bl
 // values: 2016
 KERNEL(tile_of_two_warps) { b[I] = cg::reduce(cg::tiled_partition<64>(cg::this_thread_block()), a[I], cg::plus<int>()); }
 // values: 5
-KERNEL(waits_for_a_flag) { __shared__ volatile int flag; __shared__ int s; if (!T) flag = 0; __syncthreads(); if (T < 32) { while (!flag) {} b[I] = s; } else if (T == 63) { s = a[5]; __threadfence_block(); flag = 1; } }
+KERNEL(waits_for_a_flag) { __shared__ volatile int flag; __shared__ int s; if (!T) flag = 0; __syncthreads(); if (T < 32) { while (!flag) {} __threadfence_block(); b[I] = s; } else if (T == 63) { s = a[5]; __threadfence_block(); flag = 1; } }
 // values: 32 33
 KERNEL(named_barrier) { __shared__ int s[64]; if (T >= 32) { s[T] = a[I]; asm volatile("bar.arrive 1, 64;" ::: "memory"); } else { asm volatile("bar.sync 1, 64;" ::: "memory"); b[I] = s[T + 32]; } }
 // values: 10
@@ -84,7 +84,7 @@ KERNEL(half_shuffles) { int v = a[I]; if (T < 16) v = __shfl_xor_sync(~0u, v, 1)
 // fault: unwritten memory reaches a result
 KERNEL(adds_to_nothing) { b[I] += a[I]; }
 // fault: unwritten memory reaches an address
-KERNEL(bad_index) { a[I] = a[b[I] & 7]; }
+KERNEL(bad_index) { b[I] = a[b[I] & 7]; }
 // fault: unwritten memory reaches a branch
 KERNEL(bad_branch) { if (b[I]) atomicAdd(a, 1); }
 // values: 0 1 9 9
@@ -102,11 +102,63 @@ KERNEL(calls) { b[I] = table[T & 1](a[T & 7]); printf("%d", b[I]); }
 // values: 496 -1431655766 15 1 3
 KERNEL(votes) { int r[] = {__reduce_add_sync(~0u, a[T]), (int)__ballot_sync(~0u, T & 1), (int)__match_any_sync(~0u, a[T] / 4), __any_sync(~0u, T == 5), __shfl_sync(~0u, a[T], 3, 8)}; if (!I) for (int n = 0; n < 5; ++n) b[n] = r[n]; }
 
+// fault: waits for a value that nothing will write
+KERNEL(waits_forever) { while (*(volatile int*)a == 0) {} b[I] = 0; }
+// fault: endless loop
+KERNEL(no_stride) { for (int i = I; i < 128; i += a[0]) b[i] = a[i]; }
+// fault: endless loop
+KERNEL(endless_with_barrier) { for (int i = 0; i < 128; i += a[0]) { __syncthreads(); b[I] = i; } }
 // not run: raise --max-steps
-KERNEL(forever) { while (*(volatile int*)a == 0) {} b[I] = 0; }
-// not run: `%clock`
-KERNEL(clocked) { unsigned now; asm volatile("mov.u32 %0, %%clock;" : "=r"(now)); b[I] = now; }
-// not run: does not know `vabsdiff4
-KERNEL(video) { b[I] = __vsadu4(a[I], a[1]); }
-// not run: does not know `.f4e` in `prmt.b32.f4e`
-KERNEL(odd_modifier) { asm("prmt.b32.f4e %0, %1, %1, %1;" : "=r"(b[I]) : "r"(a[I])); }
+KERNEL(too_long) { int h = 0; for (int i = 0; i < a[100] << 20; ++i) h = h * 31 + i; b[I] = h; }
+// not run: does not know `fence.proxy.alias`
+KERNEL(unknown) { asm volatile("fence.proxy.alias;"); b[I] = 0; }
+// values: 1
+KERNEL(unknown_but_unreached) { if (a[0]) asm volatile("fence.proxy.alias;"); b[I] = 1; }
+// not run: `%smid`
+KERNEL(hardware_register) { asm volatile("mov.u32 %0, %%smid;" : "=r"(b[I])); }
+
+// values: 1 1
+KERNEL(waits_on_the_clock) { long long start = clock64(); while (clock64() - start < 100000) {} b[I] = clock64() > start; }
+// values: 127 126
+KERNEL(syncs_the_grid) { a[I] = 127 - I; cg::this_grid().sync(); b[I] = 127 - a[127 - I]; }
+// values: 64 65
+KERNEL(waits_for_a_later_block) { if (blockIdx.x) { b[T] = a[I]; __threadfence(); __syncthreads(); if (!T) atomicExch(&arrived, 1); } else { while (!atomicAdd(&arrived, 0)) {} __threadfence(); b[64 + T] = b[T]; } }
+// values: 63
+KERNEL(fence_then_barrier) { __shared__ bool last; a[I] = 127 - I; __threadfence(); __syncthreads(); if (!T) last = atomicAdd(&arrived, 1); __syncthreads(); if (last) b[T] = a[64 + T] + a[T] - 127; }
+// values: 3
+KERNEL(reads_shuffles_writes) { int* own = a + I / 32 * 32; int v = __shfl_xor_sync(~0u, own[3], 1); own[T % 32] = 0; b[I] = v; }
+// fault: race on `a`
+KERNEL(writes_shuffles_reads) { a[I] = 1; int v = __shfl_xor_sync(~0u, T, 1); b[I] = v + a[I ^ 1]; }
+// values: 128
+KERNEL(lock) { while (atomicCAS(&arrived, 0, 1)) {} __threadfence(); b[0] = ++a[0]; __threadfence(); atomicExch(&arrived, 0); }
+// fault: race on
+KERNEL(lock_without_acquire) { while (atomicCAS(&arrived, 0, 1)) {} b[0] = ++a[0]; __threadfence(); atomicExch(&arrived, 0); }
+// values: 0 2 4
+KERNEL(allocates) { int* p = (int*)malloc(8); p[0] = p[1] = a[I]; b[I] = ((volatile int*)p)[0] + p[1]; free(p); }
+// fault: the heap
+KERNEL(overruns_the_heap) { volatile int* p = (int*)malloc(8); p[a[2]] = 1; b[I] = 0; }
+// fault: frees it twice
+KERNEL(frees_twice) { void* volatile p = malloc(8); free(p); free(p); b[I] = 0; }
+
+// fault: divergent barrier
+KERNEL(warp_at_two_barriers) { if (T & 1) asm volatile("bar.sync 0; // odd"); else asm volatile("bar.sync 0; // even"); b[I] = 0; }
+// values: 1 0
+KERNEL(unaligned_barriers) { __shared__ int s[64]; s[T] = a[I]; if (T & 1) asm volatile("barrier.sync 0; // odd" ::: "memory"); else asm volatile("barrier.sync 0; // even" ::: "memory"); b[I] = s[T ^ 1]; }
+// fault: misaligned
+KERNEL(after_an_int) { __shared__ volatile int first; __shared__ int s[64]; first = 1; s[T] = T; __syncthreads(); int4 v = ((int4*)s)[a[T & 7]]; b[I] = first + v.x + v.y + v.z + v.w; }
+// fault: misaligned
+KERNEL(short_copy_off_line) { __shared__ int4 s[64]; asm volatile("cp.async.cg.shared.global [%0], [%1], 16, 4; cp.async.wait_all;" :: "r"((int)__cvta_generic_to_shared(s + T)), "l"(a + 1) : "memory"); b[I] = s[T].x; }
+// fault: race on shared `s`
+KERNEL(equal_by_luck) { __shared__ int s[64]; s[T] = a[3]; __syncthreads(); int v = s[63 - T]; s[T] = a[6] - a[3]; __syncthreads(); b[I] = v + s[0]; }
+// fault: writes another value
+KERNEL(one_odd_writer) { b[0] = a[I] == 37; }
+// values: 1 0 0
+KERNEL(checks_then_sets) { if (a[1 + T % 2] != 1) a[1 + T % 2] = 1; b[I] = !I; }
+// fault: race on `b`
+KERNEL(volatile_data_unfenced) { volatile int* v = b; if (!T) { v[1 + blockIdx.x] = a[I] + 1; if (atomicInc(&arrived, 9) == 1) v[0] = v[1] + v[2]; } }
+// values: 66
+KERNEL(volatile_data_fenced) { volatile int* v = b; if (!T) { v[1 + blockIdx.x] = a[I] + 1; __threadfence(); if (atomicInc(&arrived, 9) == 1) v[0] = v[1] + v[2]; } }
+// values: 70
+KERNEL(value_is_its_own_flag) { volatile int* v = a; if (T) return; if (blockIdx.x) { v[0] = 70; } else { int seen; while (!(seen = v[0])) {} b[0] = seen; } }
+// fault: race on shared `s`
+KERNEL(trusts_the_warp) { __shared__ volatile int s[64]; s[T] = a[I]; __syncthreads(); if (T < 16) { s[T] += s[T + 16]; s[T] += s[T + 8]; } b[I] = s[T]; }

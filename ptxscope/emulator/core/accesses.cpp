@@ -7,34 +7,58 @@ namespace {
 template <class T>
 using Lane = std::conditional_t<sizeof(T) == 8, u64, u32>;
 
+// Gives the union of the values' bits. A whole warp has a loop of its own, which is unrolled.
 template <class T>
-void gather(Registers& registers, const Op& op, const Transfer& transfer, Mask lanes) {
-  for (u32 element = 0; element < op.results.size(); ++element) {
-    const Register result = op.results[element];
-    auto* values = registers.lanes<Lane<T>>(result.slot);
-    const size_t skipped = element * sizeof(T);
-    T any_undefined = 0;
-    auto undefined = [&](u32 lane) -> T {
-      const u8* bits = transfer.page[lane]->undefined;
-      return bits == nullptr ? 0 : load<T>(bits + transfer.offset[lane] + skipped);
-    };
-    if (lanes == kAllLanes && transfer.shared == kAllLanes) {
-      const u8* data = transfer.page[0]->data + skipped;
-      const u8* bits = transfer.page[0]->undefined + skipped;
-      for (u32 lane = 0; lane < kLanes; ++lane) {
-        values[lane] = load<T>(data + transfer.offset[lane]);
-        any_undefined |= load<T>(bits + transfer.offset[lane]);
-      }
-    } else {
-      for_lanes(lanes, [&](u32 lane) {
-        values[lane] = load<T>(transfer.page[lane]->data + transfer.offset[lane] + skipped);
-        any_undefined |= undefined(lane);
-      });
-    }
-    registers.define(result.slot, lanes);
-    for_lanes(any_undefined != 0 ? lanes : 0,
-              [&](u32 lane) { registers.set_undefined(result, lane, undefined(lane)); });
+T pick(const u8* from, const PerLane<u32>& offsets, Mask lanes, Lane<T>* __restrict into) {
+  T any = 0;
+  auto take = [&](u32 lane) {
+    const T value = load<T>(from + offsets[lane]);
+    any |= value;
+    if (into != nullptr) into[lane] = value;
+  };
+  if (lanes != kAllLanes) {
+    for_lanes(lanes, take);
+    return any;
   }
+#pragma GCC unroll 32
+  for (u32 lane = 0; lane < kLanes; ++lane) take(lane);
+  return any;
+}
+
+template <class T>
+void gather(Registers& registers, const Op& op, const Transfer& transfer, const Page& page,
+            Mask lanes) {
+  for (size_t n = 0; n < op.results.size(); ++n) {
+    const Register result = op.results[n];
+    pick<T>(page.data + n * sizeof(T), transfer.offset, lanes,
+            registers.lanes<Lane<T>>(result.slot));
+    registers.define(result.slot, lanes);
+    if (page.undefined == nullptr) continue;
+    const u8* undefined = page.undefined + n * sizeof(T);
+    if (pick<T>(undefined, transfer.offset, lanes, nullptr) == 0) continue;
+    for_lanes(lanes, [&](u32 lane) {
+      registers.set_undefined(result, lane, load<T>(undefined + transfer.offset[lane]));
+    });
+  }
+}
+
+// Says whether memory changed.
+template <class T>
+bool scatter(Registers& registers, const Op& op, const Transfer& transfer, const Page& page,
+             Mask lanes) {
+  T changed = 0;
+  for (size_t n = 0; n + 1 < op.sources.size(); ++n) {
+    const auto* values = registers.lanes<Lane<T>>(op.sources[n + 1].slot);
+    u8* data = page.data + n * sizeof(T);
+    for_lanes(lanes, [&](u32 lane) {
+      changed |= load<T>(data + transfer.offset[lane]) ^ T(values[lane]);
+      store<T>(data + transfer.offset[lane], values[lane]);
+    });
+    if (page.undefined == nullptr) continue;
+    u8* undefined = page.undefined + n * sizeof(T);
+    for_lanes(lanes, [&](u32 lane) { store<T>(undefined + transfer.offset[lane], 0); });
+  }
+  return changed != 0;
 }
 
 // With a mode, it goes through the read-only cache.
@@ -45,8 +69,16 @@ void run_load(Run& run, Warp& warp, const Op& op, Mask lanes) {
   transfer.is_cached = op.mode != 0;
   transfer.aim(op.sources[0], op.immediate, lanes);
   transfer.locate(op.space, lanes, bytes);
+  if (op.order != Order::weak) {
+    run.is_synchronising = true;
+    transfer.note_poll();
+    // The read itself is among what its acquire orders.
+    for_lanes(transfer.found, [&](u32 lane) { transfer.acquire(lane, op.order); });
+  }
   const Mask watched = transfer.check_reads(transfer.found);
-  gather<T>(warp.registers, op, transfer, transfer.found & ~watched);
+  transfer.for_pages(transfer.found & ~watched, [&](const Page& page, Mask on_it) {
+    gather<T>(warp.registers, op, transfer, page, on_it);
+  });
   for_lanes(watched | (lanes & ~transfer.found), [&](u32 lane) {
     std::array<u8, kMostAccessBytes> data{};
     std::array<u8, kMostAccessBytes> undefined{};
@@ -57,10 +89,6 @@ void run_load(Run& run, Warp& warp, const Op& op, Mask lanes) {
                          load<T>(&undefined[n * sizeof(T)]));
     }
   });
-  if (op.order == Order::weak) return;
-  run.is_synchronising = true;
-  transfer.note_poll();
-  for_lanes(transfer.found, [&](u32 lane) { transfer.acquire(lane, op.order); });
 }
 
 template <class T>
@@ -76,18 +104,9 @@ void run_store(Run& run, Warp& warp, const Op& op, Mask lanes) {
   for (size_t n = 0; n < elements; ++n) careful |= registers.tainted(op.sources[n + 1].slot);
   // Where lanes meet at one address, the last to go stays.
   careful = careful == 0 && run.settings.is_reversed == 0 ? 0 : transfer.found;
-  for (size_t n = 0; careful == 0 && n < elements; ++n) {
-    const auto* values = registers.lanes<Lane<T>>(op.sources[n + 1].slot);
-    T changed = 0;
-    for_lanes(transfer.found, [&](u32 lane) {
-      const Page& page = *transfer.page[lane];
-      const size_t at = transfer.offset[lane] + n * sizeof(T);
-      changed |= load<T>(page.data + at) ^ T(values[lane]);
-      store<T>(page.data + at, values[lane]);
-      if (page.undefined != nullptr) store<T>(page.undefined + at, 0);
-    });
-    run.changes += u64(changed != 0);
-  }
+  transfer.for_pages(transfer.found & ~careful, [&](const Page& page, Mask on_it) {
+    run.changes += u64(scatter<T>(registers, op, transfer, page, on_it));
+  });
   run.for_lanes_in_turn(careful, [&](u32 lane) {
     std::array<u8, kMostAccessBytes> data{};
     std::array<u8, kMostAccessBytes> undefined{};

@@ -66,6 +66,12 @@ PTXSCOPE_API int ptxscope_device_map(Device* device, u64 address, u8* data, u64 
     device->allocations[address] = std::make_shared<Allocation>(address, data, size, lead, flags);
   });
 }
+PTXSCOPE_API int ptxscope_device_set_padded(Device* device, u64 address, int is_padded) {
+  return attempt([&] {
+    u32& flags = device->allocations.at(address)->flags;
+    flags = is_padded != 0 ? flags | Allocation::kPadded : flags & ~Allocation::kPadded;
+  });
+}
 PTXSCOPE_API int ptxscope_device_unmap(Device* device, u64 address) {
   return attempt([&] { device->allocations.erase(address); });
 }
@@ -112,6 +118,10 @@ PTXSCOPE_API const char* ptxscope_run_report(const Run* run) {
 PTXSCOPE_API const Tally* ptxscope_run_tallies(const Run* run) { return run->tallies.data(); }
 PTXSCOPE_API int ptxscope_run_commit(Run* run) {
   return attempt([&] { run->memory.commit(); });
+}
+
+PTXSCOPE_API int ptxscope_run_disturbs(const Run* run, const Run* other) {
+  return int(run->memory.disturbs(other->memory));
 }
 
 // The numbers of the pages that it wrote in one allocation; with null `numbers`, just how many.

@@ -11,7 +11,7 @@ using Update = u64 (*)(u64 old, u64 a, u64 b);
 // emulator/accesses.py has the same bits.
 enum AtomicMode : u8 {
   kFlushesGlobal = 1,  // atom.add.f32 flushes subnormals there, but not in shared memory
-  kIsTicket = 2,       // it acquires when it changes the count; see docs/cpu.md
+  kIsTicket = 2,       // it acquires, unless it adds zero; see docs/cpu.md
   kCompares = 4,
   kReplaces = 8,
 };
@@ -20,15 +20,19 @@ u64 flushed(u64 bits) { return bit_cast<u32>(flush(bit_cast<float>(u32(bits))));
 
 void update_lane(Run& run, Warp& warp, const Op& op, Transfer& transfer, u32 lane, Update update) {
   Registers& registers = warp.registers;
+  const u64 kept = ~u64{0} >> (64 - 8 * op.size);
+  const u64 a = registers.get(op.sources[1], lane) & kept;
+  const u64 b = registers.get(op.sources[2], lane) & kept;
+  // An atomic is itself among what its acquire orders, and what its release publishes.
+  if (!op.results.empty()) {
+    transfer.acquire(lane, (op.mode & kIsTicket) != 0 && a != 0 ? Order::acquire : op.order);
+  }
   const bool is_watched = transfer.page[lane]->watched != nullptr;
   std::array<u8, sizeof(u64)> data{};
   std::array<u8, sizeof(u64)> undefined{};
   transfer.read(lane, is_watched, data.data(), undefined.data());
   const auto old = load<u64>(data.data());
   const bool was_undefined = load<u64>(undefined.data()) != 0;
-  const u64 kept = ~u64{0} >> (64 - 8 * op.size);
-  const u64 a = registers.get(op.sources[1], lane) & kept;
-  const u64 b = registers.get(op.sources[2], lane) & kept;
   const bool flushes = (op.mode & kFlushesGlobal) != 0 && (transfer.global & bit(lane)) != 0;
   const u64 result = flushes ? flushed(update(flushed(old), flushed(a), b)) : update(old, a, b);
   // A compare-and-swap stores only if what its thread read before is still so, racy or not.
@@ -39,12 +43,7 @@ void update_lane(Run& run, Warp& warp, const Op& op, Transfer& transfer, u32 lan
                             (was_undefined && (op.mode & kReplaces) == 0);
   store(data.data(), result);
   undefined.fill(is_undefined ? 0xff : 0);
-  if (!op.results.empty()) {
-    const bool is_ticket = (op.mode & kIsTicket) != 0 && (result & kept) != old;
-    transfer.acquire(lane, is_ticket ? Order::acquire : op.order);
-    registers.set(op.results[0], lane, old, was_undefined ? ~u64{0} : 0);
-  }
-  // An atomic's own write is among what its release publishes, so this comes first.
+  if (!op.results.empty()) registers.set(op.results[0], lane, old, was_undefined ? ~u64{0} : 0);
   transfer.write(lane, is_watched, data.data(), undefined.data());
   transfer.release(lane);
 }

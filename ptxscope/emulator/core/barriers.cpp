@@ -32,7 +32,7 @@ void release_parked(Run& run, Warp& warp) {
                  warp.partners[lane] == warp.partners[first];
     });
     if (!is_ready) continue;
-    if (orders) warp.order.sync_lanes(wanted, wanted == warp.live, run.tick());
+    meet(run, warp, wanted, orders);
     warp.parked &= ~wanted;
     step_past(warp, wanted);
   }
@@ -62,10 +62,12 @@ void leave_barrier(Run& run, Warp& warp, const Barrier& barrier) {
 
 // Threads that have exited count as arrived.
 void open_if_complete(Run& run, Block& block, Barrier& barrier) {
-  const bool is_whole = count(barrier.waiting) == block.live_warps;
+  const bool all_wait = count(barrier.waiting) == block.live_warps;
+  // A barrier with a count says nothing of the warps that exited without coming to it.
+  const bool is_whole = all_wait && (barrier.wanted == 0 || block.live_warps == block.warps.size());
   const bool has_enough = barrier.wanted != 0 ? barrier.arrived * kLanes >= barrier.wanted
                                               : barrier.arrived >= block.live_warps;
-  if (barrier.arrived == 0 || !(is_whole || has_enough)) return;
+  if (barrier.arrived == 0 || !(all_wait || has_enough)) return;
   if (is_whole) {
     for (size_t n = 0; block.order.knows_more && n < block.warps.size(); ++n) {
       block.warps[n]->order.hand_to_block();
@@ -131,6 +133,14 @@ void arrive_if_whole(Run& run, Warp& warp) {
 }
 
 }  // namespace
+
+void meet(Run& run, Warp& warp, Mask lanes, bool orders_memory) {
+  if (orders_memory) {
+    warp.order.sync_lanes(lanes, lanes == warp.live, run.tick());
+  } else if (lanes == warp.live && !run.evidence.watched.empty()) {  // only a history asks
+    warp.order.settle_reads(run.tick());
+  }
+}
 
 void converge(Run& run, Warp& warp, const Op& op, Mask lanes) {
   run.require_defined(warp, op, op.sources[0].slot, lanes, Trouble::undefined_branch);

@@ -91,6 +91,7 @@ void History::check_reads(const Accessor& by, const Access& access) {
   std::erase_if(reads_, [&](const Read& read) {
     if ((read.bits & access.bits) == 0) return false;
     if (by.follows(read)) return access.order == Order::weak && covers(access, read);
+    if (by.order.has_issued(read.thread, read.time)) return false;
     if (are_morally_strong(read, access)) {
       if (read.order == Order::volatile_) {
         report(by, ConflictKind::volatiles, read, access);
@@ -118,7 +119,7 @@ u32 History::write(const Accessor& by, const Access& access, u32 word) {
     if ((write.bits & access.bits) == 0) return false;
     write.is_current = write.is_current && continues;
     const bool is_strong = are_morally_strong(write, access);
-    if (by.follows(write) || ((!is_strong || write.is_current) && is_ordered(by, write))) {
+    if (is_ordered(by, write)) {
       return covers(access, write);
     }
     if (is_strong && (write.order != Order::volatile_ || access.order != Order::volatile_)) {

@@ -216,7 +216,7 @@ class Turn {
         site_ = op.table[0];
         if (site_ <= op.site && gives_way()) break;
       } else if (op.flow == Flow::converge && lanes == warp_.live && op.immediate != 0) {
-        if (op.mode != 0) warp_.order.sync_lanes(lanes, true, run_.tick());
+        meet(run_, warp_, lanes, op.mode != 0);
       } else {
         move_to(warp_, group_, site_);
         return transfer(run_, warp_, op, lanes);

@@ -4,6 +4,19 @@
 
 namespace ptxscope {
 
+bool ByteSet::meets(const ByteSet& other) const {
+  u64 common = 0;
+  for (size_t n = 0; n < words.size(); ++n) common |= words[n] & other.words[n];
+  return common != 0;
+}
+
+u32 ByteSet::end() const {
+  for (size_t n = words.size(); size != 0 && n > 0; --n) {
+    if (words[n - 1] != 0) return n * kWordBits - __builtin_clzll(words[n - 1]);
+  }
+  return 0;
+}
+
 void Page::renew(u32 start, u32 end, u8 undefined_bits) {
   own_data.resize(start);
   own_undefined.resize(start);
@@ -16,7 +29,8 @@ void Page::renew(u32 start, u32 end, u8 undefined_bits) {
 
 Buffer::Buffer(std::shared_ptr<Allocation> whole)
     : allocation(std::move(whole)),
-      table(static_cast<Page**>(std::calloc((allocation->size >> kPageShift) + 1, sizeof(void*))),
+      table(static_cast<GlobalPage**>(
+                std::calloc((allocation->size >> kPageShift) + 1, sizeof(void*))),
             &std::free) {
   if (!table) throw std::bad_alloc();
 }
@@ -35,6 +49,8 @@ Buffer* Memory::look_up(u64 address) {
   auto found = holder_of(address >= Heap::kStart ? heap.blocks : device_.allocations, address);
   if (!found) return nullptr;
   Buffer& buffer = buffers.try_emplace(found->address, found).first->second;
+  buffer.is_screened = buffer.is_screened || address >= Heap::kStart ||
+                       evidence_.written_buffers.count(found->address) != 0;
   return recent_[address >> kRecentShift & (recent_.size() - 1)] = &buffer;
 }
 
@@ -46,7 +62,7 @@ Page& Memory::open(Buffer& buffer, u64 number) {
     if (filled < 0) throw Obstacle::filler;
     reserve(filled);
   }
-  Page& page = *buffer.pages.emplace_back(std::make_unique<Page>());
+  GlobalPage& page = *buffer.pages.emplace_back(std::make_unique<GlobalPage>());
   page.data = allocation.data + offset;
   page.address = allocation.address + offset;
   page.size = allocation.bytes_in(number);
@@ -54,11 +70,15 @@ Page& Memory::open(Buffer& buffer, u64 number) {
   page.watched = watched(page.address);
   if (tracks_unwritten_) page.own_undefined = allocation.undefined(number);
   if (!page.own_undefined.empty()) page.undefined = page.own_undefined.data();
-  reserve(sizeof(Page) + page.own_undefined.size());
+  reserve(sizeof(GlobalPage) + page.own_undefined.size());
   return *(buffer.table.get()[number] = &page);
 }
 
 void Memory::make_writable(Page& page) {
+  Buffer& buffer = *page.buffer;
+  if (!buffer.is_screened) evidence_.written_buffers.insert(buffer.allocation->address);
+  if (buffer.has_unscreened_reads) throw Obstacle::restart;
+  buffer.is_screened = true;
   reserve(page.size);
   page.own_data.assign(page.data, page.data + page.size);
   page.data = page.own_data.data();
@@ -70,9 +90,9 @@ void Memory::add_undefined(Page& page) {
   page.undefined = page.own_undefined.data();
 }
 
-void Memory::fit_cells(Page& page, u32 access_bytes) {
+void Memory::fit_cells(Page& page, u32 access_bytes, bool for_writes) {
   release(page.cells.footprint());
-  page.cells.split(page.size, access_bytes);
+  page.cells.refit(page.size, access_bytes, for_writes);
   reserve(page.cells.footprint());
 }
 
@@ -97,18 +117,43 @@ bool Memory::free(u64 address) {
   return true;
 }
 
+// Just the bytes that it wrote, since another run may have written the rest of a page.
 void Memory::commit() {
   for (auto& [address, buffer] : buffers) {
+    Allocation& whole = *buffer.allocation;
     for (const auto& page : buffer.pages) {
-      if (page->own_data.empty()) continue;
-      const u64 offset = page->address - address;
-      const u32 skipped = offset == 0 ? std::min(buffer.allocation->lead, page->size) : 0;
-      std::memcpy(buffer.allocation->data + offset + skipped, page->data + skipped,
-                  page->size - skipped);
-      buffer.allocation->set_undefined(offset >> kPageShift, page->own_undefined);
+      if (page->written.size == 0) continue;
+      const u64 start = page->address - address;
+      std::vector<u8> undefined = page->own_undefined;
+      if (page->written.size == page->size) {
+        std::memcpy(whole.data + start, page->data, page->size);
+      } else {
+        undefined = whole.undefined(start >> kPageShift);
+        undefined.resize(page->size);
+        for (u32 at = 0; at < page->size; ++at) {
+          if (!page->written.holds(at)) continue;
+          whole.data[start + at] = page->data[at];
+          undefined[at] = page->undefined == nullptr ? 0 : page->undefined[at];
+        }
+      }
+      whole.set_undefined(start >> kPageShift, std::move(undefined));
     }
   }
   device_.heap = heap;
+}
+
+bool Memory::disturbs(const Memory& other) const {
+  for (const auto& [address, buffer] : buffers) {
+    const auto theirs = other.buffers.find(address);
+    if (theirs == other.buffers.end()) continue;
+    for (const auto& page : buffer.pages) {
+      const GlobalPage* same = theirs->second.table.get()[(page->address - address) >> kPageShift];
+      if (same != nullptr &&
+          (page->written.meets(same->read) || page->written.meets(same->written)))
+        return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace ptxscope

@@ -33,6 +33,37 @@ struct Spoil {
   u32 offset, bytes, thread, site;
 };
 
+// A set of a page's bytes.
+class ByteSet {
+ public:
+  static constexpr u32 kWordBits = 64;
+
+  // Gives how many are new.
+  u32 add(u32 offset, u32 bytes) {
+    u32 added = 0;
+    for (const u32 end = offset + bytes; offset < end;) {
+      const u32 length = std::min(kWordBits - offset % kWordBits, end - offset);
+      const u64 bits = ~u64{0} >> (kWordBits - length) << offset % kWordBits;
+      u64& word = words[offset / kWordBits];
+      if ((bits & ~word) != 0) {
+        added += __builtin_popcountll(bits & ~word);
+        word |= bits;
+      }
+      offset += length;
+    }
+    size += added;
+    return added;
+  }
+  [[nodiscard]] bool holds(u32 offset) const {
+    return (words[offset / kWordBits] >> offset % kWordBits & 1) != 0;
+  }
+  [[nodiscard]] bool meets(const ByteSet& other) const;
+  [[nodiscard]] u32 end() const;  // of the last; 0 if it is empty
+
+  u32 size = 0;
+  std::array<u64, kPageBytes / kWordBits> words{};
+};
+
 struct Buffer;
 
 // A page of global memory, a block's shared memory, or a thread's local memory.
@@ -44,9 +75,6 @@ struct Page {
   u64 address = 0;
   u32 size = 0;
   Buffer* buffer = nullptr;  // null unless it is global
-  u32 bytes_read = 0;        // distinct ones
-  u32 bytes_written = 0;
-  u32 end = 0;  // of the furthest access
   std::vector<u8> own_data, own_undefined;
   std::unordered_map<u32, History> histories;
   std::unordered_map<u32, Released> releases;
@@ -56,22 +84,30 @@ struct Page {
   void renew(u32 start, u32 end, u8 undefined_bits);
 };
 
+struct GlobalPage : Page {
+  ByteSet read, written;
+};
+
 // An allocation that the run has touched.
 struct Buffer {
   explicit Buffer(std::shared_ptr<Allocation> whole);
 
   std::shared_ptr<Allocation> allocation;
   // By number. It comes from calloc, so the part for untouched pages takes no memory.
-  std::unique_ptr<Page*, decltype(&std::free)> table;
-  std::vector<std::unique_ptr<Page>> pages;
+  std::unique_ptr<GlobalPage*, decltype(&std::free)> table;
+  std::vector<std::unique_ptr<GlobalPage>> pages;
+  // Most buffers are only read, and need no cells. One that turns out to be written after such
+  // reads has the run started again.
+  bool is_screened = false;
+  bool has_unscreened_reads = false;
 };
 
 // Ends a run that the emulator cannot take further. emulator/reports.py has the same order.
-enum class Obstacle : u8 { none, unknown, steps, memory, depth, split_warp, filler };
+enum class Obstacle : u8 { none, unknown, steps, memory, depth, split_warp, filler, restart };
 
 class Memory {
  public:
-  Memory(Device& device, const Evidence& evidence, u64 budget, bool tracks_unwritten)
+  Memory(Device& device, Evidence& evidence, u64 budget, bool tracks_unwritten)
       : heap(device.heap),
         device_(device),
         evidence_(evidence),
@@ -90,7 +126,7 @@ class Memory {
   }
   void make_writable(Page& page);
   void add_undefined(Page& page);
-  void fit_cells(Page& page, u32 access_bytes);
+  void fit_cells(Page& page, u32 access_bytes, bool for_writes);
   void reserve(u64 bytes);  // throws Obstacle::memory past the budget
   void release(u64 bytes) { used_ -= bytes; }
   [[nodiscard]] const std::vector<bool>* watched(u64 page_address) const;
@@ -98,6 +134,8 @@ class Memory {
   u64 allocate(u64 bytes, u64 limit);  // 0 if the heap is full
   bool free(u64 address);
   void commit();
+  // Whether it wrote any byte that another run, of other blocks, touched.
+  [[nodiscard]] bool disturbs(const Memory& other) const;
 
   std::map<u64, Buffer> buffers;
   Heap heap;
@@ -109,7 +147,7 @@ class Memory {
   Page& open(Buffer& buffer, u64 number);
 
   Device& device_;
-  const Evidence& evidence_;
+  Evidence& evidence_;
   u64 budget_;
   u64 used_ = 0;
   bool tracks_unwritten_;

@@ -20,11 +20,19 @@ bool are_morally_strong(u32 thread, Scope scope, u32 other, Scope other_scope) {
   return instance(thread, narrower) == instance(other, narrower);
 }
 
+void Knowledge::join(const Knowledge& other) {
+  clock.join(other.clock);
+  for (u32 level = 0; level < kScopes; ++level) {
+    fences.released[level].join(other.fences.released[level]);
+    fences.observed[level].join(other.fences.observed[level]);
+  }
+}
+
 void WarpOrder::start(BlockOrder& block, u32 first_thread) {
   block_ = &block;
   first_thread_ = first_thread;
-  settled = 0;
-  others = {};
+  settled_ = 0;
+  known_ = {};
   for_lanes(with_state_, [&](u32 lane) { threads_[lane].reset(); });
   with_state_ = 0;
 }
@@ -32,8 +40,8 @@ void WarpOrder::start(BlockOrder& block, u32 first_thread) {
 bool WarpOrder::clocks_know(u32 lane, u32 who, Group group, u32 time) const {
   for (u32 wider = u32(group); wider < u32(Group::grid); ++wider) {
     const u64 key = key_of(who, Group(wider));
-    if (time < block_->others.at(key) || time < others.at(key)) return true;
-    if (threads_[lane] && time < threads_[lane]->known.at(key)) return true;
+    if (time < block_->known.clock.at(key) || time < known_.clock.at(key)) return true;
+    if (threads_[lane] && time < threads_[lane]->known.clock.at(key)) return true;
   }
   return false;
 }
@@ -41,18 +49,20 @@ bool WarpOrder::clocks_know(u32 lane, u32 who, Group group, u32 time) const {
 ThreadOrder& WarpOrder::own(u32 lane) {
   if (!threads_[lane]) threads_[lane] = std::make_unique<ThreadOrder>();
   with_state_ |= bit(lane);
+  block_->knows_more = true;
   return *threads_[lane];
 }
 
-void WarpOrder::learn(u32 lane, const Clock& clock) {
-  if (clock.empty()) return;
-  own(lane).known.join(clock);
-  block_->knows_more = true;
+Knowledge WarpOrder::known_by_any(Mask lanes) const {
+  Knowledge all;
+  for_lanes(lanes & with_state_, [&](u32 lane) { all.join(threads_[lane]->known); });
+  return all;
 }
 
-Clock WarpOrder::known_by_any(Mask lanes) const {
-  Clock clock;
-  for_lanes(lanes & with_state_, [&](u32 lane) { clock.join(threads_[lane]->known); });
+Clock WarpOrder::pending(u32 lane, ByScope Patterns::* half, u32 level) const {
+  Clock clock = (block_->known.fences.*half)[level];
+  clock.join((known_.fences.*half)[level]);
+  if (threads_[lane]) clock.join((threads_[lane]->known.fences.*half)[level]);
   return clock;
 }
 
@@ -60,51 +70,52 @@ Clock WarpOrder::known_by_any(Mask lanes) const {
 Clock WarpOrder::snapshot(u32 lane, u32 now) const {
   Clock clock(key_of(thread(lane), Group::thread), now);
   clock.join({key_of(first_thread_, Group::block), block_->settled});
-  if (settled > block_->settled) clock.join({key_of(first_thread_, Group::warp), settled});
-  clock.join(block_->others);
-  clock.join(others);
-  clock.join(known_by_any(bit(lane)));
+  if (settled_ > block_->settled) clock.join({key_of(first_thread_, Group::warp), settled_});
+  clock.join(block_->known.clock);
+  clock.join(known_.clock);
+  if (threads_[lane]) clock.join(threads_[lane]->known.clock);
   return clock;
 }
 
 void WarpOrder::sync_lanes(Mask lanes, bool is_whole, u32 now) {
   if (is_whole) {
-    settled = now;
-    if (with_state_ != 0) others.join(known_by_any(kAllLanes));
+    settled_ = now;
+    if (with_state_ != 0) known_.join(known_by_any(kAllLanes));
     return;
   }
-  Clock clock = known_by_any(lanes);
-  for_lanes(lanes, [&](u32 lane) { clock.join({key_of(thread(lane), Group::thread), now}); });
-  for_lanes(lanes, [&](u32 lane) { own(lane).known = clock; });
-  block_->knows_more = true;
+  Knowledge all = known_by_any(lanes);
+  for_lanes(lanes, [&](u32 lane) { all.clock.join({key_of(thread(lane), Group::thread), now}); });
+  for_lanes(lanes, [&](u32 lane) { own(lane).known = all; });
 }
 
-Clock WarpOrder::arrive(u32 now) const {
-  Clock clock(key_of(first_thread_, Group::warp), now);
-  clock.join(others);
-  clock.join(known_by_any(kAllLanes));
-  return clock;
+Knowledge WarpOrder::arrive(u32 now) const {
+  Knowledge all = known_by_any(kAllLanes);
+  all.join(known_);
+  all.clock.join({key_of(first_thread_, Group::warp), now});
+  return all;
 }
 
-void WarpOrder::leave(const Clock& arrived) {
-  others.join(arrived);
+void WarpOrder::leave(const Knowledge& arrived) {
+  known_.join(arrived);
   block_->knows_more = true;
 }
 
 void WarpOrder::hand_to_block() {
-  block_->others.join(others);
-  block_->others.join(known_by_any(kAllLanes));
-  others = {};
+  block_->known.join(known_);
+  block_->known.join(known_by_any(kAllLanes));
+  known_ = {};
   for_lanes(with_state_, [&](u32 lane) { threads_[lane]->known = {}; });
 }
 
 // The total order of fence.sc is left out: it falls as it happens to, and would hide races.
 void WarpOrder::fence(u32 lane, Order order, Scope scope, u32 now) {
-  Patterns& fences = own(lane).fences;
+  Knowledge& known = own(lane).known;
+  block_->has_fenced = true;
   for (u32 level = 0; acquires(order) && level <= u32(scope); ++level) {
-    learn(lane, fences.observed[level]);
+    known.clock.join(pending(lane, &Patterns::observed, level));
   }
-  if (releases(order)) std::fill_n(fences.released.begin(), u32(scope) + 1, snapshot(lane, now));
+  if (!releases(order)) return;
+  std::fill_n(known.fences.released.begin(), u32(scope) + 1, snapshot(lane, now));
 }
 
 void WarpOrder::read(const Synchronising& access, const Released& released) {
@@ -116,11 +127,11 @@ void WarpOrder::read(const Synchronising& access, const Released& released) {
       const auto found = released.clocks.find(instance(reader, level));
       if (found == released.clocks.end()) continue;
       here[level].join(found->second);
-      state.fences.observed[level].join(found->second);
+      state.known.fences.observed[level].join(found->second);
     }
   }
   for (u32 level = 0; acquires(access.order) && level <= u32(access.scope); ++level) {
-    learn(access.lane, here[level]);
+    state.known.clock.join(here[level]);
   }
 }
 
@@ -139,7 +150,7 @@ void WarpOrder::write(const Synchronising& access, bool is_atomic, Released& rel
   }
   const auto here = state.by_address.find(access.address);
   for (u32 level = 0; level < kScopes; ++level) {
-    Clock clock = state.fences.released[level];
+    Clock clock = pending(access.lane, &Patterns::released, level);
     if (here != state.by_address.end()) clock.join(here->second.released[level]);
     if (!clock.empty()) released.clocks[instance(writer, level)].join(clock);
   }

@@ -23,25 +23,32 @@ enum class Group : u8 { thread, warp, block, grid };
 
 using ByScope = std::array<Clock, kScopes>;
 
-// What a warp or a block knows.
-struct Knowledge {
-  u32 settled = 0;  // the time up to which it knows its own threads
-  Clock others;
+// The first halves of release and acquire patterns, which wait for their second.
+struct Patterns {
+  ByScope released;  // goes out with the next strong write
+  ByScope observed;  // comes in with the next acquire
 };
 
-struct BlockOrder : Knowledge {
+// What a thread, a warp or a block knows, beyond what its barriers have settled.
+//
+// The ISA wants a fence and its strong access in one thread. Here a barrier may stand between them,
+// as in `__threadfence(); __syncthreads(); if (first) atomicAdd(...)`, which much code relies on.
+struct Knowledge {
+  Clock clock;
+  Patterns fences;
+
+  void join(const Knowledge& other);
+};
+
+struct BlockOrder {
+  u32 settled = 0;  // the time up to which it knows its own threads
+  Knowledge known;
+  bool has_fenced = false;
   bool knows_more = false;  // some warp or thread in it knows what the block does not
 };
 
-// The first halves of release and acquire patterns, which wait for their second.
-struct Patterns {
-  ByScope released;  // goes out with the thread's next strong write
-  ByScope observed;  // comes in with its next acquire
-};
-
 struct ThreadOrder {
-  Clock known;
-  Patterns fences;
+  Knowledge known;
   std::unordered_map<u64, Patterns> by_address;
 };
 
@@ -63,7 +70,7 @@ struct Synchronising {
 // Whether each of two strong accesses has the other's thread in its scope.
 bool are_morally_strong(u32 thread, Scope scope, u32 other, Scope other_scope);
 
-class WarpOrder : public Knowledge {
+class WarpOrder {
  public:
   void start(BlockOrder& block, u32 first_thread);
 
@@ -72,7 +79,7 @@ class WarpOrder : public Knowledge {
     const u32 apart = distance(who, group, thread(lane));
     if (apart == 0) return true;
     if (apart < kBlockThreads && time < block_->settled) return true;
-    if (apart < kLanes && time < settled) return true;
+    if (apart < kLanes && time < settled_) return true;
     return group != Group::grid && has_clocks() && clocks_know(lane, who, group, time);
   }
   // Less than the size of the least group that holds them all.
@@ -81,26 +88,40 @@ class WarpOrder : public Knowledge {
     return (who ^ thread) | kSpans[u32(group)];
   }
 
+  // A warp that meets at a shuffle or a vote has issued its reads, so its later writes follow them.
+  // The ISA does not promise this, but Triton's code relies on it.
+  void settle_reads(u32 now) { reads_settled_ = now; }
+  [[nodiscard]] bool has_issued(u32 who, u32 time) const {
+    return (who ^ first_thread_) < kLanes && time < reads_settled_;
+  }
+
   // Each takes the time that its synchronisation began.
   void sync_lanes(Mask lanes, bool is_whole, u32 now);
-  [[nodiscard]] Clock arrive(u32 now) const;  // at a barrier for part of the block
-  void leave(const Clock& arrived);
+  [[nodiscard]] Knowledge arrive(u32 now) const;  // at a barrier for part of the block
+  void leave(const Knowledge& arrived);
   void hand_to_block();  // at a barrier for all of it
   void fence(u32 lane, Order order, Scope scope, u32 now);
   void read(const Synchronising& access, const Released& released);
   void write(const Synchronising& access, bool is_atomic, Released& released, u32 now);
-  [[nodiscard]] bool has_state(u32 lane) const { return threads_[lane] != nullptr; }
+  [[nodiscard]] bool has_state(u32 lane) const {
+    return threads_[lane] != nullptr || block_->has_fenced;
+  }
 
  private:
-  [[nodiscard]] bool has_clocks() const { return block_->knows_more || !block_->others.empty(); }
+  [[nodiscard]] bool has_clocks() const {
+    return block_->knows_more || !block_->known.clock.empty();
+  }
   [[nodiscard]] bool clocks_know(u32 lane, u32 who, Group group, u32 time) const;
   [[nodiscard]] Clock snapshot(u32 lane, u32 now) const;
-  [[nodiscard]] Clock known_by_any(Mask lanes) const;
+  [[nodiscard]] Knowledge known_by_any(Mask lanes) const;
+  [[nodiscard]] Clock pending(u32 lane, ByScope Patterns::* half, u32 level) const;
   ThreadOrder& own(u32 lane);
-  void learn(u32 lane, const Clock& clock);
 
   BlockOrder* block_ = nullptr;
   u32 first_thread_ = 0;
+  u32 settled_ = 0;  // the time up to which it knows its own threads
+  u32 reads_settled_ = 0;
+  Knowledge known_;
   Mask with_state_ = 0;
   PerLane<std::unique_ptr<ThreadOrder>> threads_;  // null until a thread needs its own
 };

@@ -50,9 +50,10 @@ std::string show_use(const Buffer& buffer) {
   u64 written = 0;
   u64 end = 0;
   for (const auto& page : buffer.pages) {
-    read += page->bytes_read;
-    written += page->bytes_written;
-    if (page->end != 0) end = std::max(end, page->address + page->end - buffer.allocation->address);
+    read += page->read.size;
+    written += page->written.size;
+    const u32 reached = std::max(page->read.end(), page->written.end());
+    if (reached != 0) end = std::max(end, page->address + reached - buffer.allocation->address);
   }
   return array(buffer.allocation->address, read, written, end);
 }

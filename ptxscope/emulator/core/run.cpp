@@ -166,6 +166,8 @@ void Run::note(const Fault& fault) {
 }
 
 void Run::suspect(const Page& page, u32 offset, u32 bytes) {
+  // Cooperative groups order their own scratch by a shuffle, which the ISA does not promise.
+  if (page.buffer == nullptr && offset < kReservedSharedBytes) return;
   for (u32 word = offset / kWordBytes; word * kWordBytes < offset + bytes; ++word) {
     if (page.watched != nullptr && (*page.watched)[word]) continue;
     std::vector<bool>& words = suspects_[page.address];

@@ -133,11 +133,14 @@ struct Barrier {
   u32 wanted = 0;   // threads; 0 for all that have not exited
   u32 threads = 0;
   u32 votes = 0;
-  Clock known;
+  Knowledge known;
 };
 
 // A warp's read of shared memory that no write has needed yet.
 struct DeferredRead {
+  DeferredRead(const Warp& by, u32 time, u32 bytes, Mask lanes, const PerLane<u32>& offset)
+      : warp(&by), time(time), bytes(bytes), lanes(lanes), offset(offset) {}
+
   const Warp* warp;
   u32 time, bytes;
   Mask lanes;
@@ -236,6 +239,7 @@ class Run {
 void run_warp(Run& run, Warp& warp);
 
 // In barriers.cpp.
+void meet(Run& run, Warp& warp, Mask lanes, bool orders_memory);
 void converge(Run& run, Warp& warp, const Op& op, Mask lanes);
 void arrive(Run& run, Warp& warp, Mask lanes);
 void exit_lanes(Run& run, Warp& warp, Mask lanes);

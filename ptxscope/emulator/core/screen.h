@@ -26,75 +26,64 @@ struct Summary {
   [[nodiscard]] bool is_atomic() const { return (packed & 1) != 0; }
 };
 
-struct Cell {
-  Summary reads, writes;
-};
+// A cell is as wide as the narrowest access so far. Many pages are only written, so reads and
+// writes are kept apart.
+struct Cells {
+  std::vector<Summary> reads, writes;  // each is empty until the first of its kind
+  u32 shift = kLanes - 1;              // wider than any access
 
-// A cell is as wide as the narrowest access so far.
-class Cells {
- public:
-  [[nodiscard]] bool fit(u32 access_bytes) const { return access_bytes >> shift_ != 0; }
-  [[nodiscard]] u32 width() const { return 1U << shift_; }
-  [[nodiscard]] size_t footprint() const { return cells_.size() * sizeof(Cell); }
-  Cell& at(u32 offset) { return cells_[offset >> shift_]; }
-
-  void split(u32 page_bytes, u32 access_bytes) {
-    const u32 shift = lowest(access_bytes);
-    std::vector<Cell> finer((page_bytes + access_bytes - 1) >> shift);
-    for (size_t n = 0; !cells_.empty() && n < finer.size(); ++n) {
-      finer[n] = cells_[n >> (shift_ - shift)];
-    }
-    cells_ = std::move(finer);
-    shift_ = shift;
+  [[nodiscard]] size_t footprint() const {
+    return (reads.size() + writes.size()) * sizeof(Summary);
   }
-
- private:
-  std::vector<Cell> cells_;
-  u32 shift_ = kLanes - 1;  // wider than any access
+  [[nodiscard]] bool fit(u32 access_bytes, bool for_writes) const {
+    return access_bytes >> shift != 0 && !(for_writes ? writes : reads).empty();
+  }
+  void refit(u32 page_bytes, u32 access_bytes, bool for_writes) {
+    const u32 finer = std::min(shift, lowest(access_bytes));
+    for (std::vector<Summary>* kind : {&reads, &writes}) {
+      const bool is_wanted = kind == (for_writes ? &writes : &reads);
+      if (kind->empty() ? !is_wanted : finer == shift) continue;
+      std::vector<Summary> split((page_bytes >> finer) + 1);
+      for (size_t n = 0; !kind->empty() && n < split.size(); ++n)
+        split[n] = (*kind)[n >> (shift - finer)];
+      *kind = std::move(split);
+    }
+    shift = finer;
+  }
 };
 
-// One instruction's view of the cells. Each method says whether the access is surely in no race.
+// One instruction's view of the cells.
 struct Screen {
   const WarpOrder& order;
   u32 now;
   u32 horizon;  // nothing earlier matters to any thread: in shared memory, the last barrier
   bool is_atomic;
 
-  bool read(Cell& cell, u32 lane) const {
-    const bool is_safe = follows(cell.writes, lane);
-    cell.reads = with(cell.reads, lane);
-    return is_safe;
-  }
-  bool write(Cell& cell, u32 lane) const {
-    const bool is_safe = follows(cell.writes, lane) && follows(cell.reads, lane);
-    cell.writes = with(cell.writes, lane);
-    return is_safe;
-  }
-  // For a read made some time ago, when its thread may have known less than it does now.
-  void add_read(Cell& cell, u32 lane) const {
-    const Summary earlier = cell.reads;
-    const u32 thread = order.thread(lane);
-    cell.reads = earlier.time() < horizon ? Summary(thread, Group::thread, now, false)
-                                          : Summary(thread, holding(earlier, thread),
-                                                    std::max(now, earlier.time()), false);
-  }
-
- private:
-  static Group holding(Summary earlier, u32 thread) {
-    const u32 apart = WarpOrder::distance(earlier.who, earlier.group(), thread);
-    return Group(u32(apart != 0) + u32(apart >= kLanes) + u32(apart >= kBlockThreads));
-  }
-  [[nodiscard]] bool follows(Summary earlier, u32 lane) const {
-    return earlier.time() < horizon || (is_atomic && earlier.is_atomic()) ||
-           order.knows(lane, earlier.who, earlier.group(), earlier.time());
+  // Whether a lane's access is surely in no race with these.
+  [[nodiscard]] bool is_safe_after(Summary earlier, u32 lane) const {
+    return earlier.time() < horizon || (is_atomic && earlier.is_atomic()) || knows(earlier, lane);
   }
   // Whatever follows this access follows those that it knows, so they need no place in the group.
   [[nodiscard]] Summary with(Summary earlier, u32 lane) const {
     const u32 thread = order.thread(lane);
     if (earlier.time() < horizon) return {thread, Group::thread, now, is_atomic};
-    const bool is_known = order.knows(lane, earlier.who, earlier.group(), earlier.time());
-    return {thread, is_known ? Group::thread : holding(earlier, thread), now,
+    return {thread, knows(earlier, lane) ? Group::thread : holding(earlier, thread), now,
             is_atomic && earlier.is_atomic()};
+  }
+  // For a read made some time ago, when its thread may have known less than it does now.
+  [[nodiscard]] Summary with_past(Summary earlier, u32 lane) const {
+    const u32 thread = order.thread(lane);
+    if (earlier.time() < horizon) return {thread, Group::thread, now, false};
+    return {thread, holding(earlier, thread), std::max(now, earlier.time()), false};
+  }
+
+ private:
+  [[nodiscard]] bool knows(Summary earlier, u32 lane) const {
+    return order.knows(lane, earlier.who, earlier.group(), earlier.time());
+  }
+  static Group holding(Summary earlier, u32 thread) {
+    const u32 apart = WarpOrder::distance(earlier.who, earlier.group(), thread);
+    return Group(u32(apart != 0) + u32(apart >= kLanes) + u32(apart >= kBlockThreads));
   }
 };
 

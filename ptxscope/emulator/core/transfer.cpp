@@ -41,6 +41,7 @@ bool Transfer::locate_in_one_variable(Mask lanes, u32 alignment) {
   }
   page.fill(&warp_.block.shared);
   found = shared = lanes;
+  is_one_page = true;
   return true;
 }
 
@@ -57,7 +58,11 @@ bool Transfer::locate_in_one_buffer(Mask lanes, u32 alignment) {
   });
   if ((wrong & lanes) != 0) return false;
   for (u32 lane = 0; lane < kLanes; ++lane) offset[lane] = (address[lane] - first) % kPageBytes;
-  for_lanes(lanes,
+  const u64 start = address[lowest(lanes)] - offset[lowest(lanes)];
+  is_one_page =
+      (lanes & ~lanes_where([&](u32 lane) { return address[lane] - offset[lane] == start; })) == 0;
+  page.fill(&run_.memory.page_at(*buffer, start - first));
+  for_lanes(is_one_page ? 0 : lanes,
             [&](u32 lane) { page[lane] = &run_.memory.page_at(*buffer, address[lane] - first); });
   found = global = lanes;
   return true;
@@ -108,97 +113,119 @@ void Transfer::locate_lane(Space space, u32 lane, u32 alignment) {
 
 void Transfer::locate(Space space, Mask lanes, u32 alignment) {
   found = shared = global = 0;
+  is_one_page = false;
   const bool is_quick = space == Space::shared
                             ? locate_in_one_variable(lanes, alignment)
                             : space != Space::local && locate_in_one_buffer(lanes, alignment);
-  for_lanes(is_quick ? 0 : lanes, [&](u32 lane) { locate_lane(space, lane, alignment); });
+  if (is_quick) return;
+  page.fill(nullptr);
+  for_lanes(lanes, [&](u32 lane) { locate_lane(space, lane, alignment); });
 }
 
 void Transfer::make_writable() {
-  for_lanes(global, [&](u32 lane) {
-    if (!page[lane]->own_data.empty()) return;
-    if (!page[lane]->buffer->allocation->is(Allocation::kReadOnly)) {
-      return run_.memory.make_writable(*page[lane]);
-    }
-    note(Trouble::read_only, lane);
-    found &= ~bit(lane);
-    global &= ~bit(lane);
+  for_pages(global, [&](Page& own, Mask lanes) {
+    if (!own.own_data.empty()) return;
+    if (!own.buffer->allocation->is(Allocation::kReadOnly)) return run_.memory.make_writable(own);
+    note(Trouble::read_only, lowest(lanes));
+    found &= ~lanes;
+    global &= ~lanes;
   });
 }
 
 template <bool kWrites>
-Mask Transfer::screen(Mask lanes, bool is_shared) {
+void Transfer::screen(Page& own, Mask lanes) {
+  const bool is_shared = own.buffer == nullptr;
   const bool reaches_all = is_shared || op_.scope == Scope::gpu;
   const Screen screen{warp_.order, run_.now, is_shared ? warp_.block.order.settled : 1,
                       op_.order >= Order::relaxed && reaches_all};
   const u32 widest = std::min(bytes_ & -bytes_, kWidestCell);
-  Mask watched = 0;
-  u64 distinct = 0;
+  if (!own.cells.fit(widest, kWrites)) run_.memory.fit_cells(own, widest, kWrites);
+  const u32 shift = own.cells.shift;
+  const u32 cells = bytes_ >> shift;
+  Summary* reads = own.cells.reads.empty() ? nullptr : own.cells.reads.data();
+  Summary* writes = own.cells.writes.empty() ? nullptr : own.cells.writes.data();
+  const bool may_be_stale = is_cached;
   for_lanes(lanes, [&](u32 lane) {
-    Page& own = *page[lane];
-    if (!own.cells.fit(widest)) run_.memory.fit_cells(own, widest);
-    watched |= own.watched != nullptr ? bit(lane) : 0;
-    const u32 width = own.cells.width();
-    const u32 end = offset[lane] + bytes_;
-    for (u32 at = offset[lane]; at < end; at += width) {
-      Cell& cell = own.cells.at(at);
-      if (!is_shared && (kWrites ? cell.writes : cell.reads).empty()) {
-        distinct += width;
-        (kWrites ? own.bytes_written : own.bytes_read) += width;
-        own.end = std::max(own.end, end);
+    const u32 first = offset[lane] >> shift;
+    for (u32 cell = first; cell < first + cells; ++cell) {
+      const Summary written = writes == nullptr ? Summary() : writes[cell];
+      bool is_safe = screen.is_safe_after(written, lane);
+      if constexpr (kWrites) {
+        is_safe = is_safe && (reads == nullptr || screen.is_safe_after(reads[cell], lane));
+        writes[cell] = screen.with(written, lane);
+      } else {
+        if (may_be_stale && !written.empty()) note(Trouble::stale_read, lane);
+        reads[cell] = screen.with(reads[cell], lane);
       }
-      if (is_cached && !cell.writes.empty()) note(Trouble::stale_read, lane);
-      if (!(kWrites ? screen.write(cell, lane) : screen.read(cell, lane)))
-        run_.suspect(own, at, width);
+      if (!is_safe) run_.suspect(own, cell << shift, 1U << shift);
     }
   });
-  run_.tallies[op_.site].distinct += distinct;
-  return watched;
 }
 
 // No write has come since the last barrier, so these reads are in no race yet.
 void Transfer::screen_deferred() {
   Block& block = warp_.block;
+  Cells& cells = block.shared.cells;
   for (const DeferredRead& read : block.deferred) {
-    const u32 widest = std::min(read.bytes & -read.bytes, kWidestCell);
-    if (!block.shared.cells.fit(widest)) run_.memory.fit_cells(block.shared, widest);
+    const u32 widest = std::min(read.bytes, kWidestCell);
+    if (!cells.fit(widest, false)) run_.memory.fit_cells(block.shared, widest, false);
     const Screen screen{read.warp->order, read.time, block.order.settled, false};
     for_lanes(read.lanes, [&](u32 lane) {
-      for (u32 at = 0; at < read.bytes; at += block.shared.cells.width()) {
-        screen.add_read(block.shared.cells.at(read.offset[lane] + at), lane);
-      }
+      Summary* first = &cells.reads[read.offset[lane] >> cells.shift];
+      for (u32 n = 0; n < read.bytes >> cells.shift; ++n)
+        first[n] = screen.with_past(first[n], lane);
     });
   }
   block.deferred.clear();
 }
 
-Mask Transfer::check_reads(Mask lanes) {
-  Block& block = warp_.block;
+template <bool kWrites>
+Mask Transfer::check_global(Mask lanes) {
+  Tally& tally = run_.tallies[op_.site];
+  tally.requested += u64{bytes_} * count(lanes);
   Mask watched = 0;
-  if ((lanes & global) != 0) {
-    run_.tallies[op_.site].requested += u64{bytes_} * count(lanes & global);
-    watched = screen<false>(lanes & global, false);
-  }
+  for_pages(lanes, [&](Page& each, Mask on_it) {
+    auto& own = static_cast<GlobalPage&>(each);
+    ByteSet& touched = kWrites ? own.written : own.read;
+    if (touched.size < own.size && are_consecutive(on_it)) {
+      tally.distinct += touched.add(offset[0], kLanes * bytes_);
+    } else if (touched.size < own.size) {
+      const u32 before = touched.size;
+      for_lanes(on_it, [&](u32 lane) { touched.add(offset[lane], bytes_); });
+      tally.distinct += touched.size - before;
+    }
+    if (!own.buffer->is_screened) {
+      own.buffer->has_unscreened_reads = true;
+      return;
+    }
+    screen<kWrites>(own, on_it);
+    watched |= own.watched != nullptr ? on_it : 0;
+  });
+  return watched;
+}
+
+Mask Transfer::check_reads(Mask lanes) {
+  const Mask watched = (lanes & global) != 0 ? check_global<false>(lanes & global) : 0;
   if ((lanes & shared) == 0) return watched;
+  Block& block = warp_.block;
   // Between two barriers, most kernels only read shared memory or only write it.
   if (block.last_shared_write >= block.order.settled || op_.order != Order::weak) {
-    return watched | screen<false>(lanes & shared, true);
+    screen<false>(block.shared, lanes & shared);
+  } else {
+    block.deferred.emplace_back(warp_, run_.now, bytes_, lanes & shared, offset);
+    if (block.deferred.size() >= kMostDeferred) screen_deferred();
   }
-  block.deferred.push_back({&warp_, run_.now, bytes_, lanes & shared, offset});
-  if (block.deferred.size() >= kMostDeferred) screen_deferred();
   return watched | (block.shared.watched != nullptr ? lanes & shared : 0);
 }
 
 Mask Transfer::check_writes(Mask lanes) {
-  Mask watched = 0;
-  if ((lanes & global) != 0) {
-    run_.tallies[op_.site].requested += u64{bytes_} * count(lanes & global);
-    watched = screen<true>(lanes & global, false);
-  }
+  const Mask watched = (lanes & global) != 0 ? check_global<true>(lanes & global) : 0;
   if ((lanes & shared) == 0) return watched;
+  Block& block = warp_.block;
   screen_deferred();
-  warp_.block.last_shared_write = run_.now;
-  return watched | screen<true>(lanes & shared, true);
+  block.last_shared_write = run_.now;
+  screen<true>(block.shared, lanes & shared);
+  return watched | (block.shared.watched != nullptr ? lanes & shared : 0);
 }
 
 // For each watched word that a lane touches, calls `visit` with its history, the access, and the

@@ -25,12 +25,31 @@ class Transfer {
   void release(u32 lane);
   void note_poll();
 
+  // Calls `visit` with each page that these lanes touch, and the lanes that touch it.
+  template <class Visit>
+  void for_pages(Mask lanes, Visit visit) const {
+    while (lanes != 0) {
+      Page* first = page[lowest(lanes)];
+      const Mask same =
+          is_one_page ? lanes : lanes & lanes_where([&](u32 lane) { return page[lane] == first; });
+      visit(*first, same);
+      lanes &= ~same;
+    }
+  }
+  // Whether these are all the lanes, and each one's bytes follow the last one's.
+  [[nodiscard]] bool are_consecutive(Mask lanes) const {
+    return lanes == kAllLanes && offset[kLanes - 1] == offset[0] + (kLanes - 1) * bytes_ &&
+           lanes_where([&](u32 lane) { return offset[lane] == offset[0] + lane * bytes_; }) ==
+               kAllLanes;
+  }
+
   alignas(32) PerLane<u64> address;  // generic, once located
   alignas(32) PerLane<u32> offset;   // in the page
   alignas(32) PerLane<Page*> page;
   Mask found = 0;
   Mask shared = 0;
   Mask global = 0;
+  bool is_one_page = false;
   bool is_atomic = false;
   bool is_cached = false;  // a read through the read-only cache
 
@@ -40,7 +59,9 @@ class Transfer {
   void locate_lane(Space space, u32 lane, u32 alignment);
   void screen_deferred();
   template <bool kWrites>
-  Mask screen(Mask lanes, bool is_shared);
+  void screen(Page& own, Mask lanes);
+  template <bool kWrites>
+  Mask check_global(Mask lanes);
   template <class Visit>
   void for_words(u32 lane, Visit visit);
   void note(Trouble trouble, u32 lane, Extent local = {});
