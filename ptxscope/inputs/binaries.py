@@ -50,6 +50,19 @@ def has_device_code(path: Path) -> bool:
         return True  # a damaged one is reported when it is read
 
 
+def has_kernels(path: Path) -> bool:
+    """nvcc gives device code, though empty, to a file that has none."""
+    return _has_kernels_as_of(path, path.stat().st_ctime_ns)
+
+
+@functools.lru_cache(maxsize=64)
+def _has_kernels_as_of(path: Path, _changed: int) -> bool:
+    try:
+        return " Function " in _dump(path, "-res-usage") or ".entry " in _dump(path, "-ptx")
+    except NoDeviceCodeError:
+        return False
+
+
 def is_triton_cache(folder: Path) -> bool:
     return any(folder.glob("*/__grp__*.json")) or any(folder.glob("__grp__*.json"))
 

@@ -3,6 +3,7 @@
 import functools
 import os
 import shutil
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -142,7 +143,10 @@ def test_thrust_and_cub_run_from_a_source_file(run):
 
 
 def test_make_links_separately_compiled_files_the_right_way(run, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", f"{WHEELS / 'bin'}:{os.environ['PATH']}")
+    folders = os.environ["PATH"].split(":")
+    without_nvcc = [each for each in folders if not shutil.which("nvcc", path=each)]
+    if shutil.which("make", path=":".join(without_nvcc)):  # then it finds the wheels' nvcc
+        monkeypatch.setenv("PATH", ":".join(without_nvcc))
     project = shutil.copytree(PROGRAMS / "project", tmp_path / "a project")
     result, output = run("make", "-C", project, status=1)
     assert "in main.cu\nin scale.cu\nscaled to 21\n" in output
@@ -164,6 +168,21 @@ def test_a_program_that_cannot_run_is_told_how_to_rebuild(run, tmp_path, flags, 
         nvcc(source, "-o", source := tmp_path / "static")
     (problem,) = run(source, flags=flags, status=2).result.not_run
     assert remedy in problem.message
+
+
+def test_a_static_probe_with_no_kernel_finds_no_gpu_and_goes_on(run, tmp_path):
+    (source := tmp_path / "probe.cu").write_text(
+        "int main(int n, char**) { return !cudaGetDeviceCount(&n); }"
+    )
+    nvcc(source, "-o", tmp_path / "probe")
+    (note,) = run(tmp_path / "probe").result.notes
+    assert "nvcc -cudart shared" in note
+
+
+def test_python_finds_no_driver_behind_nvidia_s_own_runtime(run):
+    library = WHEELS / "lib/libcudart.so.13"
+    call = f"ctypes.CDLL({str(library)!r}).cudaGetDeviceCount(ctypes.create_string_buffer(4))"
+    assert not run(sys.executable, "-c", f"import ctypes; assert {call}").result.notes
 
 
 def test_a_build_that_asks_which_gpu_there_is_hears_of_ours(run):

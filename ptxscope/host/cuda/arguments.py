@@ -41,7 +41,7 @@ def describe(memory: Memory, kernel: Kernel, parameters: bytes) -> None:
             allocation.dtype = numbers if is_whole else None
             allocation.rtol = dtypes.RTOLS[dtype] if dtype and is_whole else 0
             # Bytes may be a struct's, in disguise.
-            memory.set_padded(allocation, numbers is None or numbers.itemsize == 1)
+            memory.device.set_padded(allocation, numbers is None or numbers.itemsize == 1)
 
 
 def _possible_pointers(kernel: Kernel) -> list[_Pointer]:

@@ -31,10 +31,17 @@ class Callers:
     def current(self, kernel: str = "") -> str:
         """`file:line`, or the function's name. `kernel` is the symbol that the call launches."""
         if (stack := self._process.stack()) not in self._known:
-            frames = self._process.frames(stack)
-            outside = [each for each in frames if os.path.basename(each.file) not in _OURS]
-            self._known[stack] = self._describe(outside, kernel)
+            self._known[stack] = self._describe(self._outside(stack), kernel)
         return self._known[stack]
+
+    def current_file(self) -> str:
+        """The program, or the library, that made the call."""
+        frames = self._outside(self._process.stack())
+        return frames[0].file if frames else str(self._process.program)
+
+    def _outside(self, stack: bytes) -> list[Frame]:
+        frames = self._process.frames(stack)
+        return [each for each in frames if os.path.basename(each.file) not in _OURS]
 
     def _describe(self, frames: list[Frame], kernel: str) -> str:
         unplaced = None

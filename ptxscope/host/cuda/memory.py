@@ -31,6 +31,7 @@ class Block:
     allocation: Allocation
     kind: Kind
     flags: int = 0
+    last_fill: tuple[int, int, bytes] | None = None  # if nothing has written it since
 
     @property
     def address(self) -> int:
@@ -80,7 +81,7 @@ class Memory:
 
     def add(self, block: Block) -> Block:
         self.device.add(block.allocation)
-        self._count_write(block.allocation)  # a graph's block comes back unwritten
+        self._count_write(block)  # a graph's block comes back unwritten
         bisect.insort(self._blocks, block, key=_address)
         self.used += block.size if block.kind == Kind.DEVICE else 0
         self._registered += [block] if block.kind == Kind.REGISTERED else []
@@ -95,15 +96,6 @@ class Memory:
             self._registered.remove(block)
         else:
             self.process.discard(block.address - self.process.arena_address, block.size)
-
-    def set_padded(self, allocation: Allocation, is_padded: bool) -> None:
-        if allocation.is_padded != is_padded:
-            unwritten = self.device.unwritten_bits(allocation.address, allocation.data.size)
-            self.device.remove(allocation)
-            allocation.is_padded, allocation.is_unwritten = is_padded, bool(unwritten.min())
-            self.device.add(allocation)
-            if unwritten.max() != unwritten.min():
-                self.device.mark_written(allocation.address, allocation.data.size, unwritten)
 
     def release_all(self) -> None:
         for block in self._blocks[::-1]:
@@ -189,10 +181,25 @@ class Memory:
     ) -> None:
         """After each write to a block's view."""
         self.device.mark_written(address, size, unwritten if block.is_private else None)
-        self._count_write(block.allocation)
+        self._count_write(block)
 
-    def _count_write(self, allocation: Allocation) -> None:
-        self._writes[allocation] = self._writes.get(allocation, 0) + 1
+    def _count_write(self, block: Block) -> None:
+        block.last_fill = None
+        self._writes[block.allocation] = self._writes.get(block.allocation, 0) + 1
+
+    def fill(self, address: int, size: int, element: bytes) -> None:
+        """Timing loops flush the cache by filling a large buffer again and again, which is free."""
+        if not (block := self.checked(address, size, "writes")):
+            self.process.write(address, element * (size // len(element)))
+        elif block.last_fill != (address, size, element):
+            kind = f"u{len(element)}"
+            block.view(address, size).view(kind).fill(np.frombuffer(element, kind)[0])
+            self.mark_written(block, address, size)
+            block.last_fill = (address, size, element) if block.is_private else None
+
+    def kernel_wrote(self, allocation: Allocation) -> None:
+        if block := self.holder(allocation.address):
+            block.last_fill = None
 
     def host_writes(self, allocation: Allocation) -> int | None:
         """A count that rises with each; None where the host may write unseen."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import socket
 
 from ptxscope.errors import PtxscopeError
@@ -20,6 +21,7 @@ from ptxscope.host.cuda.calls import (
 from ptxscope.host.cuda.process import BadAddress, Process, Request
 from ptxscope.host.cuda.runtime import LEGACY_STREAM, PER_THREAD_STREAM, Runtime
 from ptxscope.host.session import Session
+from ptxscope.toolchain import tools
 
 
 def environment(session: Session) -> dict[str, str]:
@@ -34,7 +36,9 @@ def environment(session: Session) -> dict[str, str]:
         return separator.join(filter(None, parts))
 
     own = os.environ.get
+    wheels = [] if shutil.which("nvcc") else map(str, tools.wheel_folders())
     return {
+        "PATH": joined(":", own("PATH", os.defpath), *wheels),
         "LD_LIBRARY_PATH": joined(":", folder, own("LD_LIBRARY_PATH")),
         "LIBRARY_PATH": joined(":", folder, own("LIBRARY_PATH")),
         # First, so that the build's own -g outranks it.

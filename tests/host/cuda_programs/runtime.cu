@@ -67,6 +67,12 @@ void memory() {
   for (int i = 0; i < many; ++i) EXPECT(back[i] == i + (i >= many - 8));
   OK(cudaMemset(device + 1, 0xff, sizeof(int)));
   EXPECT(fetch(device) == 0 && fetch(device + 1) == -1 && fetch(device + 2) == 2);
+  for (int round = 0; round < 6; ++round) {  // the same fill, after a kernel's write or a copy's
+    if (round % 3 < 2) add<<<1, 1>>>(device + 1, 1, 5);
+    if (round % 3 == 2) OK(cudaMemcpy(device + 1, device, sizeof(int), cudaMemcpyDefault));
+    OK(cudaMemset(device + 1, 0xff, sizeof(int)));
+    EXPECT(fetch(device + 1) == -1);
+  }
 
   int *pinned, *mapped, *managed, own[4] = {0, 0, 0, 7};
   OK(cudaHostAlloc(&pinned, 16, cudaHostAllocMapped));

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from ptxscope.host.cuda.api.devices import require_device
 from ptxscope.host.cuda.calls import Error, Int, RangeError, call, require
 from ptxscope.host.cuda.memory import Memory
@@ -87,15 +85,10 @@ def fill(memory: Memory, target: Region, extent: Triple, element: bytes) -> Work
     def run() -> None:
         if not all(extent):
             return
-        block = memory.checked(target.address, target.span(extent), "writes", on_device=True)
+        memory.checked(target.address, target.span(extent), "writes", on_device=True)
         size, _, _ = rows = _joined(extent, target)
         for row in target.rows(rows):
-            if block:
-                kind = f"u{len(element)}"
-                block.view(row, size).view(kind).fill(np.frombuffer(element, kind)[0])
-                memory.mark_written(block, row, size)
-            else:
-                memory.process.write(row, element * (size // len(element)))
+            memory.fill(row, size, element)
 
     return Work(NodeType.MEMSET, run)
 

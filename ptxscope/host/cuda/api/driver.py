@@ -1,9 +1,11 @@
 """The little of the driver's API that build tools use to ask which GPU there is."""
 
-from ptxscope.errors import PtxscopeError
+from pathlib import Path
+
 from ptxscope.host.cuda.api.devices import require_device
-from ptxscope.host.cuda.calls import Int, call, lacking
+from ptxscope.host.cuda.calls import CudaError, Error, Int, Stop, call, lacking
 from ptxscope.host.cuda.runtime import Runtime
+from ptxscope.inputs import binaries
 
 
 @call("cuInit", needs_context=False)
@@ -20,10 +22,17 @@ def device(runtime: Runtime, result: int, number: Int) -> None:
 @call("cuGetProcAddress", "cuGetProcAddress_v2", needs_context=False)
 def look_up(runtime: Runtime, name: int) -> None:
     """The first call that NVIDIA's own runtime makes. The rest go through private tables."""
-    if runtime.modules.functions:
+    file = runtime.callers.current_file()
+    if file == str(runtime.process.program) and runtime.modules.functions:  # it uses ours
         raise lacking(runtime.process.load_string(name))
-    raise PtxscopeError(
-        f"{runtime.process.program}: has NVIDIA's CUDA runtime linked in, statically or by an "
-        "RPATH; build it again under `ptxscope run`, or with `nvcc -cudart shared` (in CMake, "
+    advice = (
+        "has NVIDIA's CUDA runtime linked in, statically or by an RPATH; build it again under "
+        "`ptxscope run`, or with `nvcc -cudart shared` (in CMake, "
         "CMAKE_CUDA_RUNTIME_LIBRARY=Shared)"
     )
+    if runtime.modules.functions or binaries.has_kernels(Path(file)):
+        runtime.session.refuse(f"{file}: {advice}")
+        raise Stop
+    # With nothing to launch it is a probe, as CMake builds and runs one, and may do without a GPU.
+    runtime.session.note(f"{Path(file).name} was told that there is no GPU, since it {advice}")
+    raise CudaError(Error.NO_DEVICE)

@@ -83,6 +83,9 @@ def prepare(runtime: Runtime, address: int, shape: Shape, pointers: int) -> Work
         arguments.describe(runtime.memory, kernel, parameters)
         with runtime.memory.sharing_registered():
             outcome = runtime.session.launch(launch)
+        for allocation, use in outcome.uses.items():
+            if use.written:
+                runtime.memory.kernel_wrote(allocation)
         runtime.process.print(outcome.printed)
         if outcome.obstacle:
             raise Stop
