@@ -60,7 +60,7 @@ gpu: .venv/.base
 paper: .venv/.dev $(OLD_TRITON)/.done
 	$(BIN)/python -m studies.paper --old-python $(OLD_TRITON)/bin/python $(if $(SWEEP),--sweep "$(SWEEP)")
 
-bench: .venv/.dev
+bench: .venv/.dev $(TORCH)/.done
 	$(BIN)/python -m pip install -q -e ".[bench]"
 	$(BIN)/python -m studies.benchmarks
 

@@ -136,7 +136,7 @@ class Emitter:
         return [self.extended(part, bits, is_signed) for part in parts]
 
     def pack(self, parts: Sequence[Register], bits: int) -> Register:
-        if len(parts) == 1:
+        if len(parts) < 2:
             return parts[0]
         half = len(parts) // 2
         low, high = self.pack(parts[:half], bits), self.pack(parts[half:], bits)

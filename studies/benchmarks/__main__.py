@@ -13,7 +13,7 @@ import pandas as pd
 
 import ptxscope
 from ptxscope.toolchain import tools
-from studies.benchmarks import executor, static
+from studies.benchmarks import emulator, programs, static
 from studies.tables import markdown_table
 
 PAGE = Path(__file__).parents[2] / "docs" / "benchmarks.md"
@@ -23,8 +23,11 @@ PARTS = (
     static.libraries,
     static.parsing,
     static.scaling,
-    executor.matmul,
-    executor.corpus,
+    emulator.peers,
+    emulator.limits,
+    emulator.growth,
+    emulator.corpus,
+    programs.launches,
 )
 
 

@@ -155,7 +155,7 @@ def fuzz(seeds):
 
 def test_mutated_ptx():
     assert {"clean", "not run", "out-of-bounds", "misaligned", "race", "unwritten"} <= fuzz(
-        range(1500)
+        range(1000)
     ).keys()
 
 

@@ -96,6 +96,7 @@ void run_store(Run& run, Warp& warp, const Op& op, Mask lanes) {
   const size_t elements = op.sources.size() - 1;
   Registers& registers = warp.registers;
   Transfer transfer(run, warp, op, elements * sizeof(T));
+  transfer.is_store = true;
   transfer.aim(op.sources[0], op.immediate, lanes);
   transfer.locate(op.space, lanes, elements * sizeof(T));
   transfer.make_writable();

@@ -132,6 +132,21 @@ void Transfer::make_writable() {
   });
 }
 
+// Lanes that store one value to one place in one instruction make a single store, as Triton's do
+// after each reduction. So only the first of them can be in a race.
+bool Transfer::is_echo(u32 lane, Mask lanes) const {
+  Registers& registers = warp_.registers;
+  for (Mask earlier = lanes & (bit(lane) - 1); earlier != 0; earlier &= earlier - 1) {
+    const u32 other = lowest(earlier);
+    auto agrees = [&](Register each) {
+      return registers.get(each, lane) == registers.get(each, other);
+    };
+    if (offset[other] == offset[lane])
+      return std::all_of(op_.sources.begin() + 1, op_.sources.end(), agrees);
+  }
+  return false;
+}
+
 template <bool kWrites>
 void Transfer::screen(Page& own, Mask lanes) {
   const bool is_shared = own.buffer == nullptr;
@@ -157,7 +172,8 @@ void Transfer::screen(Page& own, Mask lanes) {
         if (may_be_stale && !written.empty()) note(Trouble::stale_read, lane);
         reads[cell] = screen.with(reads[cell], lane);
       }
-      if (!is_safe) run_.suspect(own, cell << shift, 1U << shift);
+      if (!is_safe && !(is_store && is_echo(lane, lanes)))
+        run_.suspect(own, cell << shift, 1U << shift);
     }
   });
 }

@@ -50,6 +50,7 @@ class Transfer {
   Mask shared = 0;
   Mask global = 0;
   bool is_one_page = false;
+  bool is_store = false;  // of the registers that are its sources
   bool is_atomic = false;
   bool is_cached = false;  // a read through the read-only cache
 
@@ -57,6 +58,7 @@ class Transfer {
   bool locate_in_one_variable(Mask lanes, u32 alignment);
   bool locate_in_one_buffer(Mask lanes, u32 alignment);
   void locate_lane(Space space, u32 lane, u32 alignment);
+  [[nodiscard]] bool is_echo(u32 lane, Mask lanes) const;
   void screen_deferred();
   template <bool kWrites>
   void screen(Page& own, Mask lanes);
