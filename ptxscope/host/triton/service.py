@@ -13,8 +13,9 @@ _SETTINGS = {
     # These would give something other than the compiled kernel with its source lines.
     "TRITON_INTERPRET": "0",
     "TRITON_DISABLE_LINE_INFO": "0",
-    # `torch.compile` would build C++ for what are really CPU tensors.
+    # Compiled code would take GPU tensors for the CPU tensors that they really are.
     "TORCHDYNAMO_DISABLE": "1",
+    "PYTORCH_JIT": "0",
     # A test that runs ptxscope is none of the command's.
     "PYTEST_CURRENT_TEST": "",
 }

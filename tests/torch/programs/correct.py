@@ -22,6 +22,10 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 AT_IMPORT = torch.arange(256.0, device="cuda")
 
 
+def _plus_one(x):
+    return x + 1
+
+
 @pytest.fixture
 def x():
     return torch.randn(256, device="cuda")
@@ -41,6 +45,9 @@ def x():
         lambda: torch.as_tensor(torch.ones(256).numpy(), device="cuda"),
         lambda: torch.cat([AT_IMPORT[:128], AT_IMPORT.new_ones(128)]),
         lambda: torch.randn(256, device="cuda", generator=torch.Generator("cuda").manual_seed(1)),
+        lambda: torch.vmap(torch.neg)(AT_IMPORT),
+        lambda: torch.jit.script(_plus_one)(AT_IMPORT),
+        lambda: torch.nn.Linear(16, 16, device="meta").to_empty(device="cuda").weight.data.zero_(),
         lambda: torch.nn.Linear(16, 16).cuda().weight,
         lambda: torch.nn.Linear(16, 16).to(0).weight,
         lambda: copy.deepcopy(torch.nn.Linear(16, 16, device="cuda")).weight,
@@ -55,7 +62,23 @@ def test_each_way_of_making_a_tensor_on_the_gpu(make):
 def test_the_default_device():
     with torch.device("cuda"):
         assert torch.ones(2).is_cuda and not torch.ones(2, device="cpu").is_cuda
+        assert torch.get_default_device().type == "cuda"
     assert not torch.ones(2).is_cuda
+
+
+def test_tensors_with_no_memory_of_their_own(x):
+    with torch._subclasses.FakeTensorMode():
+        assert torch.empty(1 << 20).numel() == 1 << 20
+    scale[(2,)](x.to_sparse().to_dense(), y := torch.empty_like(x), 256, 2.0, 128)
+    assert y.equal(2 * x)
+
+
+def test_the_gpus_generator():
+    torch.cuda.manual_seed(1)
+    with torch.random.fork_rng(devices=[0]):
+        first = torch.rand(4, device="cuda")
+    torch.cuda.manual_seed(1)
+    assert torch.rand(4, device="cuda").equal(first)
 
 
 def test_a_move_is_a_copy_and_the_host_stays_the_host(x):
@@ -81,7 +104,7 @@ def test_views_stay_aliases(x):
 def test_autograd(x):
     leaf = x.cpu().requires_grad_()
     checkpoint(Scale.apply, Scale.apply(leaf.cuda()), use_reentrant=True).sum().backward()
-    assert_close(leaf.grad, torch.full((256,), 9.0))
+    assert leaf.grad.is_cpu and leaf.grad.equal(torch.full((256,), 9.0))
     (gradient,) = torch.autograd.grad(Scale.apply(x.requires_grad_()).square().sum(), x)
     assert_close(scaled(gradient), 36 * x)
 

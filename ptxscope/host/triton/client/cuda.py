@@ -15,6 +15,14 @@ from . import tensors
 from .callers import calling_package
 from .connection import GPU, refuse
 
+# PyTorch's own code must see no GPU, even where there is one.
+_FOR_PYTORCH = {
+    "is_available": False,
+    "is_initialized": False,
+    "device_count": 0,
+    "current_accelerator": None,
+}
+
 
 class Event(torch.Event):  # type: ignore[misc]
     def __new__(cls, *_: Any, **__: Any) -> "Event":
@@ -148,14 +156,11 @@ def _giving(answer: Any) -> Callable[..., Any]:
 
 
 def _replace(module: Any, name: str, ours: Callable[..., Any]) -> None:
-    """For every caller but PyTorch, which must see no GPU, even where there is one."""
-    if not (original := getattr(module, name, None)):
-        return
-    own = {"is_available": _giving(False), "device_count": _giving(0)}.get(name, original)
-
-    @functools.wraps(original)
+    # A function of its own each time, since Dynamo keeps a table of them.
+    @functools.wraps(getattr(module, name))
     def function(*args: Any, **kwargs: Any) -> Any:
-        return (own if calling_package() == "torch" else ours)(*args, **kwargs)
+        is_hidden = name in _FOR_PYTORCH and calling_package() == "torch"
+        return _FOR_PYTORCH[name] if is_hidden else ours(*args, **kwargs)
 
     setattr(module, name, function)
 
@@ -163,8 +168,8 @@ def _replace(module: Any, name: str, ours: Callable[..., Any]) -> None:
 def install() -> None:
     functions = {name: _giving(each) for name, each in _answers().items()} | _generator_functions()
     for module in (torch.cuda, torch.cuda.memory, getattr(torch, "accelerator", None)):
-        for name, function in functions.items():
-            _replace(module, name, function)
+        for name in functions.keys() & dir(module):
+            _replace(module, name, functions[name])
     for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
         setattr(torch.cuda.nvtx, name, _giving(0))
     torch.cuda.Event, torch.cuda.Stream, torch.cuda.CUDAGraph = Event, Stream, _Graph

@@ -33,7 +33,8 @@ class _Parameters:
         tensor = argument.value
         while not isinstance(tensor, torch.Tensor) and hasattr(tensor, "base"):
             tensor = tensor.base  # from `triton.reinterpret`
-        if not (isinstance(tensor, torch.Tensor) and (storage := storage_of(tensor))):
+        storage = storage_of(tensor) if isinstance(tensor, torch.Tensor) else None
+        if not (storage and storage.has_memory):
             refuse(f"`{argument.name}` points to memory of unknown size; pass a dense torch.Tensor")
         # A gradient that crosses a `.cpu()` is not seen to move.
         if storage.notes.is_on_gpu is False and tensor.numel() and not tensors.backward.is_running:

@@ -40,6 +40,16 @@ class Storage(NamedTuple):
     def addresses(self) -> range:
         return range(self.untyped.data_ptr(), self.untyped.data_ptr() + self.untyped.nbytes())
 
+    @property
+    def has_memory(self) -> bool:
+        """That of a fake tensor, or of a subclass which wraps others, has a size and no bytes."""
+        try:
+            return self.untyped.device.type == "cpu" and bool(
+                self.addresses.start or not self.addresses
+            )
+        except RuntimeError:
+            return False
+
     def memory(self) -> Any:
         return (ctypes.c_char * self.untyped.nbytes()).from_address(self.untyped.data_ptr())
 
@@ -65,7 +75,9 @@ class Storage(NamedTuple):
 
 
 def storage_of(tensor: Any) -> Storage | None:
-    """None for a tensor with no bytes of its own, such as a sparse or a meta one."""
+    """None for a tensor that has none, such as a sparse or a meta one."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):  # under `vmap` and its kin
+        tensor = torch._C._functorch.get_unwrapped(tensor)
     with torch._C.DisableTorchFunction():
         try:
             return Storage(tensor.untyped_storage()) if tensor.is_cpu else None

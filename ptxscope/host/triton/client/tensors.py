@@ -58,18 +58,18 @@ def _tensors_in(values: Any) -> Iterator[Any]:
             yield from _tensors_in(each)
 
 
-def storages_in(*values: Any) -> list[Storage]:
+def _storages_in(*values: Any) -> list[Storage]:
     return [found for each in _tensors_in(values) if (found := storage_of(each))]
 
 
 def is_on_gpu(*values: Any) -> bool:
     """Whether any tensor among them is."""
-    return bool(_place_of(storages_in(*values)))
+    return bool(_place_of([storage_of(each) for each in _tensors_in(values)]))
 
 
-def _place_of(inputs: Sequence[Storage]) -> bool | None:
+def _place_of(inputs: Sequence[Storage | None]) -> bool | None:
     """Whether an operation's results are on the GPU; None if we cannot tell."""
-    places = {each.notes.is_on_gpu for each in inputs}
+    places = {each.notes.is_on_gpu if each else None for each in inputs}
     if True in places or (None in places and backward.is_on_gpu):
         return True
     return None if None in places else False
@@ -112,7 +112,7 @@ def _widened(func: Any, args: Any, kwargs: Any) -> Any:
 
 def _operate(func: Any, args: Any, kwargs: Any) -> Any:
     """Runs one of PyTorch's functions on the CPU, and notes where its results would be."""
-    inputs = storages_in(*args, *kwargs.values())
+    inputs = [storage_of(each) for each in _tensors_in((*args, *kwargs.values()))]
     place, device = _place_of(inputs), kwargs.get("device")
     if device is None and func in torch.utils._device._device_constructors():
         device = torch.utils._device.CURRENT_DEVICE
@@ -125,12 +125,15 @@ def _operate(func: Any, args: Any, kwargs: Any) -> Any:
     if func in _BORROWERS and bool(place) != bool(_place_of(inputs)):
         is_borrowed = not inputs or storage_of(result) in inputs
         result = result.clone() if is_borrowed else result
-    for storage in storages_in(result):
-        if storage.notes.is_on_gpu is None and storage not in inputs:
+    for storage in _storages_in(result):
+        # Autograd may hand a leaf the very gradient that was made on the other side.
+        if func == Tensor.grad.__get__ or (
+            storage.notes.is_on_gpu is None and storage not in inputs
+        ):
             storage.notes.is_on_gpu = place
-            if func in _EMPTIES:
+            if func in _EMPTIES and storage.has_memory:
                 storage.fill_with_poison(result.dtype)
-            elif func in _COPIERS and inputs:
+            elif func in _COPIERS and inputs and inputs[0]:
                 storage.notes.poison = inputs[0].notes.poison
     return result
 
@@ -152,7 +155,7 @@ class _Mode(TorchFunctionMode):  # type: ignore[misc]
         if func is Tensor.pin_memory:
             return args[0].clone()
         if func is Tensor.data_ptr and calling_package() not in _HANDLE_NO_POINTERS:
-            for storage in storages_in(args[0]):
+            for storage in _storages_in(args[0]):
                 storage.expose()
         return _operate(*_as_to(func, args, kwargs))
 
@@ -185,6 +188,8 @@ def _in_thread(run: Callable[..., None]) -> Callable[..., None]:
 
 
 def install() -> None:
+    default = torch.get_default_device
+    torch.get_default_device = lambda: GPU if means_gpu(default()) else default()
     showing_gpu().__enter__()
     torch.autograd._engine_run_backward = _in_backward(torch.autograd._engine_run_backward)
     thread: Any = threading.Thread  # modes belong to a thread, and subclasses replace `run`
