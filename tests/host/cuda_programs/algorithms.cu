@@ -4,13 +4,28 @@
 #include <thrust/sort.h>
 
 #include <algorithm>
+#include <cub/device/device_histogram.cuh>
 #include <cub/device/device_scan.cuh>
+#include <cub/device/device_select.cuh>
 #include <numeric>
 
 #include "expect.h"
 
+struct IsSmall {
+  __host__ __device__ bool operator()(int value) const { return value < 100; }
+};
+
+// CUB is asked how much scratch it needs, and then given it.
+template <class Algorithm>
+void with_scratch(Algorithm algorithm) {
+  size_t bytes = 0;
+  void* scratch = nullptr;
+  OK(algorithm(scratch, bytes) || cudaMalloc(&scratch, bytes) || algorithm(scratch, bytes));
+}
+
 int main() {
-  std::vector<int> values(20000);
+  const int count = 20000;  // several tiles
+  std::vector<int> values(count);
   for (int& each : values) each = rand() % 1000;
   thrust::device_vector<int> device(values);
   const int sum = std::accumulate(values.begin(), values.end(), 0);
@@ -22,11 +37,21 @@ int main() {
   std::sort(values.begin(), values.end());
   EXPECT(sorted == values);
 
-  int* data = device.data().get();
-  size_t bytes = 0;
-  void* scratch = nullptr;
-  OK(cub::DeviceScan::InclusiveSum(scratch, bytes, data, data, 20000));
-  OK(cudaMalloc(&scratch, bytes));
-  OK(cub::DeviceScan::InclusiveSum(scratch, bytes, data, data, 20000));
-  EXPECT(device.back() == sum);  // the last line
+  int *data = device.data().get(), *results;
+  OK(cudaMalloc(&results, (count + 1) * sizeof(int)));
+  with_scratch([&](void* scratch, size_t& bytes) {
+    return cub::DeviceScan::InclusiveSum(scratch, bytes, data, results, count);
+  });
+  EXPECT(fetch(results + count - 1) == sum);
+
+  const int small = std::count_if(values.begin(), values.end(), IsSmall());
+  with_scratch([&](void* scratch, size_t& bytes) {
+    return cub::DeviceSelect::If(scratch, bytes, data, results + 1, results, count, IsSmall());
+  });
+  EXPECT(fetch(results) == small && fetch(results + small) == values[small - 1]);
+
+  with_scratch([&](void* scratch, size_t& bytes) {
+    return cub::DeviceHistogram::HistogramEven(scratch, bytes, data, results, 11, 0, 1000, count);
+  });
+  EXPECT(fetch(results) == small);
 }
