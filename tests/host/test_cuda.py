@@ -170,6 +170,16 @@ def test_a_program_that_cannot_run_is_told_how_to_rebuild(run, tmp_path, flags, 
     assert remedy in problem.message
 
 
+def test_a_stripped_program_that_was_built_elsewhere_runs(run, tmp_path):
+    (source := tmp_path / "small.cu").write_text(SMALLEST.replace("{}", "{ __trap(); }"))
+    runtime = f"-Xlinker={WHEELS}/lib/libcudart.so.13"
+    nvcc(source, "-cudart=none", runtime, "-Xlinker=-s", "-o", tmp_path / "small")
+    result = run(tmp_path / "small", status=1).result
+    assert result.ending.status == 719 % 256  # cudaErrorLaunchFailure
+    assert result.all_faults[0].caller.startswith("small+0x")
+    assert "-lineinfo" in result.notes[0]
+
+
 def test_a_static_probe_with_no_kernel_finds_no_gpu_and_goes_on(run, tmp_path):
     (source := tmp_path / "probe.cu").write_text(
         "int main(int n, char**) { return !cudaGetDeviceCount(&n); }"

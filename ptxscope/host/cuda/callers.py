@@ -29,7 +29,7 @@ class Callers:
         self._lines: dict[Frame, list[_Line]] = {}  # more than one where calls were inlined
 
     def current(self, kernel: str = "") -> str:
-        """`file:line`, or the function's name. `kernel` is the symbol that the call launches."""
+        """`file:line`, or else a function or address. `kernel` is the symbol that it launches."""
         if (stack := self._process.stack()) not in self._known:
             self._known[stack] = self._describe(self._outside(stack), kernel)
         return self._known[stack]
@@ -46,7 +46,8 @@ class Callers:
     def _describe(self, frames: list[Frame], kernel: str) -> str:
         unplaced = None
         for file, group in itertools.groupby(frames, lambda frame: frame.file):
-            for line in self._lines_of(file, list(group)):
+            own, name = list(group), os.path.basename(file)
+            for line in self._lines_of(file, own):
                 # A kernel's host half has the kernel's own name and line.
                 is_kernel = kernel and names.identifier(line.function) == names.identifier(kernel)
                 if is_kernel or _STUB in line.function or is_library_file(line.path):
@@ -55,7 +56,9 @@ class Callers:
                     return f"{line.path.removeprefix(os.getcwd() + os.sep)}:{line.number}"
                 unplaced = unplaced or line.function
             if unplaced:
-                return f"{names.name(unplaced)} in {os.path.basename(file)}"
+                return f"{names.name(unplaced)} in {name}"
+            if file == str(self._process.program):  # stripped; only libc's start lies beyond
+                return f"{name}+{own[0].address:#x}"
         return self._process.program.name
 
     def _lines_of(self, file: str, frames: list[Frame]) -> list[_Line]:
