@@ -1,27 +1,108 @@
-"""The CPU executor."""
+"""The emulator, on one core and with every check on. Times are the processor's, not the clock's."""
 
+import ctypes
+import functools
 import os
 import statistics
-from collections.abc import Iterator
+import subprocess
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
+import ptxscope
 from ptxscope.emulator.runs import Budget
-from ptxscope.inputs.build import Settings
+from ptxscope.inputs.build import Kernel, Settings
 from ptxscope.inputs.load import Input
 from ptxscope.inputs.opening import Comparison
 from ptxscope.inputs.targets import target_of
 from ptxscope.launch import spec
 from ptxscope.launch.buffers import Array
+from ptxscope.launch.expressions import Shape
 from ptxscope.launch.plan import bind
 from ptxscope.options import Options
-from ptxscope.outputs.execution import execute
+from ptxscope.outputs.execution import Execution, execute
 from ptxscope.pipeline import jobs, on_cpu, subjects
 from ptxscope.sweeps.corpus import SIDES, bundled, find_pairs
-from studies.benchmarks.timers import Row, seconds
+from studies.benchmarks.programs import TORCH_PYTHON
+from studies.benchmarks.timers import PTXSCOPE, Row, ratio, run, seconds
 
 SIZE, TILE = 128, 16
+DEPTH, TRIPS = 4096, 1_000_000
+ROWS, COLUMNS = 512, 1024
+LOOPS = """
+__global__ void one_warp(unsigned* y, int n) {
+  unsigned h = threadIdx.x;
+#pragma unroll 1
+  for (int i = 0; i < n; ++i) h = h * 31 + (h >> 7) + i;
+  y[threadIdx.x] = h;
+}
+__global__ void strided(float* x, long long stride) { x[blockIdx.x * stride + threadIdx.x] += 1; }
+"""
+NATIVE = """
+extern "C" void matmul(const float* a, const float* b, float* c, int m, int n, int k) {
+  for (int row = 0; row < m; ++row)
+    for (int column = 0; column < n; ++column) {
+      float sum = 0;
+      for (int step = 0; step < k; ++step) sum += a[row * k + step] * b[step * n + column];
+      c[row * n + column] = sum;
+    }
+}
+extern "C" void one_warp(unsigned* y, int n) {
+  for (unsigned thread = 0; thread < 32; ++thread) {
+    unsigned h = thread;
+    for (int i = 0; i < n; ++i) h = h * 31 + (h >> 7) + i;
+    y[thread] = h;
+  }
+}
+"""
+SOFTMAX = f"""import triton
+import triton.language as tl
+
+@triton.jit
+def softmax(x, y, WIDTH: tl.constexpr):
+    at = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
+    row = tl.load(x + at)
+    weights = tl.exp(row - tl.max(row))
+    tl.store(y + at, weights / tl.sum(weights))
+
+if __name__ == "__main__":
+    import time, torch
+    x = torch.randn({ROWS}, {COLUMNS})
+    softmax[(1,)](x, torch.empty_like(x), {COLUMNS})
+    start = time.process_time()
+    softmax[({ROWS},)](x, y := torch.empty_like(x), {COLUMNS})
+    print(time.process_time() - start)
+    assert torch.allclose(y, x.softmax(1))
+"""
+
+
+def _cpu_seconds(work: Callable[[], object], repeats: int = 7) -> float:
+    def once() -> float:
+        start = time.thread_time()
+        work()
+        return time.thread_time() - start
+
+    return min(once() for _ in range(repeats))
+
+
+def _timed(kernel: Kernel, launch: spec.Launch, shape: Shape) -> tuple[float, Execution]:
+    plan = bind(launch, target_of(kernel), shape, Path("the benchmark"))
+    done = execute(kernel, plan, 0, Budget())
+    return _cpu_seconds(lambda: execute(kernel, plan, 0, Budget())), done
+
+
+def _matmul(rows: int, columns: int, depth: int) -> tuple[float, Execution]:
+    folder = bundled() / "tiled_matmul_missing_barrier"
+    (kernel,) = Input(folder / "correct.cu", Settings()).load("sm_80")
+    launch = spec.load(folder / "launch.toml")[0].old
+    return _timed(kernel, launch, {"M": rows, "N": columns, "K": depth})
+
+
+def _rate(taken: float, done: Execution) -> str:
+    assert done.work
+    return f"{done.work.instructions / taken / 1e6:,.0f} million thread-instructions a second"
 
 
 def _in_numbas_simulator(a: Array, b: Array) -> Array:
@@ -51,26 +132,84 @@ def _in_numbas_simulator(a: Array, b: Array) -> Array:
     return c
 
 
-def matmul(_: Path) -> Iterator[Row]:
-    folder = bundled() / "tiled_matmul_missing_barrier"
-    (kernel,) = Input(folder / "correct.cu", Settings()).load("sm_80")
-    path = folder / "launch.toml"
-    plan = bind(spec.load(path)[0].old, target_of(kernel), dict.fromkeys("MNK", SIZE), path)
-    done = execute(kernel, plan, 0, Budget())
-    assert done.work is not None
-    ours = seconds(lambda: execute(kernel, plan, 0, Budget()), 7)
-    rate = f"{done.work.instructions / ours / 1e6:.0f} million thread-instructions a second"
-    yield Row(
-        f"CPU executor, {SIZE}x{SIZE} tiled matmul, every check on",
-        f"{ours:.2f} s",
-        "",
-        rate,
-        "≥ 50",
-    )
+def peers(scratch: Path) -> Iterator[Row]:
+    ours, done = _matmul(SIZE, SIZE, SIZE)
     a, b, c = done.run.buffers.values()
-    peer = seconds(lambda: np.testing.assert_allclose(_in_numbas_simulator(a, b), c, atol=1e-3))
-    name = "The same, against Numba's CUDA simulator"
-    yield Row(name, f"{ours:.2f} s", f"{peer:.1f} s", f"{peer / ours:.0f}x faster", "≥ 100x")
+    start = time.process_time()
+    np.testing.assert_allclose(_in_numbas_simulator(a, b), c, atol=1e-3)
+    peer = time.process_time() - start
+    name = f"Emulator, {SIZE}x{SIZE} tiled matmul, against Numba's CUDA simulator"
+    yield Row(name, f"{ours:.3f} s", f"{peer:.1f} s", f"{peer / ours:,.0f}x faster", "≥ 100x")
+
+    (path := scratch / "softmax.py").write_text(SOFTMAX)
+    interpreting = os.environ | {"TRITON_INTERPRET": "1"}
+    peer = float(subprocess.check_output([TORCH_PYTHON, path], env=interpreting))
+    x = np.random.default_rng(0).standard_normal((ROWS, COLUMNS), np.float32)
+    args = [x, np.empty_like(x), COLUMNS]
+    ours = _cpu_seconds(lambda: ptxscope.execute(path, "softmax", ROWS, 128, args), 3)
+    name = f"ptxscope.execute, a Triton softmax of {ROWS}x{COLUMNS}, against TRITON_INTERPRET=1"
+    yield Row(name, f"{ours:.3f} s", f"{peer:.2f} s", f"{peer / ours:.1f}x faster", "≥ 1x")
+
+
+def limits(scratch: Path) -> Iterator[Row]:
+    """The same loops compiled for the host, with no checks, are as fast as an emulator could be."""
+    (scratch / "native.cpp").write_text(NATIVE)
+    subprocess.run(
+        ["g++", "-O2", "-shared", "-fPIC", "native.cpp", "-o", "native.so"], cwd=scratch, check=True
+    )
+    native = ctypes.CDLL(str(scratch / "native.so"))
+
+    def row(name: str, ours: float, done: Execution, peer: float) -> Row:
+        result = f"{ours / peer:.1f}x; {_rate(ours, done)}"
+        return Row(
+            f"Emulator, {name}, against g++ -O2",
+            f"{ours * 1e3:.1f} ms",
+            f"{peer * 1e3:.1f} ms",
+            result,
+            "",
+        )
+
+    for name, sizes in (
+        ("that matmul", (SIZE,) * 3),
+        (f"one block of it, {DEPTH:,} deep", (TILE, TILE, DEPTH)),
+    ):
+        ours, done = _matmul(*sizes)
+        a, b, c = done.run.buffers.values()
+        expected = np.empty_like(c)
+        peer = _cpu_seconds(
+            functools.partial(native.matmul, a.ctypes, b.ctypes, expected.ctypes, *sizes)
+        )
+        np.testing.assert_allclose(c, expected, atol=1e-3)
+        yield row(name, ours, done, peer)
+
+    (scratch / "loops.cu").write_text(LOOPS)
+    (kernel,) = Input(scratch / "loops.cu", Settings(), "one_warp").load("sm_80")
+    args = [
+        spec.Argument(name="y", dtype="uint32", shape=32, output=True),
+        spec.Argument(dtype="int32", value=TRIPS),
+    ]
+    ours, done = _timed(kernel, spec.Launch(grid=1, block=32, args=args), {})
+    expected = np.empty(32, np.uint32)
+    peer = _cpu_seconds(lambda: native.one_warp(expected.ctypes, TRIPS))
+    assert np.array_equal(done.run.buffers["y"], expected)
+    yield row("a loop in one warp", ours, done, peer)
+
+
+def growth(scratch: Path) -> Iterator[Row]:
+    few, many = (_matmul(rows, SIZE, SIZE)[0] for rows in (SIZE, 10 * SIZE))
+    yield ratio("Emulator, ten times the threads", many, few, "≤ 12x")
+    (source := scratch / "loops.cu").write_text(LOOPS)
+    (scratch / "launch.toml").write_text(
+        'kernel = "strided"\ngrid = 3\nblock = 256\n'
+        'args = [{ dtype = "float32", shape = 2_500_000_000 }, '
+        '{ dtype = "int64", value = 1_249_999_000 }]'
+    )
+    peak = run(
+        *PTXSCOPE, "diff", source, source, "--cpu", "--kernel", "strided", "--fail-on", "outputs"
+    )
+    yield Row(
+        "A diff of three blocks over a 10 GB tensor, peak memory", f"{peak} MB", "", "", "< 300 MB"
+    )
 
 
 def corpus(_: Path) -> Iterator[Row]:
