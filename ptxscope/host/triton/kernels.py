@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from ptxscope.errors import PtxscopeError
 from ptxscope.hardware.architectures import MAX_BLOCK_THREADS, WARP_SIZE
 from ptxscope.hardware.occupancy import occupancy
 from ptxscope.host.triton.messages import Define, Measure, Resources
@@ -16,6 +17,7 @@ from ptxscope.support.files import decode, read_bytes
 from ptxscope.toolchain.nvcc import unescape_path
 
 _TRITONS_OWN = re.compile(r"/triton/(language|experimental)/")
+_MOST_HIDDEN = 2  # parameters, for its own scratch memory and its profiler's
 
 
 def measure(request: Measure, arch: str) -> Resources:
@@ -36,7 +38,16 @@ def kernel_of(request: Define, arch: str, use_cache: bool) -> Kernel:
     texts = {name: decode(read_bytes(Path(name))) if os.path.isfile(name) else "" for name in own}
     sources = Sources(texts, aliases, read=files)
     cubin, compiler = Cubin(variant.cubin, main), f"Triton {request.version}"
-    return Build(Path(main), arch, compiler, cubin, module, sources, use_cache, variant).kernels[0]
+    (kernel,) = Build(
+        Path(main), arch, compiler, cubin, module, sources, use_cache, variant
+    ).kernels
+    hidden = len(kernel.machine.parameters) - sum(map(bool, variant.types))
+    if not 0 <= hidden <= _MOST_HIDDEN:
+        raise PtxscopeError(
+            f"{main}: {compiler} passes the arguments of `{kernel.name}` in a way that ptxscope "
+            "does not know; use a release from 3.0 to 3.9"
+        )
+    return kernel
 
 
 def _aliases(module: Module, files: list[str]) -> dict[str, str]:

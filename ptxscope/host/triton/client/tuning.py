@@ -48,5 +48,5 @@ def install() -> None:
         return run(tuner, *args, **kwargs)
 
     Autotuner._bench, Autotuner.run = try_configuration, tune_and_run
-    triton.testing.do_bench = run_once
-    triton.testing.do_bench_cudagraph = run_once
+    for module in (triton.testing, triton.runtime.autotuner):  # Triton 3.0 copies the names
+        module.do_bench = module.do_bench_cudagraph = run_once
