@@ -10,6 +10,7 @@ CodeVerdict = Literal["identical", "codegen", "semantic", "structural", "added",
 OutputsVerdict = Literal["fault", "differ", "not_run", "same"]
 SpeedVerdict = Literal["faster", "slower", "unchanged", "inconclusive", "invalid", "not_measured"]
 Side = Literal["old", "new"]
+Origin = Literal["file", "guessed", "recorded"]  # of a launch
 FaultKind = Literal[
     "out-of-bounds",
     "misaligned",
@@ -176,9 +177,18 @@ class Executed(Struct, frozen=True, kw_only=True):
     lines: tuple[LineDelta, ...]  # those whose work changed, the largest change first
 
 
+class LaunchCounts(Struct, frozen=True, kw_only=True):
+    """Of one kernel's recorded launches."""
+
+    old: int
+    new: int
+    distinct: int  # pairs of them, leaving out those repeated on unchanged inputs
+    compared: int  # of those pairs
+
+
 class Outputs(Struct, frozen=True, kw_only=True):
     verdict: OutputsVerdict
-    launch: Literal["file", "guessed"] | None = None
+    launch: Origin | None = None
     device: str | None = None
     side: Literal["old", "new", "both"] | None = None
     reason: str | None = None
@@ -186,6 +196,8 @@ class Outputs(Struct, frozen=True, kw_only=True):
     values: Literal["same", "differ"] | None = None  # where they could be compared beside a fault
     witness: Witness | None = None
     guess: str | None = None  # a guessed launch, as a launch file
+    caller: str | None = None  # of the recorded launch that decided it: its test, or host line
+    recorded: LaunchCounts | None = None
     # Where a fault lies, as in Located.
     file: str | None = None
     line: int | None = None

@@ -125,6 +125,16 @@ sides = _together(
     click.option("--new-flags", metavar="FLAGS", help="And for the new side."),
 )
 
+recording = _together(
+    click.option(
+        "--run", metavar="COMMAND", help="Take the launches from it. {} is each side's input."
+    ),
+    click.option("--run-timeout", type=float, metavar="SECONDS", help="For it. Default: none."),
+    click.option(
+        "--max-recorded", type=int, metavar="MB", help="Of inputs, for each side. Default: 1024."
+    ),
+)
+
 device = click.option("--device", metavar="NAME|FILE", help="For the roofline; see `devices`.")
 
 running = _together(

@@ -21,6 +21,7 @@ from ptxscope.errors import PtxscopeError
 @click.option("--annotate", is_flag=True, help="Print GitHub's line annotations to standard error.")
 @flags.everything
 @flags.compiling
+@flags.recording
 @flags.running
 @flags.output()
 def check(

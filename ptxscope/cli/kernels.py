@@ -23,6 +23,7 @@ from ptxscope.errors import PtxscopeError
 @flags.sides
 @flags.compiling
 @flags.describing
+@flags.recording
 @flags.running
 @click.option("--save-witness", type=flags.PATH, metavar="FILE", help="Save a failing run as .npz.")
 @flags.output()
@@ -47,6 +48,7 @@ def diff(
     Example:
       ptxscope diff old.cu new.cu --arch sm_80,sm_90 --fail-on regression,outputs
       ptxscope diff --against main src/gemm.cu
+      ptxscope diff --against main ops/norm.py --run "pytest tests/test_norm.py"
     """
     from ptxscope.gate import fail_on as gate
     from ptxscope.pipeline import review

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 from msgspec import structs
@@ -20,7 +20,7 @@ from ptxscope.inputs.sources import Sources
 from ptxscope.options import Options
 from ptxscope.pipeline import subjects
 from ptxscope.pipeline.subjects import Subject
-from ptxscope.results import CodeVerdict, KernelDiff, Metrics, Outputs, Speed
+from ptxscope.results import CodeVerdict, KernelDiff, Metrics, Origin, Outputs, Speed
 from ptxscope.support.files import check_storable, read_text, write_atomically
 from ptxscope.toolchain.cache import digest
 
@@ -60,7 +60,7 @@ _PAIRING_KEYS: tuple[Callable[[Entry], object], ...] = (
 def entry_of(subject: Subject, options: Options) -> Entry:
     kernel = subject.kernel
     facts = code.facts(kernel, metrics.measure(kernel, subjects.geometry(subject, True, options)))
-    prints = [verdicts.fingerprints(each) for each in kernel.distinct_variants]
+    prints = [verdicts.fingerprints(each) for each in subject.specialisations]
     values = {name: getattr(facts.metrics, name) for name in METRICS}
     return Entry(
         input=subject.input or "",
@@ -152,10 +152,10 @@ def _against(old: Entry | None, new: Entry, subject: Subject, options: Options) 
     after = code.facts(subject.kernel, structs.replace(added.new, occupancy=new.metrics.occupancy))
     blame = Blame(Sources(), subject.kernel.build.sources)
     summary = "as in the baseline"
-    launch: Literal["file"] | None = None  # the same code cannot give other outputs or speed
+    launch: Origin | None = None  # the same code cannot give other outputs or speed
     if verdict != "identical":
         summary = "not as in the baseline; --against REV names the change"
-        launch = "file" if subject.launch else None
+        launch = subject.origin
     return structs.replace(
         added,
         input=subject.input,

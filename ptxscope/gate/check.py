@@ -1,7 +1,8 @@
 """`check`: a repository's kernels against a revision or a baseline, under its own rules."""
 
 import dataclasses
-from contextlib import nullcontext
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from ptxscope.errors import PtxscopeError
@@ -9,12 +10,14 @@ from ptxscope.gate import baseline, enforcing, fail_on
 from ptxscope.gate import config as configuration
 from ptxscope.gate.config import Config, Rules
 from ptxscope.gate.enforcing import Judged
+from ptxscope.gpu.messages import Gpu
 from ptxscope.inputs import git
 from ptxscope.inputs.git import Tree
 from ptxscope.inputs.opening import Comparison, Named, Opener
 from ptxscope.options import Options
 from ptxscope.pipeline import caveats, review, subjects
-from ptxscope.results import Check, Violation
+from ptxscope.pipeline.subjects import Subject
+from ptxscope.results import Check, Side, Violation
 from ptxscope.support.words import suggestion
 
 _DEFAULT = Rules(rules={"regression": "fail", "outputs": "fail"})
@@ -33,16 +36,23 @@ def check(path: Path | None, given: Options, update: bool = False) -> Check:
     stored_path = root / config.baseline
     stored = [] if update or options.against else baseline.read(stored_path)
     survey = review.survey_for(options)
-    with git.export(options.against, root) if options.against else nullcontext() as tree:
+    with ExitStack() as stack:
+        tree = stack.enter_context(git.export(options.against, root)) if options.against else None
         comparisons = _comparisons(config, path, options, tree)
         judged: list[Judged]
+        run_notes: tuple[str, ...] = ()
+        # A baseline's architectures do not depend on the machine's GPUs.
+        gpus = survey.gpus if tree else []
+        if options.run:
+            found, unbuilt, run_notes = _recorded(stack, comparisons, root, tree, options, gpus)
+        else:
+            found, unbuilt = subjects.gather_some(comparisons, options, gpus)
         if options.against:
-            found, unbuilt = subjects.gather_some(comparisons, options, survey.gpus)
             kernels, unlaunched = review.review_some(found, survey, options)
             judged, errors = list(zip(found, kernels, strict=True)), (*unbuilt, *unlaunched)
         else:
-            # A baseline is whole, and its architectures do not depend on the machine's GPUs.
-            found, errors = subjects.gather(comparisons, options, []), ()
+            for error in (errors := unbuilt):  # a baseline is whole
+                raise PtxscopeError(error)
             if update:
                 baseline.write(stored_path, [baseline.entry_of(each, options) for each in found])
                 return Check(against=config.baseline, updated=len(found), kernels=(), violations=())
@@ -51,9 +61,14 @@ def check(path: Path | None, given: Options, update: bool = False) -> Check:
         if has_every_kernel:
             _check_patterns(config, judged, path)
         outcome = enforcing.enforce(config, base, judged)
-        notes = (*outcome.notes, *caveats.of_working_tree(found), *caveats.of_revision(tree))
+        notes = (
+            *run_notes,
+            *outcome.notes,
+            *caveats.of_working_tree(found),
+            *caveats.of_revision(tree),
+        )
     violations = outcome.violations
-    if not any(subject.launch for subject in found):
+    if not any(subject.origin for subject in found):
         reason = fail_on.NO_LAUNCH
         wanted = (gate for gate in fail_on.RUN_GATES if config.rules.get(gate) == "fail")
         violations += (Violation(rule=gate, state="not_judged", message=reason) for gate in wanted)
@@ -70,6 +85,28 @@ def check(path: Path | None, given: Options, update: bool = False) -> Check:
             if has_every_kernel and waiver not in outcome.used_waivers
         ),
     )
+
+
+def _recorded(
+    stack: ExitStack,
+    comparisons: list[Comparison],
+    root: Path,
+    tree: Tree | None,
+    options: Options,
+    gpus: Sequence[Gpu],
+) -> tuple[list[Subject], tuple[str, ...], tuple[str, ...]]:
+    """The subjects, errors and notes. The command runs in the configuration's folder."""
+    from ptxscope.pipeline import recorded
+    from ptxscope.pipeline.scopes import Scope
+
+    def scope(named: Named, side: Side) -> Scope:
+        files = [own.path for each in comparisons if (own := getattr(each, side))]
+        return Scope.of_files(named, Opener(options).input(named, side).settings.flags, root, files)
+
+    old, new = scope(Named(root, tree), "old") if tree else None, scope(Named(root), "new")
+    found = stack.enter_context(recorded.gather(old, new, comparisons, options, gpus))
+    unseen = tuple(caveats.of_unlaunched(found.unseen)) if tree else ()
+    return found.subjects, found.errors + unseen, found.notes
 
 
 def exit_status(result: Check) -> int:
@@ -93,6 +130,7 @@ def _options(config: Config, base: Rules, root: Path, given: Options) -> Options
         guess=given.guess and "outputs" in runs,
         timing="slower" in runs,
         joint=True,
+        run=given.run or config.run,
     )
 
 

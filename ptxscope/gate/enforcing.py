@@ -95,9 +95,9 @@ def _past_waived_race(result: KernelDiff, waivers: list[Waiver], outcome: Outcom
 def _moot_gates(one: Judged, judged: list[Judged]) -> Sequence[str]:
     """Those that have no change to judge, and so must not hold up a pull request."""
     subject, result = one
-    if result.outputs.verdict != "not_run" or not (subject and subject.launch):
+    if result.outputs.verdict != "not_run" or not (subject and subject.origin):
         return ()
-    if result.code == "identical" and subject.launch.old == subject.launch.new:
+    if result.code == "identical" and subject.launch and subject.launch.old == subject.launch.new:
         return ("outputs",)
     if result.code not in ("added", "removed"):
         return ()
@@ -105,6 +105,6 @@ def _moot_gates(one: Judged, judged: list[Judged]) -> Sequence[str]:
     beside = {
         other.code
         for _, other in judged
-        if other.input == result.input or other.outputs.launch == "file"
+        if other.input == result.input or other.outputs.launch in ("file", "recorded")
     }
     return () if {"added", "removed"} <= beside else fail_on.RUN_GATES

@@ -7,7 +7,7 @@ import pycuda.driver as cuda
 
 from ptxscope.gpu.extended import ExtendedEntry
 from ptxscope.gpu.messages import Gpu, Loadable
-from ptxscope.launch.buffers import Array, Buffer
+from ptxscope.launch.buffers import Array, Buffer, link
 from ptxscope.launch.spec import Triple
 from ptxscope.outputs.judging import Run
 
@@ -121,8 +121,15 @@ class LoadedKernel:
                 address = self.entry.address_of(buffer.symbol)
                 self.regions[buffer.name] = Region(buffer, seed, address)
             else:
-                pool[buffer] = self.regions[buffer.name] = pool.get(buffer) or Region(buffer, seed)
-        self.arguments = plan.packed({name: each.address for name, each in self.regions.items()})
+                shared = {} if buffer.pointers else pool  # its pointers are this load's own
+                shared[buffer] = shared.get(buffer) or Region(buffer, seed)
+                self.regions[buffer.name] = shared[buffer]
+        addresses = {name: each.address for name, each in self.regions.items()}
+        for region in self.regions.values():
+            if region.buffer.pointers:
+                link(octets(region.initial), region.buffer.pointers, addresses)
+                region.reset()
+        self.arguments = plan.packed(addresses)
 
     def launch(self, stream: Any = None) -> None:
         self.entry.launch(self.arguments, stream)

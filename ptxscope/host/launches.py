@@ -1,6 +1,7 @@
 """A launch as a user's program makes it."""
 
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ptxscope.emulator.device import Allocation
@@ -38,7 +39,7 @@ class HostLaunch:
     host_writes: Callable[[Allocation], int | None] = lambda _: None
 
     @property
-    def call(self) -> tuple[object, ...]:
-        """All that tells it from another launch of the same code, but for what memory holds."""
+    def key(self) -> Hashable:
+        """All that tells it from another launch, but for what memory holds."""
         geometry = self.grid, self.block, self.shared_bytes, self.is_cooperative, self.cluster
-        return self.kernel.symbol, geometry, self.parameters
+        return weakref.ref(self.module), self.kernel.symbol, geometry, self.parameters

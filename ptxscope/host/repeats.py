@@ -52,12 +52,15 @@ class Repeats:
         # Each with the count of the host's writes at which it was taken.
         self._digests = weakref.WeakKeyDictionary[Allocation, tuple[int | None, str]]()
 
-    def recall(self, launch: HostLaunch) -> Outcome | None:
-        """Call it first for each launch. If that is a repeat, its results are now on the device."""
+    def start(self) -> None:
+        """Before each launch: forgets the digests of what the host may have written unseen."""
         for allocation, (writes, _) in list(self._digests.items()):
             if writes is None:
                 del self._digests[allocation]
-        key, device = _key(launch), launch.module.device
+
+    def recall(self, launch: HostLaunch) -> Outcome | None:
+        """If it is a repeat, its results are now on the device."""
+        key, device = launch.key, launch.module.device
         known = self._known.get(key)
         if not known or any(each.use.address not in device.allocations for each in known.effects):
             return None
@@ -73,7 +76,7 @@ class Repeats:
 
     def run(self, launch: HostLaunch, check: Callable[[], Outcome]) -> Outcome:
         """Remembers what `check` does."""
-        earlier = self._known.pop(_key(launch), None)
+        earlier = self._known.pop(launch.key, None)
         written = (e.use.address for e in (earlier.effects if earlier else ()) if e.use.written)
         present = filter(None, map(launch.module.device.allocations.get, written))
         before = {each: self._digest(launch, each) for each in present}
@@ -100,16 +103,12 @@ class Repeats:
                 result = Content.of(launch.module.device, allocation).copy()
                 room -= result.nbytes
             effects.append(_Effect(use, allocation.data.size, was, now, result))
-        self._known[_key(launch)] = _Known(dataclasses.replace(outcome, uses={}), effects)
+        self._known[launch.key] = _Known(dataclasses.replace(outcome, uses={}), effects)
         while (
             len(self._known) > MOST_LAUNCHES
             or sum(each.nbytes for each in self._known.values()) > MOST_BYTES
         ):
             self._known.popitem(last=False)
-
-
-def _key(launch: HostLaunch) -> Hashable:
-    return weakref.ref(launch.module), launch.call
 
 
 def _is_worth_keeping(launch: HostLaunch, outcome: Outcome) -> bool:

@@ -31,6 +31,9 @@ class Observer(Protocol):
     def watch(self, launch: HostLaunch, run: Callable[[], Outcome]) -> Outcome:
         """Calls `run` once, and so sees the device before and after it."""
 
+    def wants_run(self, launch: HostLaunch) -> bool:
+        """Whether it must watch this launch, even if that is a repeat."""
+
     def repeat(self, launch: HostLaunch) -> None:
         """For one that is on the inputs of the last like it, and so is not run."""
 
@@ -70,7 +73,9 @@ class Session:
             return repeats.run(launch, lambda: self._check(launch))
 
         try:
-            repeated = repeats.recall(launch)
+            repeats.start()
+            must_run = self.observer and self.observer.wants_run(launch)
+            repeated = None if must_run else repeats.recall(launch)
             if repeated and self.observer:
                 self.observer.repeat(launch)
             outcome = repeated or (self.observer.watch(launch, run) if self.observer else run())
@@ -109,6 +114,7 @@ class Session:
             launch.is_cooperative,
             budget=budget(self.options),
             progress=progress,
+            workers=self.options.workers,
         )
         outcome = checking.check(bound)
         if is_shown and self.options.progress:

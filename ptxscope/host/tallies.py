@@ -90,9 +90,8 @@ class KernelTally:
             self._cover(kernel, outcome)
 
     def _cover(self, kernel: Kernel, outcome: Outcome) -> None:
-        if outcome._tallies is None:
+        if not (reached := outcome.reached()).size:
             return
-        reached = outcome._tallies[:, 0] > outcome._tallies[:, 1]
         ops, sources = execution.lowered(kernel).program.ops, kernel.build.sources
         if kernel not in self._reached:
             self._reached[kernel] = np.zeros(len(ops), bool)

@@ -66,16 +66,44 @@ class Tree(NamedTuple):
         # A folder named by both -I and -isystem is searched as the latter, after every -I.
         return (*own, *(word for folder in fallbacks for word in ("-isystem", folder)))
 
-    def refuse_strays(self, read: Iterable[str]) -> None:
+    def strays(self, read: Iterable[str]) -> Iterator[Path]:
         """An edited file that both sides read from the working tree would hide its own change."""
         for path in map(Path, read):
             self.require(copy := self.moved(path))
-            if copy != path and copy.is_file() and not filecmp.cmp(path, copy, shallow=False):
-                raise PtxscopeError(
-                    f"{path}: differs in `{self.revision}`, but that revision's build reaches "
-                    "today's file, by an absolute path, a link or the environment; "
-                    "name its folder with -I or PYTHONPATH"
-                )
+            are_two = copy != path and copy.is_file() and path.is_file()
+            if are_two and not filecmp.cmp(path, copy, shallow=False):
+                yield path
+
+    def refuse_strays(self, read: Iterable[str]) -> None:
+        for path in self.strays(read):
+            raise PtxscopeError(
+                f"{path}: differs in `{self.revision}`, but that revision's build reaches "
+                "today's file, by an absolute path, a link or the environment; "
+                "name its folder with -I or PYTHONPATH"
+            )
+
+    def link(self, folder: Path) -> None:
+        """Lets the copy reach a folder of the working tree that it lacks."""
+        copy = self.root / folder.relative_to(self.repository)
+        if not os.path.lexists(copy):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.symlink_to(folder)
+
+    def borrow(self, path: Path) -> bool:
+        """Copies in a file or folder that the revision lacks, less what was built from today's."""
+        words = ["ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", str(path)]
+        names = (_git(self.repository, *words) or "").split("\0") if path.is_dir() else [str(path)]
+        files = [self.repository / name for name in names if (self.repository / name).is_file()]
+        sources = [each for each in files if not _is_compiled(each)]
+        for each in sources:
+            self.moved(each).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(each, self.moved(each))
+        return bool(sources)
+
+
+def _is_compiled(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(8).startswith((b"\x7fELF", b"!<arch>"))
 
 
 def _git(

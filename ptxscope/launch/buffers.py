@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,6 +15,10 @@ from ptxscope.launch.expressions import Shape, evaluate, whole
 from ptxscope.launch.spec import Argument
 
 Array: TypeAlias = NDArray[Any]
+# For each, its byte offset and the buffer that it points into. What lies there is the offset into
+# that buffer, until `link` adds the buffer's address.
+Pointers: TypeAlias = tuple[tuple[int, str], ...]
+POINTER_BYTES = 8
 MAX_BUFFER_BYTES = 1 << 40
 STRETCH = 1 << 14  # elements of a large buffer that are seeded and filled together
 _MOST_AT_ONCE = 1 << 22  # elements
@@ -21,12 +26,19 @@ _FILLS = ("zeros", "ones", "normal", "uniform", "integers", "arange")
 
 
 @dataclass(frozen=True)
+class Snapshot:
+    """What a program's buffer held: its bytes, and then any mask of their unwritten bits."""
+
+    path: Path
+
+
+@dataclass(frozen=True)
 class Buffer:
     name: str
     dtype: str
     shape: tuple[int, ...]
-    # One of _FILLS, "poison", a .npy file, the values themselves, or raw bytes.
-    fill: str | Path | tuple[int | float, ...] | bytes
+    # One of _FILLS, "poison", a .npy file, the values themselves, raw bytes, or a recording.
+    fill: str | Path | tuple[int | float, ...] | bytes | Snapshot
     low: float = 0
     high: float = 1
     rtol: float | None = None
@@ -34,6 +46,7 @@ class Buffer:
     symbol: str | None = None  # for a `__device__` or `__constant__` variable
     padded: bool = False  # it holds structs, whose padding may be unwritten
     head: "Buffer | None" = None  # takes the place of the first elements
+    pointers: Pointers = ()  # that it holds
 
     @property
     def nbytes(self) -> int:
@@ -43,6 +56,11 @@ class Buffer:
     def poison_byte(self) -> int:
         """All ones is a NaN in every float type, but in an integer it is too likely a result."""
         return 0xFF if is_float(self.dtype) else 0xA5
+
+    @property
+    def is_stored(self) -> bool:
+        """A recorded launch that was not sampled has only the digests of its buffers."""
+        return not isinstance(self.fill, Snapshot) or self.fill.path.exists()
 
     @property
     def is_large(self) -> bool:
@@ -65,6 +83,13 @@ class Buffer:
             result[: math.prod(self.head.shape)] = self.head.initial(seed).reshape(-1)
         return result.reshape(self.shape)
 
+    def unwritten_bits(self) -> Array | None:
+        """A mask for each byte, if it starts partly written."""
+        if not isinstance(self.fill, Snapshot):
+            return None
+        bits = np.fromfile(self.fill.path, np.uint8, offset=self.nbytes)
+        return bits if bits.size else None
+
     def stretch(self, seed: int, number: int) -> Array:
         places = range(math.prod(self.shape))[number * STRETCH : (number + 1) * STRETCH]
         return self._elements([seed, zlib.crc32(self.name.encode()), number], places)
@@ -75,6 +100,11 @@ class Buffer:
         values: Any
         if isinstance(fill, bytes):
             values = np.frombuffer(fill.ljust(self.nbytes, b"\0"), dtype, size)
+        elif isinstance(fill, Snapshot):
+            values = np.fromfile(fill.path, np.uint8, self.nbytes)
+            if (bits := self.unwritten_bits()) is not None:
+                values[bits == 0xFF] = self.poison_byte
+            values = values.view(dtype)
         elif isinstance(fill, Path):
             values = np.load(fill)
         elif isinstance(fill, tuple):
@@ -97,6 +127,13 @@ class Buffer:
         else:
             values = np.full(size, fill == "ones")
         return np.array(values, dtype, order="C").reshape(size)
+
+
+def link(data: Array | bytearray, pointers: Pointers, addresses: Mapping[str, int]) -> None:
+    """Turns the offsets in some bytes into addresses."""
+    for offset, name in pointers:
+        word = np.frombuffer(data, np.int64, 1, offset)
+        word += addresses[name]
 
 
 def numbers(argument: Argument, shape: Shape, given: Any) -> tuple[int | float, ...]:

@@ -11,9 +11,9 @@ from ptxscope.errors import PtxscopeError
 from ptxscope.hardware.architectures import capability
 from ptxscope.hardware.occupancy import occupancy
 from ptxscope.launch import buffers
-from ptxscope.launch.buffers import Buffer
+from ptxscope.launch.buffers import POINTER_BYTES, Buffer, Pointers
 from ptxscope.launch.dtypes import dtype_name, is_float, numpy_type
-from ptxscope.launch.expressions import Shape, evaluate
+from ptxscope.launch.expressions import Shape, evaluate, whole
 from ptxscope.launch.spec import (
     Argument,
     Launch,
@@ -27,7 +27,7 @@ from ptxscope.launch.spec import (
 from ptxscope.launch.target import Parameter, Target
 from ptxscope.support.words import suggestion
 
-_POINTER_BYTES = 8
+_TRITON_ALIGNMENT = 16  # bytes, that it is compiled for
 _LARGEST_CLUSTER = 16  # on any GPU; 8 is portable
 
 
@@ -40,8 +40,8 @@ class Plan:
     grid: Triple
     block: Triple
     shared_bytes: int
-    arguments: bytes  # laid out as the kernel reads them, with zeros for the pointers
-    pointers: tuple[tuple[int, str], ...]  # an offset in `arguments`, and the buffer's name
+    arguments: bytes  # laid out as the kernel reads them
+    pointers: Pointers  # in `arguments`
     buffers: tuple[Buffer, ...]
     flops: float | None = None
     bytes_moved: float | None = None
@@ -49,10 +49,13 @@ class Plan:
     cluster: Triple | None = None  # blocks, as set at launch; None leaves it to the kernel
     cooperative: bool = False
 
+    @property
+    def is_stored(self) -> bool:
+        return all(each.is_stored for each in self.buffers)
+
     def packed(self, addresses: dict[str, int]) -> bytes:
         data = bytearray(self.arguments)
-        for offset, name in self.pointers:
-            data[offset : offset + _POINTER_BYTES] = addresses[name].to_bytes(8, "little")
+        buffers.link(data, self.pointers, addresses)
         return bytes(data)
 
 
@@ -60,7 +63,7 @@ class Plan:
 class _Packed:
     data: bytes
     alignment: int
-    pointers: list[tuple[int, Buffer]] = field(default_factory=list)
+    pointers: list[tuple[int, Buffer | str]] = field(default_factory=list)  # or another's name
 
 
 def bind(launch: Launch, target: Target, shape: Shape, path: Path, side: str = "") -> Plan:
@@ -78,7 +81,8 @@ def bind(launch: Launch, target: Target, shape: Shape, path: Path, side: str = "
     with naming(f"{place}: flops or bytes"):
         work = [None if n is None else evaluate(n, shape) for n in (launch.flops, launch.bytes)]
     data, pointers = _pack_arguments(launch, target, shape, path.parent, place)
-    found = [buffer for _, buffer in pointers] + _globals(launch, target, shape, path.parent, place)
+    found = [buffer for _, buffer in pointers if isinstance(buffer, Buffer)]
+    found += _globals(launch, target, shape, path.parent, place)
     names = [buffer.name for buffer in found]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise PtxscopeError(f"{place}: two buffers are named `{twice}`; rename one")
@@ -89,7 +93,7 @@ def bind(launch: Launch, target: Target, shape: Shape, path: Path, side: str = "
         block=block,
         shared_bytes=shared,
         arguments=data,
-        pointers=tuple((offset, buffer.name) for offset, buffer in pointers),
+        pointers=tuple((at, to if isinstance(to, str) else to.name) for at, to in pointers),
         buffers=tuple(_with_tolerances(buffer, launch) for buffer in found),
         flops=work[0],
         bytes_moved=work[1],
@@ -146,7 +150,7 @@ def _check_cluster(target: Target, grid: Triple, cluster: Triple) -> None:
 
 def _pack_arguments(
     launch: Launch, target: Target, shape: Shape, folder: Path, place: str
-) -> tuple[bytes, list[tuple[int, Buffer]]]:
+) -> tuple[bytes, list[tuple[int, Buffer | str]]]:
     given = [(n, each) for n, each in enumerate(launch.args) if n not in target.compiled_in]
     wanted = target.parameters[: len(target.parameters) - target.hidden_parameters]
     if len(given) != len(wanted):
@@ -156,7 +160,7 @@ def _pack_arguments(
             "parameter, and use a [new] table if the two sides differ"
         )
     data = bytearray(max((each.offset + each.size for each in target.parameters), default=0))
-    pointers: list[tuple[int, Buffer]] = []
+    pointers: list[tuple[int, Buffer | str]] = []
     for (index, argument), parameter in zip(given, wanted, strict=True):
         name = argument.name or parameter.name or f"arg{index}"
         if target.threads and argument.shape is None:  # the JIT picks a scalar's type by its value
@@ -164,6 +168,8 @@ def _pack_arguments(
         with naming(f"{place}: args[{index}] ({name})"):
             packed = _pack(argument, name, shape, folder)
             _check_parameter(argument, packed, parameter, target.name)
+            if target.threads and packed.pointers and packed.data[0] % _TRITON_ALIGNMENT:
+                raise ValueError(f"`start` must be a multiple of {_TRITON_ALIGNMENT} bytes here")
         data[parameter.offset : parameter.offset + len(packed.data)] = packed.data
         pointers += ((parameter.offset + at, buffer) for at, buffer in packed.pointers)
     return bytes(data), pointers
@@ -174,9 +180,15 @@ def _pack(argument: Argument, name: str, shape: Shape, folder: Path) -> _Packed:
         raise ValueError("`constexpr` is for Triton; a CUDA kernel's constants are not arguments")
     if argument.shape is not None:
         buffer = buffers.describe(argument, name, shape, folder)
-        return _Packed(bytes(_POINTER_BYTES), _POINTER_BYTES, [(0, buffer)])
+        start = whole(argument.start, shape, 0) * numpy_type(buffer.dtype).itemsize
+        if start > buffer.nbytes:
+            raise ValueError(f"`start` is past the end of its {math.prod(buffer.shape)} elements")
+        data = start.to_bytes(POINTER_BYTES, "little")
+        return _Packed(data, POINTER_BYTES, [(0, argument.same_as or buffer)])
     if argument.output or argument.fill is not None:
         raise ValueError("`output` and `fill` are for buffers; add a `shape`")
+    if argument.start:
+        raise ValueError("`start` is for buffers; add a `shape` or `same_as`")
     if argument.fields is not None:
         return _pack_struct(argument.fields, name, shape, folder)
     if argument.value is None:

@@ -14,6 +14,7 @@ from ptxscope.hardware.architectures import MAX_BLOCK, MAX_GRID, WARP_SIZE
 from ptxscope.launch.expressions import Expression, Shape, whole
 from ptxscope.support import documents
 from ptxscope.support.files import find_file
+from ptxscope.support.words import suggestion
 
 Triple = tuple[int, int, int]
 Tolerance = Annotated[float, Meta(ge=0, le=1e300)]
@@ -33,6 +34,8 @@ class Argument(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     fill: Expression | None = None
     low: Expression | None = None
     high: Expression | None = None
+    same_as: str | None = None  # another buffer, which this points into too
+    start: Expression = 0  # the element that it points to
     output: bool = False
     padded: bool = False
     constexpr: bool = False
@@ -168,7 +171,27 @@ def _pair(table: dict[str, Any], path: Path, place: str) -> LaunchPair:
         )
     if not old.shapes:
         raise PtxscopeError(f"{place}: `check` and `time` are both empty; add a shape to one")
-    return LaunchPair(path, old, new)
+    return LaunchPair(path, _with_aliases(old, place), _with_aliases(new, f"{place}: [new]"))
+
+
+def _with_aliases(launch: Launch, place: str) -> Launch:
+    """Gives each `same_as` the type and shape of the buffer that it names."""
+    own = {each.name: each for each in launch.args if each.shape is not None and not each.same_as}
+
+    def resolved(argument: Argument) -> Argument:
+        if argument.fields:
+            return structs.replace(argument, fields=list(map(resolved, argument.fields)))
+        if argument.same_as is None:
+            return argument
+        where, name = f"{place}: args ({argument.name}): same_as", argument.same_as
+        if not (name and name in own):
+            hint = suggestion(name, own) if own else "add one"
+            raise PtxscopeError(f"{where}: no argument `{name}` has a `shape` of its own; {hint}")
+        if structs.replace(argument, name="", same_as=None, start=0, offset=None) != Argument():
+            raise PtxscopeError(f"{where}: `{name}` describes the buffer; give only `start` here")
+        return structs.replace(argument, dtype=own[name].dtype, shape=own[name].shape)
+
+    return structs.replace(launch, args=list(map(resolved, launch.args)))
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ from ptxscope.emulator.modifiers import Unsupported
 from ptxscope.emulator.runs import Budget, Launch, Schedule, Triple
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Place
-from ptxscope.launch.buffers import STRETCH, Array, Buffer
+from ptxscope.launch.buffers import STRETCH, Array, Buffer, link
 from ptxscope.launch.dtypes import RTOLS, numpy_type
 from ptxscope.launch.plan import Plan
 from ptxscope.outputs.judging import Run
@@ -77,13 +77,15 @@ def execute(
         return _not_run(kernel, Obstacle("unsupported", str(error)))
     except MemoryError:
         return _not_run(kernel, Obstacle("memory", "this machine is out of memory"))
-    parameters = plan.packed({name: each.allocation.address for name, each in buffers.items()})
+    addresses = {name: each.allocation.address for name, each in buffers.items()}
+    for each in buffers.values():
+        link(each.allocation.data, each.buffer.pointers, addresses)
     launch = Launch(
         module,
         program,
         plan.grid,
         plan.block,
-        parameters,
+        plan.packed(addresses),
         plan.shared_bytes,
         sample=sample,
         budget=budget,
@@ -157,6 +159,8 @@ class _Placed:
                 filler=filler,
             )
         )
+        if (bits := buffer.unwritten_bits()) is not None:
+            self.device.mark_written(self.allocation.address, bits.size, bits)
 
     def unwritten_bytes(self) -> Array:
         return np.asarray(

@@ -47,6 +47,11 @@ def of_revision(tree: Tree | None) -> Iterator[str]:
         )
 
 
+def of_unlaunched(files: Sequence[str]) -> Iterator[str]:
+    if files:
+        yield f"edited but not compared, as the command launches nothing from: {', '.join(files)}"
+
+
 def of_working_tree(found: Sequence[Subject]) -> Iterator[str]:
     """A generated header is the same file on both sides, whatever became of its template."""
     builds = {(each.old.build, each.new.build) for each in found if each.old and each.new}

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.inputs.build import Kernel
@@ -14,10 +14,9 @@ from ptxscope.launch.expressions import Shape
 from ptxscope.launch.plan import Plan, bind
 from ptxscope.outputs.judging import Trial
 from ptxscope.pipeline.calls import Call, CallPair, Purpose
-from ptxscope.results import Executed, Outputs
+from ptxscope.results import Executed, Origin, Outputs
 from ptxscope.support.words import show_shape
 
-Origin = Literal["file", "guessed"]
 _SCRATCH = "it needs Triton's scratch memory, which ptxscope cannot give it"
 
 

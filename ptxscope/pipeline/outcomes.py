@@ -1,6 +1,6 @@
 """What came of running a kernel, or why it was not run. Nothing here needs NumPy."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ptxscope.gpu.discovery import Survey
 from ptxscope.launch import spec
@@ -8,7 +8,6 @@ from ptxscope.options import Options
 from ptxscope.pipeline.subjects import Subject
 from ptxscope.results import CodeVerdict, Executed, Outputs, Roofline, Speed
 
-NO_LAUNCH = "no launch file"
 _ONE_SIDE = "the kernel is on one side only"
 _STATIC = "--static runs nothing"
 
@@ -24,15 +23,18 @@ class Outcome(NamedTuple):
 
 def not_run(subject: Subject, code: CodeVerdict, survey: Survey, options: Options) -> Outcome:
     reason = _ruled_out(subject, options)
-    launch: Literal["file"] | None = "file" if subject.launches else None
-    outputs = Outputs(verdict="not_run", reason=reason or NO_LAUNCH, launch=launch)
+    outputs = Outputs(verdict="not_run", reason=reason or no_launch(options), launch=subject.origin)
     notes = () if reason or code == "identical" else (how_to_draft(subject, options),)
     return Outcome(outputs, not_timed(subject, survey, options), notes=notes)
 
 
 def not_timed(subject: Subject, survey: Survey, options: Options) -> tuple[Speed]:
-    reason = _ruled_out(subject, options) or survey.problem or NO_LAUNCH
+    reason = _ruled_out(subject, options) or survey.problem or no_launch(options)
     return (Speed(verdict="not_measured", reason=reason),)
+
+
+def no_launch(options: Options) -> str:
+    return "the command never launches it" if options.run else "no launch file"
 
 
 def _ruled_out(subject: Subject, options: Options) -> str | None:

@@ -60,21 +60,31 @@ def diff_on(survey: Survey, old: Source, new: Source | None, chosen: Options) ->
     differently = chosen.old_flags or chosen.new_flags or chosen.old_nvcc or chosen.new_nvcc
     if (new is None and not (chosen.against or differently)) or (new and chosen.against):
         raise PtxscopeError("give OLD and NEW; or one input, with --against REV or --new-flags")
-    with contextlib.closing(Opener(chosen)) as opener:
+    with contextlib.closing(Opener(chosen)) as opener, contextlib.ExitStack() as stack:
         before, after = opener.named(old), opener.named(new or old)
         if new and not before.on_disk.exists() and git.is_revision(str(old), after.path):
             raise PtxscopeError(f"{old}: no such file; for the revision, write --against {old}")
         if chosen.against:
             before = before._replace(tree=opener.tree(chosen.against, before.path))
-        comparisons = _comparisons(opener, before, after)
-        found, unbuilt = subjects.gather_some(comparisons, chosen, survey.gpus)
+        if chosen.run:
+            from ptxscope.pipeline import recorded, scopes
+
+            sides = recorded.scopes_of(opener, before, after)
+            comparisons = scopes.comparisons(opener, before, after)
+            gathering = recorded.gather(*sides, comparisons, chosen, survey.gpus)
+            found, unbuilt, notes, unseen = stack.enter_context(gathering)
+            notes += (*caveats.of_unlaunched(unseen), *caveats.of_revision(before.tree))
+        else:
+            comparisons = list(_comparisons(opener, before, after))
+            found, unbuilt = subjects.gather_some(comparisons, chosen, survey.gpus)
+            notes = caveats.of_diff(before, after, comparisons, found, chosen)
         kernels, unlaunched = review_some(found, survey, chosen)
         return Diff(
             old_input=f"{chosen.against}:{old}" if chosen.against else str(old),
             new_input=str(new or old),
             old_compiler=_compilers(each.old for each in found),
             new_compiler=_compilers(each.new for each in found),
-            notes=caveats.of_diff(before, after, comparisons, found, chosen),
+            notes=notes,
             kernels=kernels,
             errors=(*unbuilt, *unlaunched),
         )
@@ -160,7 +170,7 @@ def review_some(found: list[Subject], survey: Survey, options: Options) -> Revie
 
 def _can_run(subject: Subject, own: Code, options: Options) -> bool:
     can_guess = options.guess and own.headline.has_other_ptx
-    return bool(not options.static and subject.new and (subject.launches or can_guess))
+    return bool(not options.static and subject.new and (subject.origin or can_guess))
 
 
 def _result(subject: Subject, own: Code, outcome: Outcome) -> KernelDiff:

@@ -12,8 +12,8 @@ from ptxscope.hardware import descriptions
 from ptxscope.hardware.descriptions import Device
 from ptxscope.launch.expressions import Shape
 from ptxscope.options import Options
-from ptxscope.pipeline import caveats, on_cpu, on_gpu
-from ptxscope.pipeline.jobs import Job, prepare, prepare_some
+from ptxscope.pipeline import caveats, on_cpu, on_gpu, signals
+from ptxscope.pipeline.jobs import Job, prepare
 from ptxscope.pipeline.outcomes import Outcome
 from ptxscope.pipeline.static import Code
 from ptxscope.pipeline.subjects import Subject
@@ -26,10 +26,10 @@ Loads = tuple[Workload | str, Workload | str]  # each side's, or why it is not k
 def with_rooflines(subject: Subject, code: Code, outcome: Outcome, options: Options) -> Outcome:
     if not (subject.old and subject.new):
         return outcome
-    if not subject.launches:
+    if not subject.origin:
         notes = ["no roofline without a launch file"] if options.device else []
         return outcome._replace(notes=(*outcome.notes, *notes))
-    job = prepare_some(subject.old, subject.new, subject.calls)
+    job = signals.job_of(subject, dataclasses.replace(options, timing=True))
     rooflines = _on_devices(job, code.headline.code == "identical", outcome.speed, options)
     return outcome._replace(
         rooflines=rooflines,

@@ -21,28 +21,33 @@ from ptxscope.pipeline.static import Code
 from ptxscope.pipeline.subjects import Subject
 from ptxscope.results import Outputs, Speed
 from ptxscope.stats import agreement
-from ptxscope.support.words import first_few, show_shape
+from ptxscope.support.words import first_few, plural, show_shape
 
 _CODEGEN = "the CPU runs PTX, which is the same on both sides; only a GPU can tell them apart"
 
 
 def run_all(codes: dict[Subject, Code], survey: Survey, options: Options) -> dict[Subject, Outcome]:
     """Each kernel has a new side, and either a launch or an old side to guess one from."""
-    jobs = {each: job_of(each, options) for each in codes if each.launches}
+    jobs = {each: job_of(each, options) for each in codes if each.origin}
     if len(jobs) == len(codes) and all(map(_is_all_mistakes, jobs.values())):
         raise PtxscopeError(next(iter(jobs.values())).unbound[0].reason)
     paired = [job for each, job in jobs.items() if each.old and job.cases]
     measured = on_gpu.measure(paired, survey, options)
+    replayed = _replayed([each for each in codes if each.recorded], options)
     guesser, witness, done = Guesser(options.seed), None, {}
     for subject, code in codes.items():
         job = jobs.get(subject)
         speeds: tuple[Speed, ...]
-        if job and subject.old:
+        if job and subject.recorded:
+            checked = _of_recorded(replayed[subject], job, measured.get(job, ()), code)
+            speeds = tuple(_speeds(measured.get(job, ()), code))
+            speeds = speeds or (_untimed(job, survey, options),)
+        elif job and subject.old:
             checked = _outputs(job, measured.get(job, ()), code, options)
             speeds = (*_speeds(measured.get(job, ()), code), *_not_launched(job))
             speeds = speeds or (_untimed(job, survey, options),)
         else:
-            checked = _alone(job, options) if job else _guessed(subject, guesser)
+            checked = _alone(job, options) if job else _guessed(subject, guesser, options)
             speeds = outcomes.not_timed(subject, survey, options)
         if checked.outputs.verdict in ("differ", "fault"):
             witness = witness or checked.trial
@@ -56,8 +61,33 @@ def run_all(codes: dict[Subject, Code], survey: Survey, options: Options) -> dic
 
 
 def job_of(subject: Subject, options: Options) -> Job:
+    if subject.recorded:
+        from ptxscope.pipeline import on_recordings
+
+        return on_recordings.job_of(subject, options)
     calls = (each for each in subject.calls if options.timing or each.purpose == "check")
     return prepare_some(subject.old or subject.kernel, subject.kernel, calls)
+
+
+def _replayed(found: Sequence[Subject], options: Options) -> dict[Subject, Checked]:
+    if not found:
+        return {}
+    from ptxscope.pipeline import on_recordings
+
+    return on_recordings.check(found, options)
+
+
+def _of_recorded(checked: Checked, job: Job, measured: Sequence[Measured], code: Code) -> Checked:
+    """The emulator has judged every launch; a GPU may still find fault with the few that it ran."""
+    outputs = checked.outputs
+    on_gpus = [each.checked for each in measured if each.checked and job.checks]
+    for each in on_gpus:
+        if each.outputs.verdict in ("differ", "fault") and outputs.verdict in ("same", "not_run"):
+            found = replace(each.outputs, recorded=outputs.recorded)
+            return checked._replace(outputs=found, trial=each.trial)
+    if code.headline.code == "codegen" and outputs.verdict == "same" and not on_gpus:
+        return checked._replace(outputs=replace(outputs, verdict="not_run", reason=_CODEGEN))
+    return checked
 
 
 def _is_all_mistakes(job: Job) -> bool:
@@ -103,7 +133,9 @@ def _speeds(measured: Sequence[Measured], code: Code) -> Iterator[Speed]:
 
 
 def _untimed(job: Job, survey: Survey, options: Options) -> Speed:
-    reason = "the launch file has no `time` shape; add one" if options.timing else "timing is off"
+    lack = "the launch file has no `time` shape; add one"
+    lack = "no pair of its launches was kept" if job.origin == "recorded" else lack
+    reason = lack if options.timing else "timing is off"
     return Speed(verdict="not_measured", reason=on_gpu.obstacle(job, survey, survey.gpus) or reason)
 
 
@@ -118,12 +150,12 @@ def _alone(job: Job, options: Options) -> Checked:
     )
 
 
-def _guessed(subject: Subject, guesser: Guesser) -> Checked:
+def _guessed(subject: Subject, guesser: Guesser, options: Options) -> Checked:
     assert subject.old and subject.new
     checked = on_cpu.check_guessed(subject.old, subject.new, guesser)
     if isinstance(checked, Checked):
         return checked
-    reason = f"{outcomes.NO_LAUNCH}, and a guess failed: {checked}"
+    reason = f"{outcomes.no_launch(options)}, and a guess failed: {checked}"
     return Checked(Outputs(verdict="not_run", reason=reason))
 
 
@@ -138,8 +170,20 @@ def _has_fixed_grid(subject: Subject) -> bool:
     )
 
 
+def _of_counts(outputs: Outputs) -> Iterator[str]:
+    if (counts := outputs.recorded) and counts.old != counts.new and counts.distinct:
+        yield (
+            f"the old side makes {plural(counts.old, 'launch')} and the new side {counts.new:,}; "
+            "one with no partner is only checked for faults"
+        )
+
+
 def _advice(outputs: Outputs, subject: Subject, code: Code, options: Options) -> Iterator[str]:
+    if subject.recorded:
+        yield from _of_counts(outputs)
+        return
     if not subject.launches:
+        yield from [outcomes.no_launch(options)] if options.run and outputs.guess else ()
         yield outcomes.how_to_draft(subject, options)
     if empty := [show_shape(each.shape) for each in subject.all_calls if each.is_empty]:
         yield f"nothing is launched at {first_few([*dict.fromkeys(empty)], 3)}: the grid is empty"

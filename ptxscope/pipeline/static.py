@@ -74,15 +74,18 @@ def _compare(subject: Subject, options: Options, blame_of: Callable[[Build, Buil
             continue
         geometries.setdefault(pair := (call.old.kernel, call.new.kernel), sides)
         shapes[pair].append(call.shape)
+    for match in subject.recorded.matches if subject.recorded else ():
+        sides = [subjects.with_block(side.geometry, options) for side in match.sides]
+        geometries.setdefault(pair := (match.old.kernel, match.new.kernel), sides)
+        shapes[pair] += [] if match.old.plan.shape in shapes[pair] else [match.old.plan.shape]
     if not geometries:
         geometries[old, new] = [subjects.geometry(subject, side, options) for side in (False, True)]
-    blame = blame_of(old.build, new.build)
     compared = {
-        pair: code.compare(*pair, sides, blame, options.show, options.detail)
-        for pair, sides in geometries.items()
+        (a, b): code.compare(a, b, sides, blame_of(a.build, b.build), options.show, options.detail)
+        for (a, b), sides in geometries.items()
     }
-    if not (shapes and (old.variants or new.variants)):
-        return Code(compared[old, new], compared, errors)
+    if len(compared) == 1 and not (shapes and (old.build.triton or new.build.triton)):
+        return Code(next(iter(compared.values())), compared, errors)
     return Code(_headline(compared, shapes), compared, errors)
 
 

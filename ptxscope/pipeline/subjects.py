@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ptxscope.compare import metrics
 from ptxscope.compare.metrics import Geometry
@@ -23,8 +23,12 @@ from ptxscope.options import Options
 from ptxscope.pipeline import launches
 from ptxscope.pipeline.calls import CallPair, paired
 from ptxscope.ptx.parser import load_parser
+from ptxscope.results import Origin
 from ptxscope.support.words import suggestion
 from ptxscope.toolchain import tools
+
+if TYPE_CHECKING:
+    from ptxscope.pipeline.recorded import Launched
 
 
 @dataclass(eq=False)
@@ -36,6 +40,19 @@ class Subject:
     launches: list[LaunchPair] = field(default_factory=list)
     input: str | None = None  # its file, where there are several
     is_one_of_several: bool = False
+    recorded: "Launched | None" = None  # in place of `launches`
+
+    @property
+    def origin(self) -> Origin | None:
+        """Of its launches, if it has any."""
+        return "recorded" if self.recorded else "file" if self.launches else None
+
+    @property
+    def specialisations(self) -> list[Kernel]:
+        """The new side's, in an order that does not depend on that of the tests."""
+        if self.recorded and self.recorded.new:
+            return sorted(self.recorded.new.kernels, key=lambda k: k.build.cubin.code(k.symbol))
+        return self.kernel.distinct_variants
 
     @property
     def launch(self) -> LaunchPair | None:
@@ -255,6 +272,8 @@ def geometry(subject: Subject, is_new: bool, options: Options) -> Geometry:
     """One side's, at the first shape."""
     kernel, partner = (subject.new, subject.old) if is_new else (subject.old, subject.new)
     assert kernel is not None
+    if found := subject.recorded and subject.recorded.geometry("new" if is_new else "old"):
+        return with_block(found, options)
     if calls := subject.calls:
         return with_block((calls[0].new if is_new else calls[0].old).geometry, options)
     if variant := kernel.build.triton:

@@ -101,8 +101,8 @@ def outputs_text(outputs: Outputs) -> str:
     elif is_beside_fault and outputs.values:
         text += f"; the values {'agree' if outputs.values == 'same' else 'differ'}"
     where = ["CPU" if outputs.device == "cpu" else outputs.device]
-    if outputs.launch == "guessed":
-        where.append("guessed launch")
+    if outputs.launch in ("guessed", "recorded"):
+        where.append(f"{outputs.launch} launch")
     return f"{text} ({', '.join(filter(None, where))})" if outputs.device else text
 
 

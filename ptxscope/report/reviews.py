@@ -175,13 +175,23 @@ def _notes(group: list[KernelDiff]) -> list[str]:
     return list(dict.fromkeys(note for entry in group for note in entry.notes))
 
 
+def _recorded(entry: KernelDiff) -> str | None:
+    if not (counts := entry.outputs.recorded):
+        return None
+    distinct = f", {counts.distinct:,} distinct" if counts.distinct else ""
+    return f"{plural(counts.new or counts.old, 'launch')} recorded{distinct}"
+
+
 def of_kernel(
     group: list[KernelDiff], compiler: str, everything: bool, said_elsewhere: Sequence[str] = ()
 ) -> Iterator[Block]:
     title = _title(group[0].old_name, group[0].name)
-    facts = group[0].input, ", ".join(entry.arch for entry in group), compiler and f"({compiler})"
+    asides = "; ".join(filter(None, (compiler, _recorded(group[0]))))
+    facts = group[0].input, ", ".join(entry.arch for entry in group), asides and f"({asides})"
     yield Heading(title, "  ".join(filter(None, facts)))
     yield kernels.signals(group)
+    for caller in dict.fromkeys(filter(None, (entry.outputs.caller for entry in group))):
+        yield Paragraph(f"  launched by {caller}")
     yield from edits.of_diff(group, everything)
     if guess := next((entry.outputs.guess for entry in group if entry.outputs.guess), None):
         shown = [line for line in guess.splitlines() if line.startswith(("grid", "block", "check"))]
@@ -191,7 +201,9 @@ def of_kernel(
         yield Paragraph(Span(f"  edited but not compiled: {edit}", "warn"))
     yield from numbers.of_diff(group)
     if len(variants := group[0].specialisations) > 1:
-        listed = "; ".join(f"{show_shape(each.shapes[0])} {each.code}" for each in variants)
+        words = dict.fromkeys(f"{show_shape(each.shapes[0])} {each.code}" for each in variants)
+        shown = list(words)[: None if everything else _MAX_NAMES]
+        listed = "; ".join(shown) + ("; ..." if len(shown) < len(words) else "")
         yield Paragraph(
             Span(
                 f"  the numbers are for the first of {len(variants)} specialisations: {listed}",

@@ -1,0 +1,255 @@
+"""Turns one of a program's launches into a Plan, from its memory before and after."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ptxscope.compare.metrics import Geometry
+from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.device import Allocation
+from ptxscope.host.contents import Content
+from ptxscope.host.launches import HostLaunch, Tensor
+from ptxscope.host.recording import pointers
+from ptxscope.host.recording.pointers import Pointer
+from ptxscope.host.recording.store import Store
+from ptxscope.inputs import names
+from ptxscope.inputs.build import Kernel
+from ptxscope.inputs.targets import target_of
+from ptxscope.launch.buffers import Buffer
+from ptxscope.launch.dtypes import RTOLS, numpy_type
+from ptxscope.launch.expressions import Shape
+from ptxscope.launch.plan import Plan
+from ptxscope.launch.target import Parameter
+from ptxscope.ptx import data as initializers
+from ptxscope.ptx.model import Variable
+
+_MOST_SIZES = 4  # that name a launch
+_LIKELY_FLOATS = 1e-20, 1e12  # as float32, small integers and addresses lie below these
+
+
+class Signature:
+    """What is worked out once for each compiled kernel."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        declared = enumerate(target_of(kernel).parameters)
+        self.parameters = {each.name or f"arg{index}": each for index, each in declared}
+        self.loads_pointers = pointers.loads_pointers(kernel)
+        self.variables = [each.name for each in kernel.reachable if _is_state(each)]
+        types = {part for each in kernel.ptx for part in each.opcode.split(".")}
+        floats = types & {"f16", "f16x2", "bf16", "bf16x2", "f32", "f64"}
+        self.has_only_float32 = floats == {"f32"}
+
+
+def _is_state(item: object) -> bool:
+    """A variable that the host can set. One that starts with addresses is left to the loader."""
+    if not isinstance(item, Variable) or item.space not in ("global", "const"):
+        return False
+    is_own = item.size and item.linkage != "extern" and not names.is_made_up(item.name)
+    return bool(is_own and not initializers.image(item).addresses)
+
+
+@dataclass(frozen=True, eq=False)
+class Recorded:
+    """One launch. The contents of its buffers are on disk only if it was sampled."""
+
+    number: int  # in the order of the whole run
+    signature: Signature
+    plan: Plan
+    caller: str
+    constants: Mapping[str, object]
+    inputs: Mapping[str, str]  # a digest of each buffer that it does not simply overwrite
+    outputs: Mapping[str, str]  # and afterwards, of each that it wrote
+    read: frozenset[str]
+    tensors: Mapping[str, Tensor]  # by buffer
+    is_faulty: bool
+    is_complete: bool
+    is_too_large: bool
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.signature.kernel
+
+    @property
+    def data(self) -> frozenset[str]:
+        """The digests of what it read, whatever its parameters are called."""
+        return frozenset(self.inputs[name] for name in self.read)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in self.plan.buffers)
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry(math.prod(self.plan.block), "recorded", self.plan.shared_bytes)
+
+    @property
+    def scalars(self) -> dict[str, bytes]:
+        """The parameters that hold no pointer."""
+        return {
+            name: self.plan.arguments[each.offset : each.offset + each.size]
+            for name, each in self.signature.parameters.items()
+            if not any(0 <= at - each.offset < each.size for at, _ in self.plan.pointers)
+        }
+
+
+class _Before(NamedTuple):
+    digest: str
+    is_unwritten: bool  # all of it
+    content: Content | None  # a copy, unless the launch is too large
+
+
+class Capture:
+    """Make it before the launch runs, and `finish` it afterwards."""
+
+    def __init__(self, launch: HostLaunch, signature: Signature, store: Store) -> None:
+        self.launch, self.signature, self.store = launch, signature, store
+        self.device = launch.module.device
+        self.contents: dict[str, Content] = {}  # that the plan needs, by digest
+        self._symbols = {launch.module.variable(each): each for each in signature.variables}
+        self._names = {each: names.name(symbol) for each, symbol in self._symbols.items()}
+        self._declared: dict[Allocation, str | None] = {}  # the type of its elements
+        self._pointers: list[Pointer] = []
+        for name, parameter in signature.parameters.items():
+            for each in pointers.in_parameters(launch, parameter):
+                self._pointers.append(each)
+                field = "" if parameter.is_pointer else f"_{each.offset - parameter.offset}"
+                self._name(each.target, name + field)
+                self._declared.setdefault(each.target, parameter.dtype)
+        held = list(self._names)
+        if signature.loads_pointers:
+            held = pointers.reachable(held, self.device.allocations.values())
+        self._is_too_large = sum(each.data.size for each in held) > store.largest_launch
+        self._before = {each: self._look(each) for each in held}
+
+    def _name(self, allocation: Allocation, name: str) -> None:
+        taken, number = set(self._names.values()), 1
+        while (free := name if number == 1 else f"{name}_{number}") in taken:
+            number += 1
+        self._names.setdefault(allocation, free)
+
+    def _look(self, allocation: Allocation) -> _Before:
+        content = Content.of(self.device, allocation)
+        is_unwritten = content.unwritten is not None and bool((content.unwritten == 0xFF).all())
+        copy = None if self._is_too_large or is_unwritten else content.copy()
+        return _Before("unwritten" if is_unwritten else content.digest(), is_unwritten, copy)
+
+    def finish(self, outcome: Outcome, number: int) -> Recorded:
+        launch, uses = self.launch, outcome.uses
+        loaded = set(launch.module.variables.values())
+        for each in [*(each for each in self._before if each in uses), *uses]:
+            if each not in self._names and each not in loaded:
+                self._name(each, "indirect")
+        buffers, outputs, tensors = [], {}, {}
+        inputs: dict[str, str] = {}
+        described = {each.offset: each for each in launch.tensors}
+        for pointer in reversed(self._pointers):
+            if pointer.offset in described:
+                tensors[self._names[pointer.target]] = described[pointer.offset]
+        for allocation, name in self._names.items():
+            buffer, digest = self._buffer(allocation, outcome, tensors.get(name))
+            buffers.append(buffer)
+            inputs |= {name: digest} if digest else {}
+            if allocation in uses and uses[allocation].written:
+                outputs[name] = Content.of(self.device, allocation).digest()
+        arguments = bytearray(launch.parameters)
+        pointers.unlink(arguments, self._pointers)
+        plan = Plan(
+            symbol=launch.kernel.symbol,
+            shape=_sizes(launch, self.signature.parameters),
+            grid=launch.grid,
+            block=launch.block,
+            shared_bytes=launch.shared_bytes,
+            arguments=bytes(arguments),
+            pointers=tuple((each.offset, self._names[each.target]) for each in self._pointers),
+            buffers=tuple(buffers),
+            cluster=launch.cluster,
+            cooperative=launch.is_cooperative,
+        )
+        return Recorded(
+            number,
+            self.signature,
+            plan,
+            launch.caller,
+            launch.constants,
+            inputs,
+            outputs,
+            frozenset(
+                name for each, name in self._names.items() if each in uses and uses[each].read
+            ),
+            tensors,
+            is_faulty=bool(outcome.faults),
+            is_complete=outcome.is_complete,
+            is_too_large=self._is_too_large,
+        )
+
+    def _buffer(
+        self, allocation: Allocation, outcome: Outcome, tensor: Tensor | None
+    ) -> tuple[Buffer, str | None]:
+        """And the digest of what it held, unless that made no difference."""
+        use, size = outcome.uses.get(allocation), allocation.data.size
+        # One that no pointer led to is seen too late, which matters only if it was written.
+        digest, is_unwritten, content = self._before.get(allocation) or self._look(allocation)
+        symbol = self._symbols.get(allocation)
+        is_overwritten = bool(use and not use.read and use.written == size and not symbol)
+        held: list[Pointer] = []
+        if content and use and use.read and self.signature.loads_pointers:
+            held = pointers.in_memory(allocation, content.data, self._names)
+        if content and held:
+            pointers.unlink(content.data, held)
+            digest = content.digest()
+        is_blank = is_unwritten or is_overwritten
+        if content and not is_blank:
+            self.contents[digest] = content
+        dtype = self._dtype(allocation)
+        count = size // numpy_type(dtype).itemsize
+        buffer = Buffer(
+            self._names[allocation],
+            dtype,
+            tensor.shape if tensor and _is_whole(tensor, count) else (count,),
+            "poison" if is_blank else self.store.snapshot(digest),
+            symbol=symbol,
+            padded=allocation.is_padded,
+            pointers=tuple((each.offset, self._names[each.target]) for each in held),
+        )
+        return buffer, None if is_overwritten else digest
+
+    def _dtype(self, allocation: Allocation) -> str:
+        """Where nothing says, bytes are floats only if they can be nothing else."""
+        size = allocation.data.size
+        for name in (self._declared.get(allocation), allocation.dtype and allocation.dtype.name):
+            if name in RTOLS and size % numpy_type(name).itemsize == 0:
+                return str(name)
+        if size % 4:
+            return "uint8"
+        if self.signature.has_only_float32:
+            values = np.abs(allocation.data.view(np.float32))
+            values = values[np.isfinite(values) & (values != 0)]
+            least, most = _LIKELY_FLOATS
+            if values.size and least < values.min() and values.max() < most:
+                return "float32"
+        return "int32"
+
+
+def _is_whole(tensor: Tensor, count: int) -> bool:
+    """Whether it is its whole storage, in C's order."""
+    step = 1
+    for size, stride in reversed(list(zip(tensor.shape, tensor.strides, strict=True))):
+        if size != 1 and stride != step:
+            return False
+        step *= size
+    return bool(tensor.shape) and step == count
+
+
+def _sizes(launch: HostLaunch, parameters: Mapping[str, Parameter]) -> Shape:
+    """Its first few integers, which tell a reader which launch it is."""
+    found: Shape = {}
+    for name, each in parameters.items():
+        is_integer = each.is_pointer is False and "int" in (each.dtype or "")
+        if is_integer and "stride" not in name.lower() and len(found) < _MOST_SIZES:
+            value = np.frombuffer(launch.parameters, numpy_type(str(each.dtype)), 1, each.offset)
+            found[name] = int(value[0])
+    return found

@@ -1,0 +1,176 @@
+"""Runs `--run`'s command for one side, in that side's own tree, and records it."""
+
+import dataclasses
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ptxscope.compare.blame import located
+from ptxscope.errors import PtxscopeError
+from ptxscope.host import running
+from ptxscope.host.recording.recorder import Recorder
+from ptxscope.host.recording.store import Store
+from ptxscope.host.server import serving
+from ptxscope.host.session import Session
+from ptxscope.inputs.build import Kernel
+from ptxscope.inputs.git import Tree
+from ptxscope.options import Options
+from ptxscope.results import KernelRun, ProgramRun
+from ptxscope.support.words import first_few
+
+PLACEHOLDER = "{}"
+_STARTUP = Path(__file__).with_name("startup")
+_FIRST_WORD = re.compile(r"""\s*(?:[^\s'"]|'[^']*'|"[^"]*")+""")
+_PATH_UPWARDS = re.compile(r"""(?<![^\s=])\.\./[^\s;&|'"$*?]*""")
+_SETS_PYTHONPATH = re.compile(r"(?<![^\s;&(])PYTHONPATH=")
+_TAIL_BYTES, _TAIL_LINES = 4096, 15
+
+
+@dataclass(frozen=True)
+class Side:
+    input: Path  # on disk, so in the copy if there is one
+    tree: Tree | None
+    flags: tuple[str, ...]  # for nvcc, if the command is a `.cu` file
+    folder: Path  # the command's, in the working tree
+    is_wanted: Callable[[Kernel], bool]
+
+
+@dataclass(frozen=True)
+class Recording:
+    recorder: Recorder
+    run: ProgramRun
+    imported: frozenset[str]  # the repository's Python files, under a revision
+    borrowed: tuple[str, ...]  # files that the revision lacks, and that came from the working tree
+    tail: str  # of what the command printed
+
+    def summary(self, kernel: Kernel) -> KernelRun | None:
+        place = located(kernel.build.sources, kernel.place)
+        key = kernel.name, place.get("path"), place.get("line")
+        return next((k for k in self.run.kernels if (k.name, k.path, k.line) == key), None)
+
+
+def words_of(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError as error:
+        raise PtxscopeError(f"--run {command}: {error}; check its quotes") from None
+
+
+def record(side: Side, options: Options, store: Store, other: Recorder | None = None) -> Recording:
+    """Raises if a revision's side ran any of today's code in place of its own."""
+    assert options.run
+    tree, sources = side.tree, set[str]()
+
+    def admit(kernel: Kernel) -> bool:
+        own = kernel.build.sources
+        sources.update(own.read)
+        if tree:
+            own.root, own.shown_root = str(tree.root), str(tree.repository)
+        return side.is_wanted(kernel)
+
+    recorder = Recorder(store, admit, other)
+    folder = tree.moved(side.folder) if tree else side.folder
+    folder.mkdir(parents=True, exist_ok=True)
+    borrowed = list(_borrow(options.run, side, tree)) if tree else []
+    own = dataclasses.replace(options, include=(), define=(), flags=side.flags)
+    with running.session_for(own, recorder) as session:
+        imports, log = session.folder / "imports", session.folder / "log"
+        imports.touch()
+        words = ["sh", "-c", _script(options.run, side, folder, session)]
+        with log.open("wb") as stream, serving(session) as environment:
+            environment |= _environment(environment, options.seed, folder)
+            if tree:
+                environment |= {
+                    "PTXSCOPE_REPOSITORY": str(tree.repository),
+                    "PTXSCOPE_COPY": str(tree.root),
+                    "PTXSCOPE_IMPORTS": str(imports),
+                }
+            streams = running.Streams(subprocess.DEVNULL, stream, stream)
+            ending = running.supervised(words, session, environment, streams, folder)
+        imported = frozenset(os.fsdecode(imports.read_bytes()).split("\0")[:-1])
+        run, tail = session.result((options.run,), ending), _tail(log)
+    if tree:
+        _refuse_strays(tree, sources | imported)
+        borrowed += _not_in_revision(tree, imported)
+    return Recording(recorder, run, imported, tuple(borrowed), tail)
+
+
+def _script(command: str, side: Side, folder: Path, session: Session) -> str:
+    def outside(match: re.Match[str]) -> str:
+        """The copy has other neighbours than the repository has."""
+        path = Path(os.path.normpath(side.folder / match[0]))
+        return shlex.quote(str(side.tree.moved(path))) if side.tree else match[0]
+
+    command = _PATH_UPWARDS.sub(outside, command)
+    command = _SETS_PYTHONPATH.sub('PYTHONPATH="$PYTHONPATH":', command)  # ours must stay on it
+    path = side.input.absolute()
+    command = command.replace(
+        PLACEHOLDER,
+        shlex.quote(f"./{path.relative_to(folder)}" if path.is_relative_to(folder) else str(path)),
+    )
+    first, program = _FIRST_WORD.match(command), words_of(command)[0]
+    if not first or (built := running.built(program, session, folder)) == program:
+        return command
+    return shlex.quote(built) + command[first.end() :]
+
+
+def _environment(services: dict[str, str], seed: int, folder: Path) -> dict[str, str]:
+    def joined(separator: str, *parts: str | None) -> str:
+        return separator.join(filter(None, parts))
+
+    known = os.environ | services
+    return {
+        "PWD": str(folder),
+        "PYTHONPATH": joined(os.pathsep, str(_STARTUP), known.get("PYTHONPATH")),
+        "PYTEST_PLUGINS": joined(",", "ptxscope_seeds", known.get("PYTEST_PLUGINS")),
+        "PYTHONHASHSEED": known.get("PYTHONHASHSEED", "0"),
+        "PTXSCOPE_SEED": str(seed % 2**32),
+    }
+
+
+def _borrow(command: str, side: Side, tree: Tree) -> Iterator[str]:
+    """Gives the copy what the command names and the revision lacks, such as a new test."""
+    for word in words_of(command):
+        path = Path(os.path.normpath(side.folder / word.partition("::")[0].rpartition("=")[2]))
+        if not (path.is_relative_to(tree.repository) and os.path.exists(path)):
+            continue
+        copy = tree.root / path.relative_to(tree.repository)
+        if copy == side.input or os.path.lexists(copy):
+            continue
+        inside = (each for each in path.parents if tree.repository in each.parents)
+        if home := next(filter(_is_environment, inside), None):
+            tree.link(home)
+        elif tree.borrow(path):
+            yield os.path.relpath(path)
+
+
+def _is_environment(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+
+
+def _refuse_strays(tree: Tree, read: set[str]) -> None:
+    if strays := [os.path.relpath(each) for each in sorted(tree.strays(read))]:
+        raise PtxscopeError(
+            f"{first_few(strays, 3)}: differs in `{tree.revision}`, but that revision's run of the "
+            "command used today's file; name the project's files by relative paths, and let the "
+            "command build what it runs"
+        )
+
+
+def _not_in_revision(tree: Tree, imported: frozenset[str]) -> Iterator[str]:
+    for path in map(Path, sorted(imported)):
+        is_own = path.is_relative_to(tree.repository) and path.is_file()
+        is_installed = any(_is_environment(each) for each in path.parents)
+        if is_own and not is_installed and not tree.moved(path).exists():
+            yield os.path.relpath(path)
+
+
+def _tail(log: Path) -> str:
+    with log.open("rb") as stream:
+        stream.seek(max(log.stat().st_size - _TAIL_BYTES, 0))
+        lines = stream.read().decode(errors="replace").strip().splitlines()
+    return "\n".join(lines[-_TAIL_LINES:])

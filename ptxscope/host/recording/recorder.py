@@ -1,0 +1,159 @@
+"""Watches a session's launches: it notes each, and keeps the inputs of a sample."""
+
+import bisect
+import itertools
+import threading
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+
+from ptxscope.emulator.checking import Outcome
+from ptxscope.host.launches import HostLaunch
+from ptxscope.host.recording.capture import Capture, Recorded, Signature
+from ptxscope.host.recording.store import Store
+from ptxscope.inputs.build import Kernel
+from ptxscope.launch.dtypes import is_float
+
+MOST_NOTED = 4096  # launches of one kernel, leaving out runs of repeats
+_MOST_SUSPECTS = 4  # of one kernel
+
+
+@dataclass
+class Series:
+    """One kernel's launches in one test. Each entry stands for its repeats too."""
+
+    count: int = 0
+    starts: list[int] = field(default_factory=list)
+    entries: list[Recorded | None] = field(default_factory=list)  # None where none was noted
+
+    def add(self, recorded: Recorded | None) -> bool:
+        """Whether it took a new entry."""
+        is_new = not self.entries or self.entries[-1] is not recorded
+        if is_new:
+            self.starts.append(self.count)
+            self.entries.append(recorded)
+        self.count += 1
+        return is_new
+
+    def at(self, ordinal: int) -> Recorded | None:
+        is_there = ordinal < self.count
+        return self.entries[bisect.bisect(self.starts, ordinal) - 1] if is_there else None
+
+
+@dataclass(eq=False)
+class Family:
+    """One kernel in the source, with all that Triton specialised it into."""
+
+    kernel: Kernel  # the first that was launched
+    series: dict[str, Series] = field(default_factory=lambda: defaultdict(Series))  # by test
+    noted: int = 0
+    suspects: int = 0
+    alike: Counter[Hashable] = field(default_factory=Counter)  # those that differ only in data
+
+    @property
+    def count(self) -> int:
+        return sum(each.count for each in self.series.values())
+
+    @property
+    def launches(self) -> list[Recorded]:
+        """The distinct ones that were noted, in order."""
+        entries = (entry for each in self.series.values() for entry in each.entries if entry)
+        return sorted(set(entries), key=lambda each: each.number)
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return list(dict.fromkeys(each.kernel for each in self.launches)) or [self.kernel]
+
+
+class Recorder:
+    """With the recorder of the other side, it also keeps launches that seem to differ from it."""
+
+    def __init__(
+        self, store: Store, admit: Callable[[Kernel], bool], other: "Recorder | None" = None
+    ) -> None:
+        """`admit` sees each kernel once, and says whether to record it."""
+        self._store, self._admit = store, admit
+        self._families: dict[Hashable, Family] = {}
+        self._signatures = weakref.WeakKeyDictionary[Kernel, Signature | None]()
+        self._by_code: dict[Hashable, Signature] = {}  # each process has its own Kernel
+        self._latest: dict[Hashable, Recorded] = {}
+        self._numbers = itertools.count()
+        self._lock = threading.Lock()
+        self._expected: dict[Hashable, set[frozenset[str]]] = defaultdict(set)
+        for each in other.launches() if other else ():
+            self._expected[each.data].add(frozenset(each.outputs.values()))
+
+    @property
+    def families(self) -> list[Family]:
+        return list(self._families.values())
+
+    def family_of(self, kernel: Kernel) -> Family | None:
+        return self._families.get((kernel.symbol, kernel.place))
+
+    def launches(self) -> Iterator[Recorded]:
+        return (each for family in self.families for each in family.launches)
+
+    def watch(self, launch: HostLaunch, run: Callable[[], Outcome]) -> Outcome:
+        with self._lock:
+            signature = self._signature(launch.kernel)
+            family = self._family(signature) if signature and not launch.is_trial else None
+            self._latest.pop(launch.key, None)
+            number = next(self._numbers)
+        if not (signature and family):
+            return run()
+        capture = Capture(launch, signature, self._store) if family.noted < MOST_NOTED else None
+        outcome = run()
+        recorded = capture.finish(outcome, number) if capture else None
+        with self._lock:
+            if capture and recorded:
+                self._latest[launch.key] = recorded
+                self._sample(family, recorded, capture)
+            family.noted += family.series[launch.test].add(recorded)
+        return outcome
+
+    def wants_run(self, launch: HostLaunch) -> bool:
+        """Whether a repeat must be run all the same, as only an autotuner's trial came before."""
+        with self._lock:
+            signature = None if launch.is_trial else self._signature(launch.kernel)
+            has_room = bool(signature and self._family(signature).noted < MOST_NOTED)
+            return has_room and launch.key not in self._latest
+
+    def repeat(self, launch: HostLaunch) -> None:
+        with self._lock:
+            if not launch.is_trial and (signature := self._signature(launch.kernel)):
+                family = self._family(signature)
+                recorded = self._latest.get(launch.key) if family.noted < MOST_NOTED else None
+                family.noted += family.series[launch.test].add(recorded)
+
+    def _signature(self, kernel: Kernel) -> Signature | None:
+        if kernel not in self._signatures:
+            code = kernel.symbol, kernel.place, kernel.build.cubin.data
+            if self._admit(kernel) and code not in self._by_code:
+                self._by_code[code] = Signature(kernel)
+            self._signatures[kernel] = self._by_code.get(code)
+        return self._signatures[kernel]
+
+    def _family(self, signature: Signature) -> Family:
+        kernel = signature.kernel
+        return self._families.setdefault((kernel.symbol, kernel.place), Family(kernel))
+
+    def _sample(self, family: Family, recorded: Recorded, capture: Capture) -> None:
+        """Of those that differ only in data, the 1st, 2nd, 4th, 8th and so on."""
+        family.alike[kind := _kind(recorded)] += 1
+        expected = self._expected.get(recorded.data)
+        is_unexpected = bool(expected and frozenset(recorded.outputs.values()) not in expected)
+        is_suspect = (is_unexpected or recorded.is_faulty) and family.suspects < _MOST_SUSPECTS
+        is_due = family.alike[kind].bit_count() == 1
+        family.suspects += is_suspect and not is_due
+        if (is_due or is_suspect) and not recorded.is_too_large:
+            self._store.save(capture.contents, is_urgent=is_suspect or not family.noted)
+
+
+def _kind(recorded: Recorded) -> Hashable:
+    """All but its data."""
+    plan, parameters = recorded.plan, recorded.signature.parameters
+    scalars = recorded.scalars.items()
+    sizes = tuple(value for name, value in scalars if not is_float(parameters[name].dtype or ""))
+    buffers = tuple((each.dtype, each.shape) for each in plan.buffers)
+    return recorded.signature, plan.grid, plan.block, plan.shared_bytes, sizes, buffers

@@ -1,0 +1,233 @@
+"""The `outputs` signal for kernels whose launches were recorded: one verdict from all of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import asdict, replace
+
+from ptxscope.compare import verdict
+from ptxscope.compare.blame import Blame
+from ptxscope.host import session
+from ptxscope.host.recording.matching import Match
+from ptxscope.options import Options
+from ptxscope.outputs import judging
+from ptxscope.pipeline.jobs import Case, Checked, Job
+from ptxscope.pipeline.recorded import Launched
+from ptxscope.pipeline.replaying import Replayed, Replayer, case_of
+from ptxscope.pipeline.subjects import Subject
+from ptxscope.results import LaunchCounts, Located, Outputs, Problem, Side
+from ptxscope.support.words import first_few, plural
+
+_MOST_ON_GPU = 4  # launches of one kernel whose outputs a GPU compares too
+
+
+def job_of(subject: Subject, options: Options) -> Job:
+    """For a GPU: the first few pairs that have the same inputs, and the largest to be timed."""
+    assert subject.recorded
+    matches = subject.recorded.matches
+    fair = (each for each in matches if each.is_fair and not each.has_pointers_in_memory)
+    checks = list(filter(None, (case_of(each, "check") for each in fair)))[:_MOST_ON_GPU]
+    by_size = sorted(matches, key=lambda each: -each.old.nbytes)
+    timed: Iterator[Case] = filter(None, (case_of(each, "time") for each in by_size))
+    timings = [case for case in [next(timed, None)] if case and options.timing]
+    return Job(subject.old or subject.kernel, subject.kernel, checks + timings, "recorded")
+
+
+@dataclass
+class _Kernel:
+    """What is known of one kernel so far."""
+
+    subject: Subject
+    launched: Launched
+    compared: int = 0
+    deciding: Checked | None = None  # the first of the worst
+    witness: Outputs | None = None
+    do_values_agree: bool = True
+    replayed: set[object] = field(default_factory=set)  # pairs of specialisations
+    first: Checked | None = None  # that has counts of what ran
+    lenders: set[Side] = field(default_factory=set)
+    follows_bug: bool = False
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether no later launch could make it worse for a gate."""
+        return bool(self.witness or (self.deciding and self.deciding.outputs.side == "new"))
+
+    def add(self, match: Match, found: Replayed) -> None:
+        checked = found.checked
+        outputs = replace(checked.outputs, caller=match.new.caller or None)
+        self.compared += outputs.verdict != "not_run"
+        self.do_values_agree &= "same" in (outputs.verdict, outputs.values)
+        self.witness = self.witness or (outputs if outputs.witness else None)
+        self.lenders |= {found.lender} if found.lender else set()
+        if checked.executed and not self.first:
+            self.first = checked._replace(trial=None)
+        if not self.deciding or _rank(outputs) < _rank(self.deciding.outputs):
+            trial = checked.trial if outputs.verdict in ("differ", "fault") else None
+            self.deciding = checked._replace(outputs=outputs, trial=trial)
+
+
+def _rank(outputs: Outputs) -> tuple[int, bool]:
+    """The worst first; and among those that agree, the inexact."""
+    return judging.severity(outputs), not outputs.reason
+
+
+def check(found: Sequence[Subject], options: Options) -> dict[Subject, Checked]:
+    kernels = [_Kernel(each, each.recorded) for each in found if each.recorded]
+    for runs in dict.fromkeys(each.launched.runs for each in kernels):
+        own = [each for each in kernels if each.launched.runs is runs]
+        pairs = [(match, each) for each in own for match in each.launched.matches]
+        replayer = Replayer(options.seed, session.budget(options))
+        for number, (match, kernel) in enumerate(sorted(pairs, key=lambda p: p[0].new.number)):
+            if options.progress:
+                options.progress(number, len(pairs), kernel.subject.kernel.name)
+            _take(match, kernel, replayer)
+    return {each.subject: _conclusion(each) for each in kernels}
+
+
+def _take(match: Match, kernel: _Kernel, replayer: Replayer) -> None:
+    kernel.follows_bug |= replayer.has_met_bug
+    found = None if kernel.is_settled else _judged(match, kernel, replayer)
+    if found:
+        kernel.add(match, found)
+    if not match.has_equal_outputs:
+        replayer.has_met_bug |= bool(found and found.checked.outputs.verdict in ("differ", "fault"))
+        # Outputs that were apart only as the inputs were say nothing of this kernel's rounding.
+        replayer.has_met_rounding |= not match.changed_inputs
+
+
+def _judged(match: Match, kernel: _Kernel, replayer: Replayer) -> Replayed | None:
+    """None if the pair tells nothing."""
+    old, new = match.sides
+    if not match.has_equal_outputs or old.is_faulty or new.is_faulty:
+        found = replayer.replay(match, kernel.launched)
+        if not found and (old.is_too_large or new.is_too_large):
+            reason = (
+                "a launch is too large to keep, and is not equal bit for bit; raise --max-recorded"
+            )
+            return Replayed(Checked(Outputs(verdict="not_run", reason=reason)))
+        return found
+    if not old.outputs:
+        return None
+    # Equal digests settle it, but a run gives the counts, and tries `.approx` at its worst.
+    pair = old.kernel, new.kernel
+    is_due = pair not in kernel.replayed and not verdict.same_bytes(*pair)
+    if is_due and (found := replayer.replay(match, kernel.launched)):
+        kernel.replayed.add(pair)
+        trial = found.checked.trial
+        if trial and judging.judge_one(trial).verdict == "same":
+            return found
+        if trial:  # it wrote only NaN, say
+            kernel.replayed.discard(pair)
+            return None
+    return Replayed(Checked(Outputs(verdict="same")))
+
+
+def _conclusion(kernel: _Kernel) -> Checked:
+    launched = kernel.launched
+    checked = kernel.deciding or Checked(Outputs(verdict="not_run", reason=_why_none(kernel)))
+    outputs = checked.outputs
+    if outputs.verdict == "fault":
+        witness = kernel.witness and kernel.witness.witness
+        agree = "same" if kernel.do_values_agree else None
+        outputs = replace(outputs, values="differ" if witness else agree, witness=witness)
+    if outputs.verdict == "same":
+        outputs = _doubted(kernel) or replace(
+            outputs, reason=_how_same(kernel, outputs), caller=None
+        )
+    if not outputs.is_wrong:
+        outputs = _unreplayed_fault(kernel, outputs) or outputs
+    counts = LaunchCounts(
+        old=launched.old.count if launched.old else 0,
+        new=launched.new.count if launched.new else 0,
+        distinct=len(launched.matches),
+        compared=kernel.compared,
+    )
+    outputs = replace(outputs, launch="recorded", device="cpu", recorded=counts)
+    summary = launched.summary("new")
+    notes = summary.notes if summary and not _is_unchanged(kernel.subject) else ()
+    return Checked(outputs, checked.trial, kernel.first and kernel.first.executed, notes)
+
+
+def _is_unchanged(subject: Subject) -> bool:
+    return bool(subject.old and subject.new and verdict.same_bytes(subject.old, subject.new))
+
+
+def _why_none(kernel: _Kernel) -> str:
+    launched = kernel.launched
+    if not kernel.subject.old:
+        return "the kernel is new, or only the new side launches it; it runs with no fault"
+    if not (launched.old and launched.new):
+        return f"the command never launches it on the {'new' if launched.old else 'old'} side"
+    if not launched.matches:
+        return "no test launches it on both sides"
+    if all(each.has_equal_outputs for each in launched.matches):
+        return "its launches wrote nothing, or only NaN"
+    return "none of its launches fitted in the recording; raise --max-recorded"
+
+
+def _doubted(kernel: _Kernel) -> Outputs | None:
+    """`same` is not said of a kernel with launches that could not be run, or were cut short."""
+    launched = kernel.launched
+    assert launched.old and launched.new
+    for side in ("new", "old"):
+        for each in summary.not_run if (summary := launched.summary(side)) else ():
+            return Outputs(verdict="not_run", reason=each.message, caller=each.caller)
+    old, new = launched.runs.endings
+    is_stopped = any(each and each.how == "timed_out" for each in (old, new))
+    if is_stopped or (
+        old != new and not new.is_success and launched.new.count < launched.old.count
+    ):
+        reason = (
+            f"the command ended early; until then, the same on {plural(kernel.compared, 'launch')}"
+        )
+        return Outputs(verdict="not_run", reason=reason)
+    return None
+
+
+def _how_same(kernel: _Kernel, outputs: Outputs) -> str:
+    distinct = len(kernel.launched.matches)
+    share = "" if kernel.compared == distinct else f"{kernel.compared:,} of "
+    text = f"{outputs.reason or judging.EXACT} on {share}{plural(distinct, 'launch')}"
+    if kernel.lenders:
+        text += f", given the {' or '.join(sorted(kernel.lenders, reverse=True))} side's inputs"
+    if edits := list(_unreached_edits(kernel)):
+        text += f"; the edit at {first_few(edits, 1)} never ran"
+    return text
+
+
+def _unreached_edits(kernel: _Kernel) -> Iterator[str]:
+    subject, launched = kernel.subject, kernel.launched
+    assert subject.old and subject.new
+    blame = Blame(subject.old.build.sources, subject.new.build.sources)
+    for side in ("new", "old"):
+        for line in summary.never_ran if (summary := launched.summary(side)) else ():
+            if not (found := blame.line_of(replace(line, side=side))):
+                continue
+            if side == "new" and blame.is_edited(found[0]):
+                yield f"{line.file}:{line.line}"
+            elif side == "old" and not blame.forward(found[0]):
+                yield f"{line.file}:{line.line} (old)"
+
+
+def _unreplayed_fault(kernel: _Kernel, outputs: Outputs) -> Outputs | None:
+    """Every launch was checked as the command ran, whether or not it was paired and sampled."""
+
+    def first(side: Side) -> Problem | None:
+        summary = kernel.launched.summary(side)
+        return summary.faults[0] if summary and summary.faults else None
+
+    old, new = first("old"), None if kernel.follows_bug else first("new")
+    if not (fault := new or (old if outputs.verdict == "same" else None)):
+        return None
+    return Outputs(
+        verdict="fault",
+        side="both" if old and new else "new" if new else "old",
+        reason=fault.message,
+        fault_kind=fault.kind,
+        values="same" if outputs.verdict == "same" else None,
+        caller=fault.caller,
+        **{
+            k: v for k, v in asdict(fault).items() if k in Located.__struct_fields__ and k != "side"
+        },
+    )

@@ -1,0 +1,184 @@
+"""Runs `--run`'s command for each side, and makes subjects of the kernels that it launches."""
+
+import contextlib
+import dataclasses
+import functools
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from ptxscope.compare.metrics import Geometry
+from ptxscope.compare.pairing import pair_kernels
+from ptxscope.errors import PtxscopeError
+from ptxscope.gpu.messages import Gpu
+from ptxscope.hardware import descriptions
+from ptxscope.hardware.architectures import DEFAULT_ARCH, normalise
+from ptxscope.host.recording import commands, matching
+from ptxscope.host.recording.commands import Recording
+from ptxscope.host.recording.matching import Match
+from ptxscope.host.recording.recorder import Family, Recorder
+from ptxscope.host.recording.store import Store
+from ptxscope.inputs.build import Kernel
+from ptxscope.inputs.opening import Comparison, Named, Opener
+from ptxscope.options import Options
+from ptxscope.pipeline import scopes, subjects
+from ptxscope.pipeline.scopes import Scope
+from ptxscope.pipeline.subjects import Subject
+from ptxscope.results import Ending, KernelRun, Side
+from ptxscope.support.words import first_few
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Of the command, on one architecture."""
+
+    old: Recording | None
+    new: Recording
+    old_again: Callable[[], Recorder]  # tells which inputs are repeatable
+
+    @property
+    def endings(self) -> tuple[Ending | None, Ending]:
+        return self.old.run.ending if self.old else None, self.new.run.ending
+
+
+@dataclass(frozen=True, eq=False)
+class Launched:
+    """One kernel's launches. A side has none if the command never launched it there."""
+
+    runs: Runs
+    old: Family | None
+    new: Family | None
+
+    @functools.cached_property
+    def matches(self) -> list[Match]:
+        return matching.matches(self.old, self.new) if self.old and self.new else []
+
+    def geometry(self, side: Side) -> Geometry | None:
+        family = self.new if side == "new" else self.old
+        return family.launches[0].geometry if family and family.launches else None
+
+    def summary(self, side: Side) -> KernelRun | None:
+        family, run = (self.new, self.runs.new) if side == "new" else (self.old, self.runs.old)
+        return run.summary(family.kernel) if family and run else None
+
+
+class Gathered(NamedTuple):
+    subjects: list[Subject]
+    errors: tuple[str, ...]
+    notes: tuple[str, ...]
+    unseen: tuple[str, ...]  # Triton files that were edited, and from which nothing was launched
+
+
+@contextlib.contextmanager
+def gather(
+    old: Scope | None,
+    new: Scope,
+    comparisons: Sequence[Comparison],
+    options: Options,
+    gpus: Sequence[Gpu],
+) -> Iterator[Gathered]:
+    """The subjects can be run until this is closed. `comparisons` are the scopes' files."""
+    with tempfile.TemporaryDirectory(prefix="ptxscope-") as folder:
+        found: list[Subject] = []
+        notes: list[str] = []
+        for arch in architectures(options, gpus):
+            runs = _run_both(old, new, dataclasses.replace(options, arch=(arch,)), Path(folder))
+            found += _subjects(runs, old, new)
+            notes += _notes(runs)
+        for subject in found:
+            subject.input = scopes.name_of(subject, comparisons)
+        rest = scopes.remainder(found, comparisons, options, gpus)
+        wanted = subjects.chosen(rest.subjects, options.kernel, [new.named.path])
+        yield Gathered(wanted, rest.errors, (*dict.fromkeys(notes), *rest.notes), rest.unseen)
+
+
+def architectures(options: Options, gpus: Sequence[Gpu]) -> list[str]:
+    """A local GPU's comes first, since only its own code can be timed on it."""
+    described = descriptions.find(options.device).arch if options.device else None
+    given = options.arch or [gpu.arch for gpu in gpus] or [described or DEFAULT_ARCH]
+    return list(dict.fromkeys(map(normalise, given)))
+
+
+def scopes_of(opener: Opener, old: Named | None, new: Named) -> tuple[Scope | None, Scope]:
+    """For `diff` and `init`. Raises unless the command would tell the two sides apart."""
+    options = opener.options
+    assert options.run
+    if options.old_nvcc or options.new_nvcc:
+        raise PtxscopeError("--run leaves the compiler to the command; drop --old-nvcc, --new-nvcc")
+    before, after = old and Scope.of(opener, old, "old"), Scope.of(opener, new, "new")
+    if not (new.on_disk.exists() or (old and old.on_disk.exists())):
+        raise PtxscopeError(f"{new.path}: no such file or folder; check the path")
+    if not (old and before):
+        return None, after
+    program = commands.words_of(options.run.replace(commands.PLACEHOLDER, new.path.name))[0]
+    by_flags = before.flags != after.flags and program.lower().endswith(".cu")
+    by_input = old.on_disk != new.on_disk and commands.PLACEHOLDER in options.run
+    if not (old.tree or new.tree or by_flags or by_input):
+        raise PtxscopeError(
+            f"--run {options.run}: would be the same for both sides; "
+            f"write {commands.PLACEHOLDER} where each side's input goes"
+        )
+    return before, after
+
+
+def record(
+    scope: Scope, options: Options, folder: Path, label: str = "", other: Recorder | None = None
+) -> Recording:
+    """Raises if the scope has kernels, and the command launches none of them."""
+    if options.progress:
+        options.progress(0, 1, f"{label}: {options.run}".removeprefix(": "))
+    recording = commands.record(scope.side, options, Store(folder, options.max_recorded), other)
+    scope.refuse_if_unused(recording, label)
+    return recording
+
+
+def _run_both(old: Scope | None, new: Scope, options: Options, folder: Path) -> Runs:
+    before = record(old, options, folder, "old side") if old else None
+    after = record(
+        new, options, folder, "new side" if old else "", before.recorder if before else None
+    )
+
+    def old_again() -> Recorder:
+        assert old
+        return commands.record(old.side, options, Store(folder, 0)).recorder
+
+    return Runs(before, after, functools.cache(old_again))
+
+
+def _subjects(runs: Runs, old: Scope | None, new: Scope) -> Iterator[Subject]:
+    before = _kernels(runs.old, old) if runs.old and old else {}
+    after = _kernels(runs.new, new)
+    for a, b in pair_kernels(list(before), list(after)):
+        families = before[a] if a else None, after[b] if b else None
+        yield Subject(a, b, recorded=Launched(runs, *families) if any(families) else None)
+
+
+def _kernels(recording: Recording, scope: Scope) -> dict[Kernel, Family | None]:
+    """Those that were launched, and then the others that were compiled with them."""
+    found: dict[Kernel, Family | None] = {each.kernel: each for each in recording.recorder.families}
+    symbols = {kernel.symbol for kernel in found}
+    for build in dict.fromkeys(kernel.build for kernel in found):
+        scope.adopt(build)
+        idle = [each for each in build.kernels if each.symbol not in symbols and each.function]
+        symbols.update(each.symbol for each in idle)
+        found |= dict.fromkeys(idle)
+    return found
+
+
+def _notes(runs: Runs) -> Iterator[str]:
+    for side, recording in (("old", runs.old), ("new", runs.new)):
+        if not recording:
+            continue
+        run, where = recording.run, f"on the {side} side, " if runs.old else ""
+        if not run.ending.is_success:
+            last = recording.tail.rpartition("\n")[2]
+            yield f"{where}the command {run.ending}" + (f": {last}" if last else "")
+        for each in (*run.faults, *run.not_run):
+            yield where + each.message + (f" ({each.caller})" if each.caller else "")
+        if recording.borrowed:
+            yield (
+                f"the {side} side took these from the working tree, as its revision does not hold "
+                f"them: {first_few(recording.borrowed, 10)}"
+            )

@@ -1,0 +1,174 @@
+"""Judges one pair of recorded launches, and works out whose inputs to do that on.
+
+A pair is first run on each side's own inputs. If those differ and so do the outputs, the kernel
+may not be to blame, so both are run on one side's. If they agree then, the pair is the same
+provided that something accounts for the other inputs: a bug or rounding in an earlier launch, or a
+command that is not repeatable. Otherwise the host code has changed them, and no kernel can say
+whether it should have.
+"""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from ptxscope.emulator.runs import Budget
+from ptxscope.host.recording.capture import Recorded
+from ptxscope.host.recording.matching import Match
+from ptxscope.launch.dtypes import is_float
+from ptxscope.outputs import judging
+from ptxscope.pipeline import on_cpu
+from ptxscope.pipeline.calls import Purpose
+from ptxscope.pipeline.jobs import Case, Checked, Job, Runnable
+from ptxscope.pipeline.recorded import Launched
+from ptxscope.results import Outputs, Side
+from ptxscope.support.words import first_few, plural, show_shape
+
+_NEAR = 0.02  # of a buffer's norm: how far rounding may carry its values, over many launches
+
+
+class Replayed(NamedTuple):
+    checked: Checked
+    case: Case | None = None  # that gave it
+    lender: Side | None = None
+
+
+def case_of(
+    match: Match, purpose: Purpose, lender: Side = "old", lent: Collection[str] = ()
+) -> Case | None:
+    """None if its inputs were not sampled."""
+    old, new = match.plans(lender, lent)
+    if match.old.is_too_large or match.new.is_too_large or not (old.is_stored and new.is_stored):
+        return None
+    return Case(Runnable(match.old.kernel, old), Runnable(match.new.kernel, new), purpose)
+
+
+class Replayer:
+    """Give it the pairs of all the kernels, in the order in which they were launched."""
+
+    def __init__(self, seed: int, budget: Budget) -> None:
+        self._seed, self._budget = seed, budget
+        self.has_met_bug = self.has_met_rounding = False
+
+    def replay(self, match: Match, launched: Launched) -> Replayed | None:
+        """None if it was not sampled."""
+        found = self._on_fair_inputs(match, launched)
+        if found and found.checked.outputs.verdict == "differ":
+            return _unless_incomparable(found, match, launched)
+        return found
+
+    def _run(
+        self, match: Match, lender: Side = "old", lent: Collection[str] = ()
+    ) -> Replayed | None:
+        if not (case := case_of(match, "check", lender, lent)):
+            return None
+        job = Job(case.old.kernel, case.new.kernel, [case], "recorded")
+        checked = on_cpu.check(job, self._seed, self._budget)
+        assert checked.trial
+        for side, launch, run in zip(("old", "new"), match.sides, checked.trial.runs, strict=True):
+            if run.fault and not launch.is_faulty and not (lent and side != lender):
+                reason = "it uses memory that a recording cannot hold, such as the device's heap"
+                return _not_run(match, reason)
+        if checked.outputs.verdict == "same":
+            how = judging.judge_one(checked.trial).reason
+            checked = checked._replace(outputs=replace(checked.outputs, reason=how))
+        return Replayed(checked, case, lender if lent else None)
+
+    def _run_lent(self, match: Match, lent: Collection[str]) -> Replayed | None:
+        return self._run(match, "old", lent) or self._run(match, "new", lent)
+
+    def _on_fair_inputs(self, match: Match, launched: Launched) -> Replayed | None:
+        own, changed = self._run(match), match.changed_inputs
+        if own and (_is_same(own) or not (changed or match.changed_scalars)):
+            return own
+        outputs = own.checked.outputs if own else None
+        if outputs and outputs.side in ("new", "both") and not self.has_met_bug:
+            return own  # a fault is the kernel's, whatever it was given
+        lent = [name for name in changed if match.can_lend(name)]
+        found = self._run_lent(match, lent) if lent else own
+        if found and found.checked.outputs.is_wrong and (scalars := self._scalars(match, launched)):
+            found = self._run_lent(match, [*lent, *scalars])
+        if not found or not changed:
+            return found
+        if _is_same(found):
+            if unexplained := self._unexplained(match, launched):
+                reason = (
+                    f"{_listed(unexplained)} now reaches it with other values, so its outputs "
+                    "change; on the same inputs they agree, so look at the code that runs before it"
+                )
+                return _not_run(match, reason)
+        elif found.checked.outputs.verdict == "differ":
+            apart = (n for n in changed if n not in lent and n in match.old.read)
+            if reshaped := [name for name in apart if not _is_near(match, name)]:
+                reason = (
+                    f"the outputs differ, but {_listed(reshaped)} has another type or layout too"
+                )
+                return _not_run(match, reason)
+        return found
+
+    def _scalars(self, match: Match, launched: Launched) -> list[str]:
+        """Those that are data, as a random seed is, and not the host code's choice."""
+        changed, parameters = match.changed_scalars, match.old.signature.parameters
+        if not changed or self.has_met_bug:
+            return [name for name in changed if is_float(parameters[name].dtype or "")]
+        again = _again(match, launched)
+        return [n for n in changed if again and again.scalars.get(n) != match.old.scalars[n]]
+
+    def _unexplained(self, match: Match, launched: Launched) -> list[str]:
+        if self.has_met_bug:
+            return []
+        names = [
+            n for n in match.changed_inputs if not (self.has_met_rounding and _is_near(match, n))
+        ]
+        again = _again(match, launched) if names else None
+        return [n for n in names if not again or again.inputs.get(n) == match.old.inputs[n]]
+
+
+def _again(match: Match, launched: Launched) -> Recorded | None:
+    """The old side's launch, when the command is run once more."""
+    family = launched.runs.old_again().family_of(match.old.kernel)
+    series = family.series.get(match.test) if family else None
+    return series.at(match.ordinal) if series else None
+
+
+def _is_same(found: Replayed) -> bool:
+    return found.checked.outputs.verdict == "same"
+
+
+def _listed(names: Collection[str]) -> str:
+    return first_few([f"`{name}`" for name in names], 1)
+
+
+def _not_run(match: Match, reason: str) -> Replayed:
+    shape = show_shape(match.old.plan.shape)
+    return Replayed(
+        Checked(Outputs(verdict="not_run", reason=f"{shape}: {reason}".removeprefix(": ")))
+    )
+
+
+def _is_near(match: Match, name: str) -> bool:
+    buffers = match.buffers(name)
+    is_comparable = all(is_float(each.dtype) and each.is_stored for each in buffers)
+    if not is_comparable or len({math.prod(each.shape) for each in buffers}) > 1:
+        return False
+    with np.errstate(all="ignore"):
+        old, new = (each.initial(0).reshape(-1).astype(np.float64) for each in buffers)
+        finite = np.isfinite(old)
+        error, size = np.linalg.norm(new[finite] - old[finite]), np.linalg.norm(old[finite])
+    return bool(error <= _NEAR * size and np.array_equal(old[~finite], new[~finite], True))
+
+
+def _unless_incomparable(found: Replayed, match: Match, launched: Launched) -> Replayed:
+    """Other bytes are no other results if the host code now lays them out or splits them anew."""
+    if names := match.rearranged_outputs:
+        return _not_run(match, f"{_listed(names)} is now laid out with other strides")
+    (before, after), (old, new) = match.counts, launched.runs.endings
+    is_other_call = match.changed_scalars or match.old.plan.grid != match.new.plan.grid
+    if before == after or old != new or not is_other_call:
+        return found
+    if match.ends_alike:
+        return Replayed(Checked(Outputs(verdict="same")))
+    reason = f"the work of {plural(before, 'launch')} is now done in {after}, and cannot be paired"
+    return _not_run(match, reason)
