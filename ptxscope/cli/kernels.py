@@ -104,21 +104,29 @@ def inspect(
 @click.command(cls=flags.CompilingCommand)
 @click.argument("source", metavar="INPUT")
 @flags.compiling
+@flags.recording
 @click.option("-o", "--output", type=flags.PATH, metavar="FILE", help="Write the draft here.")
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 def init(source: str, output: Path | None, force: bool, **options: Any) -> None:
-    """Draft a launch file from a kernel's signature.
+    """Draft a launch file from a kernel's signature, or from a command's launches.
 
     \b
     Example:
       ptxscope init saxpy.cu -o saxpy.launch.toml
+      ptxscope init norm.py --run "pytest test_norm.py" -o norm.launch.toml
     """
     from ptxscope.options import Options
     from ptxscope.pipeline.drafting import draft_launch
 
     if output and output.is_file() and output.stat().st_size and not force:
         raise PtxscopeError(f"{output}: exists already; name another file, or add --force")
-    write(draft_launch(source, Options.of(options)), output)
+    chosen = Options.of(options)
+    if not chosen.run:
+        return write(draft_launch(source, chosen), output)
+    from ptxscope.pipeline import recorded_drafts
+
+    beside = None if str(output) == "-" else output
+    write(recorded_drafts.draft_launch(source, chosen, beside), output)
 
 
 @click.command(cls=flags.CompilingCommand)

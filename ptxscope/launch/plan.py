@@ -27,7 +27,7 @@ from ptxscope.launch.spec import (
 from ptxscope.launch.target import Parameter, Target
 from ptxscope.support.words import suggestion
 
-_TRITON_ALIGNMENT = 16  # bytes, that it is compiled for
+TRITON_ALIGNMENT = 16  # bytes, that it is compiled for
 _LARGEST_CLUSTER = 16  # on any GPU; 8 is portable
 
 
@@ -168,8 +168,8 @@ def _pack_arguments(
         with naming(f"{place}: args[{index}] ({name})"):
             packed = _pack(argument, name, shape, folder)
             _check_parameter(argument, packed, parameter, target.name)
-            if target.threads and packed.pointers and packed.data[0] % _TRITON_ALIGNMENT:
-                raise ValueError(f"`start` must be a multiple of {_TRITON_ALIGNMENT} bytes here")
+            if target.threads and packed.pointers and packed.data[0] % TRITON_ALIGNMENT:
+                raise ValueError(f"`start` must be a multiple of {TRITON_ALIGNMENT} bytes here")
         data[parameter.offset : parameter.offset + len(packed.data)] = packed.data
         pointers += ((parameter.offset + at, buffer) for at, buffer in packed.pointers)
     return bytes(data), pointers

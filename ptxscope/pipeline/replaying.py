@@ -83,30 +83,28 @@ class Replayer:
         own, changed = self._run(match), match.changed_inputs
         if own and (_is_same(own) or not (changed or match.changed_scalars)):
             return own
-        outputs = own.checked.outputs if own else None
-        if outputs and outputs.side in ("new", "both") and not self.has_met_bug:
-            return own  # a fault is the kernel's, whatever it was given
         lent = [name for name in changed if match.can_lend(name)]
         found = self._run_lent(match, lent) if lent else own
         if found and found.checked.outputs.is_wrong and (scalars := self._scalars(match, launched)):
             found = self._run_lent(match, [*lent, *scalars])
         if not found or not changed:
             return found
-        if _is_same(found):
-            if unexplained := self._unexplained(match, launched):
+        if own and _is_new_faulty(own) and not (_is_new_faulty(found) or self.has_met_bug):
+            return _without_values(own)  # nothing upstream is to blame for what it was given
+        outputs, reason = found.checked.outputs, None
+        if "same" in (outputs.verdict, outputs.values):
+            if names := self._unexplained(match, launched):
                 reason = (
-                    f"{_listed(unexplained)} now reaches it with other values, so its outputs "
-                    "change; on the same inputs they agree, so look at the code that runs before it"
+                    f"{_listed(names)} now reaches it with other values, so its outputs change; "
+                    "on the same inputs they agree, so look at the code that runs before it"
                 )
-                return _not_run(match, reason)
-        elif found.checked.outputs.verdict == "differ":
-            apart = (n for n in changed if n not in lent and n in match.old.read)
-            if reshaped := [name for name in apart if not _is_near(match, name)]:
-                reason = (
-                    f"the outputs differ, but {_listed(reshaped)} has another type or layout too"
-                )
-                return _not_run(match, reason)
-        return found
+        elif outputs.witness:
+            apart = (name for name in changed if name not in lent and name in match.old.read)
+            if names := [name for name in apart if not _is_near(match, name)]:
+                reason = f"the outputs differ, but {_listed(names)} has another type or layout too"
+        if not reason:
+            return found
+        return _without_values(found) if outputs.verdict == "fault" else _not_run(match, reason)
 
     def _scalars(self, match: Match, launched: Launched) -> list[str]:
         """Those that are data, as a random seed is, and not the host code's choice."""
@@ -135,6 +133,15 @@ def _again(match: Match, launched: Launched) -> Recorded | None:
 
 def _is_same(found: Replayed) -> bool:
     return found.checked.outputs.verdict == "same"
+
+
+def _is_new_faulty(found: Replayed) -> bool:
+    return found.checked.outputs.side in ("new", "both")
+
+
+def _without_values(found: Replayed) -> Replayed:
+    outputs = replace(found.checked.outputs, values=None, witness=None)
+    return found._replace(checked=found.checked._replace(outputs=outputs))
 
 
 def _listed(names: Collection[str]) -> str:

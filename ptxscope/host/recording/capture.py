@@ -1,7 +1,8 @@
 """Turns one of a program's launches into a Plan, from its memory before and after."""
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.targets import target_of
 from ptxscope.launch.buffers import Buffer
-from ptxscope.launch.dtypes import RTOLS, numpy_type
+from ptxscope.launch.dtypes import RTOLS, is_float, numpy_type
 from ptxscope.launch.expressions import Shape
 from ptxscope.launch.plan import Plan
 from ptxscope.launch.target import Parameter
@@ -77,6 +78,17 @@ class Recorded:
     def data(self) -> frozenset[str]:
         """The digests of what it read, whatever its parameters are called."""
         return frozenset(self.inputs[name] for name in self.read)
+
+    @functools.cached_property
+    def kind(self) -> Hashable:
+        """All that there is to it but its data."""
+        plan, parameters = self.plan, self.signature.parameters
+        scalars = self.scalars.items()
+        sizes = tuple(
+            value for name, value in scalars if not is_float(parameters[name].dtype or "")
+        )
+        buffers = tuple((each.dtype, each.shape) for each in plan.buffers)
+        return self.signature, plan.grid, plan.block, plan.shared_bytes, sizes, buffers
 
     @property
     def nbytes(self) -> int:

@@ -13,7 +13,6 @@ from ptxscope.host.launches import HostLaunch
 from ptxscope.host.recording.capture import Capture, Recorded, Signature
 from ptxscope.host.recording.store import Store
 from ptxscope.inputs.build import Kernel
-from ptxscope.launch.dtypes import is_float
 
 MOST_NOTED = 4096  # launches of one kernel, leaving out runs of repeats
 _MOST_SUSPECTS = 4  # of one kernel
@@ -140,20 +139,11 @@ class Recorder:
 
     def _sample(self, family: Family, recorded: Recorded, capture: Capture) -> None:
         """Of those that differ only in data, the 1st, 2nd, 4th, 8th and so on."""
-        family.alike[kind := _kind(recorded)] += 1
+        family.alike[recorded.kind] += 1
         expected = self._expected.get(recorded.data)
         is_unexpected = bool(expected and frozenset(recorded.outputs.values()) not in expected)
         is_suspect = (is_unexpected or recorded.is_faulty) and family.suspects < _MOST_SUSPECTS
-        is_due = family.alike[kind].bit_count() == 1
+        is_due = family.alike[recorded.kind].bit_count() == 1
         family.suspects += is_suspect and not is_due
         if (is_due or is_suspect) and not recorded.is_too_large:
             self._store.save(capture.contents, is_urgent=is_suspect or not family.noted)
-
-
-def _kind(recorded: Recorded) -> Hashable:
-    """All but its data."""
-    plan, parameters = recorded.plan, recorded.signature.parameters
-    scalars = recorded.scalars.items()
-    sizes = tuple(value for name, value in scalars if not is_float(parameters[name].dtype or ""))
-    buffers = tuple((each.dtype, each.shape) for each in plan.buffers)
-    return recorded.signature, plan.grid, plan.block, plan.shared_bytes, sizes, buffers

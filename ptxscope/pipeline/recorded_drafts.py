@@ -1,0 +1,62 @@
+"""`init --run`: a launch file from the launches that a command makes."""
+
+import contextlib
+import dataclasses
+import tempfile
+from pathlib import Path
+
+from ptxscope.errors import PtxscopeError
+from ptxscope.host.recording.capture import Recorded
+from ptxscope.host.recording.recorder import Family
+from ptxscope.host.recording.transcribing import Transcriber, Unwritable
+from ptxscope.inputs.opening import Opener
+from ptxscope.launch import draft
+from ptxscope.launch.spec import Launch
+from ptxscope.options import Options
+from ptxscope.pipeline import recorded, subjects
+from ptxscope.pipeline.subjects import Subject
+from ptxscope.support.words import plural
+
+_MOST_LAUNCHES = 4  # of one kernel
+
+
+def draft_launch(text: str, options: Options, output: Path | None) -> str:
+    """With an `output`, the launches' data is saved in a folder beside it."""
+    data = output and output.with_suffix(".data")
+    with contextlib.closing(Opener(options)) as opener, tempfile.TemporaryDirectory() as scratch:
+        named = opener.named(text)
+        if named.is_folder:
+            raise PtxscopeError(f"{text}: is a folder, and a launch file is for one file; name it")
+        own = dataclasses.replace(options, arch=recorded.architectures(options, [])[:1])
+        recording = recorded.record(recorded.scopes_of(opener, None, named)[1], own, Path(scratch))
+        families = {each.kernel: each for each in recording.recorder.families}
+        wanted = subjects.chosen([Subject(None, k) for k in families], options.kernel, [named.path])
+        comments = [f"Recorded from {options.run!r}, which {recording.run.ending}."]
+        launches: list[Launch] = []
+        for subject in wanted:
+            launches += _transcribed(families[subject.kernel], data, comments)
+    if not launches:
+        raise PtxscopeError(
+            "\n  ".join([f"{text}: a launch file cannot hold these", *comments[1:]])
+        )
+    return draft.to_toml(launches, list(dict.fromkeys(comments)))
+
+
+def _transcribed(family: Family, data: Path | None, comments: list[str]) -> list[Launch]:
+    """The first of each kind, as far as there is room: a new specialisation before a new size."""
+    kinds = list({each.kind: each for each in reversed(family.launches)}.values())
+    kinds.sort(key=lambda each: each.number)
+    firsts: set[Recorded] = set({each.kernel: each for each in reversed(kinds)}.values())
+    name, found = family.kernel.name, list[Launch]()
+    for each in sorted(kinds, key=lambda each: each not in firsts):
+        if len(found) == _MOST_LAUNCHES:
+            comments.append(f"{name}: these are {len(found)} of {plural(len(kinds), 'kind')}.")
+            break
+        transcriber = Transcriber(each, data)
+        try:
+            found.append(transcriber.launch())
+        except Unwritable as why:
+            comments.append(f"{name}: a launch is left out, as {why}.")
+        if not transcriber.is_exact:
+            comments.append("Where a `fill` is random, it has the range of the recorded data.")
+    return found
