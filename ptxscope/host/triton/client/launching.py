@@ -19,11 +19,9 @@ class _Parameters:
         self._tables: list[Storage] = []
         self.values = [self._value(each) for each in arguments if each.type]
         numbers = [each for each in self.values if isinstance(each, int)]
-        for storage in pointed_to(numbers, self._tables):
-            address = storage.addresses.start
-            self.buffers.setdefault(storage, {"name": f"tensor at {address:#x}"})["address"] = (
-                address
-            )
+        for number, storage in enumerate(pointed_to(numbers, self._tables)):
+            buffer = self.buffers.setdefault(storage, {"name": f"pointee{number}"})
+            buffer["address"] = storage.addresses.start
         for storage, buffer in self.buffers.items():
             buffer |= {"size": storage.untyped.nbytes(), "poison": storage.notes.poison.hex()}
 

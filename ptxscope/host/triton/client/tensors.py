@@ -126,10 +126,9 @@ def _operate(func: Any, args: Any, kwargs: Any) -> Any:
         is_borrowed = not inputs or storage_of(result) in inputs
         result = result.clone() if is_borrowed else result
     for storage in _storages_in(result):
+        is_new = storage.notes.is_on_gpu is None and storage not in inputs
         # Autograd may hand a leaf the very gradient that was made on the other side.
-        if func == Tensor.grad.__get__ or (
-            storage.notes.is_on_gpu is None and storage not in inputs
-        ):
+        if is_new or func == Tensor.grad.__get__:
             storage.notes.is_on_gpu = place
             if func in _EMPTIES and storage.has_memory:
                 storage.fill_with_poison(result.dtype)
