@@ -97,7 +97,7 @@ def _moot_gates(one: Judged, judged: list[Judged]) -> Sequence[str]:
     subject, result = one
     if result.outputs.verdict != "not_run" or not (subject and subject.origin):
         return ()
-    if result.code == "identical" and subject.launch and subject.launch.old == subject.launch.new:
+    if result.code == "identical" and subject.has_same_launches:
         return ("outputs",)
     if result.code not in ("added", "removed"):
         return ()

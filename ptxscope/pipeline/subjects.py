@@ -48,6 +48,13 @@ class Subject:
         return "recorded" if self.recorded else "file" if self.launches else None
 
     @property
+    def has_same_launches(self) -> bool:
+        """Whether both sides are called alike, wherever both are called."""
+        if self.recorded:
+            return all(each.has_equal_outputs or each.is_alike for each in self.recorded.matches)
+        return bool(self.launch and self.launch.old == self.launch.new)
+
+    @property
     def specialisations(self) -> list[Kernel]:
         """The new side's, in an order that does not depend on that of the tests."""
         if self.recorded and self.recorded.new:

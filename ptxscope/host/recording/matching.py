@@ -34,6 +34,11 @@ class Match:
         return not (self.changed_inputs or self.rearranged_outputs) and len(set(self.counts)) == 1
 
     @property
+    def is_alike(self) -> bool:
+        old, new = ((each.plan.grid, each.plan.block, each.plan.arguments) for each in self.sides)
+        return self.is_fair and old == new
+
+    @property
     def has_pointers_in_memory(self) -> bool:
         return any(each.pointers for side in self.sides for each in side.plan.buffers)
 
