@@ -52,6 +52,8 @@ def _guessed(kernel: Kernel) -> Launch | None:
         return None
     shape = launch.check_shapes[0]
     is_sized = not any(each.shape == [OVERSIZED] or each.fields for each in launch.args)
+    if isinstance(launch.grid, list) and all(isinstance(n, int) for n in launch.grid):
+        return replace(launch, time=[shape] if shape else [])  # a fixed grid covers no more
     large = shape
     if len(shape) == 1:
         large = dict.fromkeys(shape, 1 << (16 if "blocks" in shape else 24))

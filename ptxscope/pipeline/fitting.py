@@ -30,7 +30,7 @@ def fitted(launch: Launch, runs: list[Execution]) -> Launch:
             return argument
         extents = [run.extents.get(argument.name, 0) for run in runs]
         is_written = argument.name in runs[0].run.written
-        if is_written and extents[0] == extents[1]:
+        if is_written and len(set(extents)) == 1:
             argument = replace(argument, shape=[extents[0]])
         else:
             argument = replace(argument, shape=_shape_for(extents, launch) or argument.shape)
