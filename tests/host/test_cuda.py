@@ -137,6 +137,11 @@ def test_matrix_products_are_right_and_their_ranges_are_checked(part):
     assert "cublasSgemm reads bytes 0 to" in fault.message
 
 
+def test_a_product_of_unwritten_memory_is_unwritten(part):
+    (fault,) = part("blas", "unwritten", status=1).result.all_faults
+    assert (fault.kind, fault.thread) == ("unwritten", (2, 0, 0))
+
+
 def test_thrust_and_cub_run_from_a_source_file(run):
     kernels = run(PROGRAMS / "algorithms.cu").result.kernels
     assert any("RadixSort" in each.name for each in kernels)

@@ -1,9 +1,10 @@
 """A launch's arguments: their bytes, and what they tell of the memory that they point to."""
 
 import weakref
+from collections import defaultdict
 from typing import NamedTuple
 
-from ptxscope.host.cuda.memory import Memory
+from ptxscope.host.cuda.memory import Block, Memory
 from ptxscope.host.cuda.process import Process
 from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel
@@ -32,16 +33,21 @@ def describe(memory: Memory, kernel: Kernel, parameters: bytes) -> None:
     """Memory has no name or type until a kernel takes it, and faults are told in those terms."""
     if kernel not in _pointers:
         _pointers[kernel] = _possible_pointers(kernel)
-    for offset, name, dtype in reversed(_pointers[kernel]):  # of two aliases, the first wins
-        if block := memory.holder(int.from_bytes(parameters[offset : offset + 8], "little")):
-            allocation = block.allocation
-            allocation.name = name
-            numbers = dtypes.numpy_type(dtype) if dtype else None
-            is_whole = numbers is not None and block.size % numbers.itemsize == 0
-            allocation.dtype = numbers if is_whole else None
-            allocation.rtol = dtypes.RTOLS[dtype] if dtype and is_whole else 0
-            # Bytes may be a struct's, in disguise.
-            memory.device.set_padded(allocation, numbers is None or numbers.itemsize == 1)
+    into: dict[Block, list[_Pointer]] = defaultdict(list)
+    for pointer in _pointers[kernel]:
+        address = int.from_bytes(parameters[pointer.offset : pointer.offset + 8], "little")
+        if block := memory.holder(address):
+            into[block].append(pointer)
+    for block, (first, *others) in into.items():
+        allocation, dtype = block.allocation, first.dtype
+        allocation.name, allocation.dtype, allocation.rtol = first.name, None, 0
+        # One that is carved into arrays of several types has no type of its own.
+        if dtype and all(each.dtype == dtype for each in others):
+            numbers = dtypes.numpy_type(dtype)
+            if block.size % numbers.itemsize == 0:
+                allocation.dtype, allocation.rtol = numbers, dtypes.RTOLS[dtype]
+        may_hold_structs = allocation.dtype is None or allocation.dtype.itemsize == 1
+        memory.device.set_padded(allocation, may_hold_structs)
 
 
 def _possible_pointers(kernel: Kernel) -> list[_Pointer]:

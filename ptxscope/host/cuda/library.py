@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ptxscope.errors import PtxscopeError
@@ -20,10 +20,11 @@ FILES = {
 _SOURCES = Path(__file__).with_name("client")
 
 
-def folder(fallback: Path) -> Path:
+def folder(included: Sequence[str], fallback: Path) -> Path:
     """Holds them all. `fallback` is where to build them if the cache cannot be written."""
     sources = {path.name: path.read_text() for path in sorted(_SOURCES.iterdir())}
-    sources |= {f"{each.value}.cpp": _entry_points(each, sources["runtime.cpp"]) for each in FILES}
+    for each in FILES:
+        sources[f"{each.value}.cpp"] = _entry_points(each, included, sources["runtime.cpp"])
     name = "cuda-" + cache.digest(sources, tools.host_compiler(), Path(__file__).read_bytes())[:16]
     try:
         return _built(cache.folder().absolute() / name, sources)
@@ -59,9 +60,10 @@ def _link(scratch: Path, file: str, *inputs: str) -> None:
         raise PtxscopeError(f"{compiler} cannot build {file}:\n{done.stderr.strip()}")
 
 
-def _entry_points(library: Library, hand_written: str) -> str:
+def _entry_points(library: Library, included: Sequence[str], hand_written: str) -> str:
     """One that we lack is there too, so that a program which never calls it still runs."""
-    names = toolkit.call_names(library) | {name for name in CALLS if Library.of(name) == library}
+    names = toolkit.call_names(library, included)
+    names |= {name for name in CALLS if Library.of(name) == library}
     wanted = sorted(name for name in names if f" {name}(" not in hand_written)
     lines = (_entry_point(name, CALLS.get(plain_name(name))) for name in wanted)
     return "\n".join(['#include "client.h"', "using namespace ptxscope;", *lines, ""])

@@ -67,15 +67,29 @@ def read(memory: Memory, matrix: Matrix) -> Array:
     return matrix.within(memory.read(matrix.address, matrix.span))
 
 
-def _write(memory: Memory, matrix: Matrix, values: Array) -> None:
+def _masks(memory: Memory, matrix: Matrix) -> tuple[Array, Array]:
+    """The unwritten bits of its span, and a view of those of each element."""
+    is_tracked = matrix.span and memory.checked(matrix.address, matrix.span, "reads")
+    size = matrix.span
+    bits = (
+        memory.device.unwritten_bits(matrix.address, size) if is_tracked else np.zeros(size, "u1")
+    )
+    return bits, replace(matrix, dtype=np.dtype(f"u{matrix.dtype.itemsize}")).within(bits)
+
+
+def _unwritten(memory: Memory, matrix: Matrix) -> Array:
+    return _masks(memory, matrix)[1] != 0
+
+
+def _write(memory: Memory, matrix: Matrix, values: Array, unwritten: Array) -> None:
     """The bytes between its columns keep their values, and stay unwritten if they were."""
-    block = memory.checked(matrix.address, matrix.span, "writes", on_device=True)
+    memory.checked(matrix.address, matrix.span, "writes", on_device=True)
     data = memory.read(matrix.address, matrix.span)
     matrix.within(data)[:] = values
-    unwritten = memory.device.unwritten_bits(matrix.address, matrix.span) if block else None
-    if unwritten is not None:
-        matrix.within(unwritten)[:] = 0
-    memory.write(matrix.address, data, unwritten)
+    bits, elements = _masks(memory, matrix)
+    elements[:] = 0
+    elements[unwritten] = np.iinfo(elements.dtype).max
+    memory.write(matrix.address, data, bits)
 
 
 def multiply(
@@ -94,13 +108,15 @@ def multiply(
     alpha, beta = scales
     wide = np.float32 if result.dtype.itemsize <= 4 and result.dtype.kind != "i" else np.float64
     with np.errstate(all="ignore"):
-        values = np.zeros(result.shape, wide)
+        values, unwritten = np.zeros(result.shape, wide), np.zeros(result.shape, bool)
         if alpha:
             left, right = (read(memory, each).astype(wide, copy=False) for each in (a, b))
             values += wide(alpha) * (left @ right)
+            unwritten |= _unwritten(memory, a).any(1)[:, None] | _unwritten(memory, b).any(0)
         if beta:  # otherwise `c` may hold anything
             values += wide(beta) * read(memory, c).astype(wide, copy=False)
-        _write(memory, result, epilogue(values))
+            unwritten |= _unwritten(memory, c)
+        _write(memory, result, epilogue(values), unwritten)
 
 
 def scales(memory: Memory, alpha: int, beta: int, dtype: np.dtype[Any]) -> tuple[Any, Any]:

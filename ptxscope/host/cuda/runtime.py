@@ -110,4 +110,5 @@ class Runtime:
         self.memory.release_all()
         self._objects.clear()
         self.settings.clear()
+        self.captures.clear()
         self.crash, self.has_seen_crash = None, False

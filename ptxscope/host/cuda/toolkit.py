@@ -4,7 +4,7 @@ import ctypes
 import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,21 +40,21 @@ def _runtime() -> Path:
     raise PtxscopeError(f"{RUNTIME_FILE} was not found; {tools.REINSTALL}")
 
 
-def _header(name: str) -> str:
+def _header(name: str, included: Sequence[str] = ()) -> str:
     """Empty if it is not installed."""
     searched = (os.environ.get(variable, "") for variable in ("CPATH", "CPLUS_INCLUDE_PATH"))
     folders = [root / "include" for root in (_runtime().parent.parent, *_roots())]
-    folders += map(Path, filter(None, ":".join(searched).split(":")))
+    folders += map(Path, filter(None, [*included, *":".join(searched).split(":")]))
     found = next(filter(Path.exists, (folder / name for folder in folders)), None)
     return found.read_text(errors="replace") if found else ""
 
 
-def call_names(library: Library) -> set[str]:
-    """All that a program may link to."""
+def call_names(library: Library, included: Sequence[str]) -> set[str]:
+    """All that a program may link to. `included` are further folders of headers."""
     if library == Library.RUNTIME:
         listed = tools.run(["nm", "-D", "--defined-only", _runtime()]).stdout
         return set(re.findall(r" T (\w+)", listed))
-    found = re.findall(r"\b(cu\w+_v\d\b|cu\w+(?=\())", _header(_HEADERS[library]))
+    found = re.findall(r"\b(cu\w+_v\d\b|cu\w+(?=\())", _header(_HEADERS[library], included))
     return {name for name in found if re.match(rf"{library.value}[A-Z]", name)}
 
 

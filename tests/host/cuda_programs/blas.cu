@@ -10,6 +10,8 @@ extern "C" {
 int cublasCreate_v2(Handle*);
 int cublasSgemm_v2(Handle, int, int, int, int, int, const float*, const float*, int, const float*,
                    int, const float*, float*, int);
+int cublasSgemmBatched(Handle, int, int, int, int, int, const float*, float**, int, float**, int,
+                       const float*, float**, int, int);
 int cublasSgemv_v2(Handle, int, int, int, const float*, const float*, int, const float*, int,
                    const float*, float*, int);
 int cublasGemmStridedBatchedEx(Handle, int, int, int, int, int, const void*, const void*, int, int,
@@ -77,6 +79,13 @@ void products() {
                                 computes_in_float, -1));
   EACH_ELEMENT EXPECT(fetch(c + step + row + column * LD) == expected(row, column, 1, 0, step));
 
+  float* lists[] = {a + step, b + step, (c = matrix(3)) + step};
+  float** list;
+  OK(cudaMalloc(&list, sizeof lists) || cudaMemcpy(list, lists, sizeof lists, cudaMemcpyDefault));
+  OK(cublasSgemmBatched(handle, 0, 1, M, N, K, &ALPHA, list, LD, list + 1, LD, &BETA, list + 2, LD,
+                        1));
+  EACH_ELEMENT EXPECT(fetch(c + step + row + column * LD) == expected(row, column, 0, 1, step));
+
   Handle light, matmul, of_a, of_b, of_c;
   const int yes = 1, bias_and_relu = 6;
   float *bias = matrix(4), *d = matrix(5);
@@ -101,4 +110,17 @@ void overrun() {
   EXPECT(cublasSgemm_v2(handle, 0, 0, M, 20, K, &ALPHA, a, LD, a, K, &BETA, a, LD) != 0);
 }
 
-int main(int, char** argv) { PART(products) PART(overrun) }
+__global__ void twice(float* values) { values[threadIdx.x] *= 2; }
+
+// The last row of the left matrix is never written, and so neither is that of the product.
+void unwritten() {
+  Handle handle;
+  float *a, *c;
+  const float zero = 0;
+  OK(cublasCreate_v2(&handle) || cudaMalloc(&a, 4 * M * K) || cudaMalloc(&c, 4 * M));
+  OK(cudaMemset2D(a, 4 * M, 0, 4 * (M - 1), K));
+  OK(cublasSgemm_v2(handle, 0, 0, M, 1, K, &ALPHA, a, M, matrix(2), LD, &zero, c, M));
+  twice<<<1, M>>>(c);
+}
+
+int main(int, char** argv) { PART(products) PART(overrun) PART(unwritten) }
