@@ -12,10 +12,13 @@ from ptxscope.emulator.reports import Use
 from ptxscope.host.contents import Content
 from ptxscope.host.launches import HostLaunch
 
-MOST_LAUNCHES = 64
-MOST_BYTES = 128 << 20  # of results that are kept to be written again
+_MOST_LAUNCHES = 64
+_MOST_BYTES = 128 << 20  # of results that are kept to be written again
 _ALWAYS_HASHED = 1 << 20  # bytes
 _HASHED_FOR_EACH_TOUCHED = 16  # past this, hashing would cost more than running
+
+# Equal only if the contents are: a digest, or a token that stands until the next write.
+_State = object
 
 
 class _Effect(NamedTuple):
@@ -23,11 +26,12 @@ class _Effect(NamedTuple):
 
     use: Use
     size: int
-    before: str | None  # digests; the first time, nothing says which allocations to hash before
-    after: str
+    is_hashed: bool
+    before: _State | None  # the first time, nothing says which allocations to look at before
+    after: _State
     result: Content | None
 
-    def holds_for(self, now: str | None, size: int) -> bool:
+    def holds_for(self, now: _State, size: int) -> bool:
         """Whether the launch would see the same, and its result here can be had."""
         if now == self.after:
             return now == self.before or not (self.use.read and self.use.written)
@@ -50,73 +54,74 @@ class Repeats:
     def __init__(self) -> None:
         self._known: OrderedDict[Hashable, _Known] = OrderedDict()
         # Each with the count of the host's writes at which it was taken.
-        self._digests = weakref.WeakKeyDictionary[Allocation, tuple[int | None, str]]()
+        self._states = weakref.WeakKeyDictionary[Allocation, tuple[int | None, _State]]()
 
     def start(self) -> None:
-        """Before each launch: forgets the digests of what the host may have written unseen."""
-        for allocation, (writes, _) in list(self._digests.items()):
+        """Before each launch: forgets the state of what the host may have written unseen."""
+        for allocation, (writes, _) in list(self._states.items()):
             if writes is None:
-                del self._digests[allocation]
+                del self._states[allocation]
 
     def recall(self, launch: HostLaunch) -> Outcome | None:
         """If it is a repeat, its results are now on the device."""
-        key, device = launch.key, launch.module.device
-        known = self._known.get(key)
+        device, known = launch.module.device, self._known.get(launch.key)
         if not known or any(each.use.address not in device.allocations for each in known.effects):
             return None
         effects = {device.allocations[each.use.address]: each for each in known.effects}
-        if not all(e.holds_for(self._digest(launch, a), a.data.size) for a, e in effects.items()):
-            return None
-        self._known.move_to_end(key)
         for allocation, effect in effects.items():
-            if effect.result and self._digest(launch, allocation) != effect.after:
+            now = self._state(launch, allocation, effect.is_hashed)
+            if not effect.holds_for(now, allocation.data.size):
+                return None
+        self._known.move_to_end(launch.key)
+        for allocation, effect in effects.items():
+            if effect.result and self._states[allocation][1] != effect.after:
                 effect.result.restore(device, allocation)
-                self._digests[allocation] = launch.host_writes(allocation), effect.after
+                self._states[allocation] = launch.host_writes(allocation), effect.after
         return dataclasses.replace(known.outcome, uses={a: e.use for a, e in effects.items()})
 
     def run(self, launch: HostLaunch, check: Callable[[], Outcome]) -> Outcome:
         """Remembers what `check` does."""
-        earlier = self._known.pop(launch.key, None)
-        written = (e.use.address for e in (earlier.effects if earlier else ()) if e.use.written)
-        present = filter(None, map(launch.module.device.allocations.get, written))
-        before = {each: self._digest(launch, each) for each in present}
+        earlier, before = self._known.pop(launch.key, None), {}
+        for effect in earlier.effects if earlier else ():
+            allocation = launch.module.device.allocations.get(effect.use.address)
+            if allocation and effect.use.written and effect.is_hashed:
+                before[allocation] = self._state(launch, allocation, True)
         outcome = check()
         for allocation, use in outcome.uses.items():
             if use.written:
-                self._digests.pop(allocation, None)
-        if _is_worth_keeping(launch, outcome):
+                self._states.pop(allocation, None)
+        if _is_repeatable(launch, outcome):
             self._keep(launch, outcome, before)
         return outcome
 
-    def _digest(self, launch: HostLaunch, allocation: Allocation) -> str:
-        writes, known = launch.host_writes(allocation), self._digests.get(allocation)
+    def _state(self, launch: HostLaunch, allocation: Allocation, may_hash: bool) -> _State:
+        writes, known = launch.host_writes(allocation), self._states.get(allocation)
         if not known or known[0] != writes:
-            known = writes, Content.of(launch.module.device, allocation).digest()
-            self._digests[allocation] = known
+            state = Content.of(launch.module.device, allocation).digest() if may_hash else _State()
+            known = self._states[allocation] = writes, state
         return known[1]
 
-    def _keep(self, launch: HostLaunch, outcome: Outcome, before: dict[Allocation, str]) -> None:
-        effects, room = [], MOST_BYTES
+    def _keep(self, launch: HostLaunch, outcome: Outcome, before: dict[Allocation, _State]) -> None:
+        effects, room = [], _MOST_BYTES
         for allocation, use in outcome.uses.items():
-            was, now, result = before.get(allocation), self._digest(launch, allocation), None
-            if was not in (None, now) and allocation.data.size <= room:
+            size, touched = allocation.data.size, use.read + use.written
+            is_hashed = size <= _ALWAYS_HASHED + _HASHED_FOR_EACH_TOUCHED * touched
+            was, now = before.get(allocation), self._state(launch, allocation, is_hashed)
+            result = None
+            if was not in (None, now) and size <= room:
                 result = Content.of(launch.module.device, allocation).copy()
                 room -= result.nbytes
-            effects.append(_Effect(use, allocation.data.size, was, now, result))
+            effects.append(_Effect(use, size, is_hashed, was, now, result))
         self._known[launch.key] = _Known(dataclasses.replace(outcome, uses={}), effects)
         while (
-            len(self._known) > MOST_LAUNCHES
-            or sum(each.nbytes for each in self._known.values()) > MOST_BYTES
+            len(self._known) > _MOST_LAUNCHES
+            or sum(each.nbytes for each in self._known.values()) > _MOST_BYTES
         ):
             self._known.popitem(last=False)
 
 
-def _is_worth_keeping(launch: HostLaunch, outcome: Outcome) -> bool:
-    """A stray access, or one to the device's heap, depends on memory that is not hashed."""
+def _is_repeatable(launch: HostLaunch, outcome: Outcome) -> bool:
+    """A stray access, or one to the device's heap, depends on memory that has no state here."""
     has_heap = "malloc" in launch.module.module.functions
     strays = any(each.kind == "out-of-bounds" for each in outcome.faults)
-    if has_heap or strays or not outcome.is_complete:
-        return False
-    touched = sum(use.read + use.written for use in outcome.uses.values())
-    hashed = sum(each.data.size for each in outcome.uses)
-    return hashed <= _ALWAYS_HASHED + _HASHED_FOR_EACH_TOUCHED * touched + outcome.steps
+    return outcome.is_complete and not (has_heap or strays)

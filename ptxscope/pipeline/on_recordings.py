@@ -47,6 +47,7 @@ class _Kernel:
     first: Checked | None = None  # that has counts of what ran
     lenders: set[Side] = field(default_factory=set)
     follows_bug: bool = False
+    skipped: Match | None = None  # one that was not sampled, whose inputs alone are equal
 
     @property
     def is_settled(self) -> bool:
@@ -90,6 +91,8 @@ def _take(match: Match, kernel: _Kernel, replayer: Replayer) -> None:
     found = None if kernel.is_settled else _judged(match, kernel, replayer)
     if found:
         kernel.add(match, found)
+    elif not (match.has_equal_outputs or match.changed_inputs or match.changed_scalars):
+        kernel.skipped = kernel.skipped or match
     if not match.has_equal_outputs:
         replayer.has_met_bug |= bool(found and found.checked.outputs.verdict in ("differ", "fault"))
         # Outputs that were apart only as the inputs were say nothing of this kernel's rounding.
@@ -173,6 +176,9 @@ def _doubted(kernel: _Kernel) -> Outputs | None:
     for side in ("new", "old"):
         for each in summary.not_run if (summary := launched.summary(side)) else ():
             return Outputs(verdict="not_run", reason=each.message, caller=each.caller)
+    if kernel.skipped and kernel.deciding and not kernel.deciding.outputs.reason:
+        reason = "a launch that was not kept has other outputs, which rounding does not explain"
+        return Outputs(verdict="not_run", reason=reason, caller=kernel.skipped.new.caller or None)
     old, new = launched.runs.endings
     is_stopped = any(each and each.how == "timed_out" for each in (old, new))
     if is_stopped or (

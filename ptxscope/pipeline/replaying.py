@@ -172,10 +172,12 @@ def _unless_incomparable(found: Replayed, match: Match, launched: Launched) -> R
     if names := match.rearranged_outputs:
         return _not_run(match, f"{_listed(names)} is now laid out with other strides")
     (before, after), (old, new) = match.counts, launched.runs.endings
-    is_other_call = match.changed_scalars or match.old.plan.grid != match.new.plan.grid
-    if before == after or old != new or not is_other_call:
+    if before == after or old != new:
         return found
     if match.ends_alike:
         return Replayed(Checked(Outputs(verdict="same")))
+    geometries = {(each.plan.grid, each.plan.block) for each in match.sides}
+    if len(geometries) == 1 and not match.changed_scalars:
+        return found
     reason = f"the work of {plural(before, 'launch')} is now done in {after}, and cannot be paired"
     return _not_run(match, reason)

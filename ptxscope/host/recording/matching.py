@@ -22,7 +22,7 @@ class Match:
     test: str  # with `ordinal`, where the old one lies in its family
     ordinal: int
     counts: tuple[int, int]  # of each side's launches in the test
-    ends_alike: bool = False  # the last launches in the test wrote the same
+    ends_alike: bool = False  # one side's only launch wrote what the other's last did
 
     @property
     def sides(self) -> tuple[Recorded, Recorded]:
@@ -220,7 +220,8 @@ def _in_test(test: str, old: Series, new: Series) -> Iterator[Match]:
                 yield Match(before, right.pop(at) or before, test, ordinal, (1, 1))
                 del left[ordinal]
         a, b = old.entries[-1], new.entries[-1]
-        ends_alike = bool(a and b and a.outputs and Match(a, b, test, 0, counts).has_equal_outputs)
+        last = Match(a, b, test, 0, counts) if a and b and a.outputs and 1 in counts else None
+        ends_alike = bool(last and last.has_equal_outputs)
         for (ordinal, before), after in zip(left.items(), right.values(), strict=False):
             if before and after:
                 yield Match(before, after, test, ordinal, counts, ends_alike)

@@ -5,7 +5,7 @@ import itertools
 import threading
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from ptxscope.emulator.checking import Outcome
@@ -79,9 +79,7 @@ class Recorder:
         self._latest: dict[Hashable, Recorded] = {}
         self._numbers = itertools.count()
         self._lock = threading.Lock()
-        self._expected: dict[Hashable, set[frozenset[str]]] = defaultdict(set)
-        for each in other.launches() if other else ():
-            self._expected[each.data].add(frozenset(each.outputs.values()))
+        self._other = other
 
     @property
     def families(self) -> list[Family]:
@@ -89,9 +87,6 @@ class Recorder:
 
     def family_of(self, kernel: Kernel) -> Family | None:
         return self._families.get((kernel.symbol, kernel.place))
-
-    def launches(self) -> Iterator[Recorded]:
-        return (each for family in self.families for each in family.launches)
 
     def watch(self, launch: HostLaunch, run: Callable[[], Outcome]) -> Outcome:
         with self._lock:
@@ -140,10 +135,22 @@ class Recorder:
     def _sample(self, family: Family, recorded: Recorded, capture: Capture) -> None:
         """Of those that differ only in data, the 1st, 2nd, 4th, 8th and so on."""
         family.alike[recorded.kind] += 1
-        expected = self._expected.get(recorded.data)
-        is_unexpected = bool(expected and frozenset(recorded.outputs.values()) not in expected)
+        is_unexpected = self._is_unexpected(family, recorded, capture.launch.test)
         is_suspect = (is_unexpected or recorded.is_faulty) and family.suspects < _MOST_SUSPECTS
         is_due = family.alike[recorded.kind].bit_count() == 1
         family.suspects += is_suspect and not is_due
         if (is_due or is_suspect) and not recorded.is_too_large:
             self._store.save(capture.contents, is_urgent=is_suspect or not family.noted)
+
+    def _is_unexpected(self, family: Family, recorded: Recorded, test: str) -> bool:
+        """Whether the other side's launch in this place read the same, and wrote something else."""
+        namesakes = (
+            (f for f in self._other.families if f.kernel.name == family.kernel.name)
+            if self._other
+            else ()
+        )
+        series = next((each.series[test] for each in namesakes if test in each.series), None)
+        twin = series.at(family.series[test].count) if series else None
+        if not twin or twin.data != recorded.data:
+            return False
+        return set(twin.outputs.values()) != set(recorded.outputs.values())
