@@ -56,6 +56,7 @@ class Options:
     gpu: Sequence[str] = ()
     cpu: bool = False
     guess: bool = True  # a launch, for a changed kernel that has none
+    search: int = 100  # further inputs to try, where the listed ones agree
     timing: bool = True
     max_steps: float = 4e9
     max_memory: int = 2048  # megabytes
@@ -105,8 +106,9 @@ class Options:
                 )
         if self.run is not None and not self.run.strip():
             raise PtxscopeError('--run is empty; give a command, as in --run "pytest tests"')
-        if self.seed < 0:
-            raise PtxscopeError(f"--seed is {self.seed}; give 0 or more")
+        for name in ("seed", "search"):
+            if (value := getattr(self, name)) < 0:
+                raise PtxscopeError(f"--{name} is {value}; give 0 or more")
         for name, given, choices in (
             ("l2", [self.l2], ("cold", "warm")),
             ("show", self.show, ("ptx", "sass")),

@@ -132,6 +132,7 @@ class Witness(Struct, frozen=True, kw_only=True):
     new: int | float | str
     differing: int
     values: int
+    probe: str | None = None  # in words, the searched input that failed
 
 
 class LineWork(Struct, frozen=True, kw_only=True):
@@ -198,6 +199,9 @@ class Outputs(Struct, frozen=True, kw_only=True):
     guess: str | None = None  # a guessed launch, as a launch file
     caller: str | None = None  # of the recorded launch that decided it: its test, or host line
     recorded: LaunchCounts | None = None
+    tried: int | None = None  # inputs that both sides ran
+    stricter: tuple[str, ...] = ()  # what the new side demands that the old did not
+    right: Literal["old", "new", "both", "neither"] | None = None  # by the launch's `reference`
     # Where a fault lies, as in Located.
     file: str | None = None
     line: int | None = None
@@ -315,6 +319,7 @@ class KernelInfo(Struct, frozen=True, kw_only=True):
     metrics: Metrics
     findings: tuple[Finding, ...] = ()
     listings: dict[str, tuple[Row, ...]] = {}
+    outputs: Outputs | None = None  # against the launch's `reference`
 
 
 class KernelDiff(Struct, frozen=True, kw_only=True):

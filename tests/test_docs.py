@@ -19,7 +19,7 @@ from tests.support import CORPUS, ROOT, cli, commit_all
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TEXT = "\n".join(page.read_text() for page in PAGES)
-NEEDS_MORE = ("--probe", "--scheduler")  # a GPU, or a cluster: these are only parsed
+NEEDS_MORE = ("--probe", "--scheduler", "pytest")  # a GPU, or a cluster: these are only parsed
 
 
 def blocks(language, text=TEXT):

@@ -142,6 +142,7 @@ running = _together(
     click.option("--gpu", multiple=True, metavar="0,2", help="Default: every visible GPU."),
     device,
     click.option("--cpu", is_flag=True, help="Compare outputs on the CPU, even with a GPU."),
+    click.option("--search", type=int, metavar="N", help="More inputs to try. Default: 100."),
     click.option("--max-steps", type=float, metavar="N", help="For one CPU run. Default: 4e9."),
     click.option("--max-memory", type=int, metavar="MB", help="For one CPU run. Default: 2048."),
     click.option("--seed", type=int, metavar="N", help="Seeds the inputs. Default: 0."),

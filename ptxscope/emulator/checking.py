@@ -1,7 +1,7 @@
 """Runs a launch with every check on, and leaves its results on the device."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -50,6 +50,16 @@ class Outcome:
             if self._tallies is None
             else self._tallies[:, 0] > self._tallies[:, 1]
         )
+
+    def outcomes(self) -> Iterator[tuple[Instruction, tuple[bool, ...]]]:
+        """Each instruction that was reached; and again, with its outcomes, if it was observed."""
+        for op, (threads, failed, *_) in zip(
+            self._ops, () if self._tallies is None else self._tallies.tolist(), strict=True
+        ):
+            if threads and op.instruction and op.name == "observe":
+                yield op.instruction, (False,) * (failed > 0) + (True,) * (failed < threads)
+            elif threads and op.instruction and op.is_counted:
+                yield op.instruction, ()
 
     def counts(self) -> list[Counts]:
         """For each instruction that some thread came to."""

@@ -75,6 +75,8 @@ def _set_predicate(code: Operands, op: Modifiers, operands: Sequence[Operand]) -
     """`p|q` gets the test and its negation, or one test for each half."""
     (kind,) = op.types
     tests = _tests(code, op, kind, operands[1:3])
+    if code.variant.observes:
+        code.emit("observe", (), tests[:1])
     if len(code.items(operands[0])) > len(tests):
         tests.append(code.invert(tests[0]))
     code.write_all(operands[0], _joined(code, op, tests, operands), "pred")

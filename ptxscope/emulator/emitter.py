@@ -3,7 +3,7 @@
 import functools
 import struct
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ptxscope.emulator.program import WARP, Draft, Op, Register, Uniform, is_wide
 from ptxscope.ptx.model import Instruction
@@ -23,11 +23,19 @@ def bits_type(value: Register) -> str:
     return "b64" if is_wide(value) else "b32"
 
 
+class Variant(NamedTuple):
+    """Ways to lower a kernel other than as it is."""
+
+    is_rough: bool = False  # the coarser `.approx` functions err by as much as the ISA allows
+    is_noisy: bool = False  # it rounds at random
+    observes: bool = False  # it counts how each comparison comes out
+
+
 class Emitter:
     """Values of under 32 bits lie in the low bits of a narrow register."""
 
-    def __init__(self, draft: Draft) -> None:
-        self.draft = draft
+    def __init__(self, draft: Draft, variant: Variant) -> None:
+        self.draft, self.variant = draft, variant
         self.instruction: Instruction | None = None
         self.guard: Register = 0
         self.negated = False

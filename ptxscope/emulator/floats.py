@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
+from ptxscope.emulator import noise
 from ptxscope.emulator.formats import (
     FLOATS,
     ROUNDINGS,
@@ -29,13 +30,32 @@ def _mode(op: Modifiers) -> int:
     return ROUNDINGS.index(op.take(*ROUNDINGS[:4]) or "rn")
 
 
+def _rounding(code: Operands, name: str, mode: int) -> Compute:
+    if code.variant.is_noisy and not mode:
+        return lambda *values: noise.rounded(code, lambda own: code.pure(name, *values, mode=own))
+    return lambda *values: code.pure(name, *values, mode=mode)
+
+
 def _basic(code: Operands, op: Modifiers, kind: str) -> Compute:
     """A sum of halves is safe to round twice. A product is not, so it is first rounded to odd."""
     name, mode = op.name.replace("mad", "fma"), _mode(op)
     if FLOATS[kind].bits == 16 and name in ("mul", "fma"):
         return lambda a, b, c=None: code.pure("odd_fma.f32", a, b, c or code.real(-0.0, "f32"))
     flushes = ".ftz" if kind == "f32" and op.take("ftz") else ""
-    return lambda *values: code.pure(f"{name}{flushes}.{computed_as(kind)}", *values, mode=mode)
+    held = computed_as(kind)
+    compute = _rounding(code, f"{name}{flushes}.{held}", mode)
+    if not code.variant.is_noisy or name == "mul" or not code.instruction:
+        return compute
+    # The maths library rounds to an integer by adding a huge constant, and cancels exactly.
+    addends = code.instruction.operands[-1 if name == "fma" else 1 :]
+    constants = [abs(value) for each in addends if (value := code.constant(each, kind)) is not None]
+    if constants and max(constants) >= 2.0 ** (FLOATS[held].precision - 2):
+        return lambda *values: code.pure(f"{name}{flushes}.{held}", *values, mode=mode)
+    if constants or mode:
+        return compute
+    return lambda *values: noise.after_cancelling(
+        code, compute(*values), held, values[-1], FLOATS[kind].precision
+    )
 
 
 def _divide(code: Operands, op: Modifiers, kind: str) -> Compute:
@@ -43,12 +63,12 @@ def _divide(code: Operands, op: Modifiers, kind: str) -> Compute:
         """a times the reciprocal, which is zero for a huge divisor."""
         is_huge = code.pure("lt.f32", code.real(2.0**126, "f32"), magnitude(code, b, "f32"))
         vanished = code.pure("mul.f32", a, code.with_constant("and", b, 1 << 31))
-        return code.select(is_huge, vanished, code.pure("div.f32", a, b))
+        return code.select(is_huge, vanished, _rounding(code, "div.f32", 0)(a, b))
 
     if kind == "f32" and op.take("approx"):
         return approximately
     mode = 0 if op.take("full") else _mode(op)
-    return lambda a, b: code.pure(f"div.{computed_as(kind)}", a, b, mode=mode)
+    return _rounding(code, f"div.{computed_as(kind)}", mode)
 
 
 def _root_or_reciprocal(code: Operands, op: Modifiers, kind: str) -> Compute:
@@ -57,8 +77,8 @@ def _root_or_reciprocal(code: Operands, op: Modifiers, kind: str) -> Compute:
 
     def compute(a: Register) -> Register:
         if op.name == "rcp":
-            return code.pure(f"div.{held}", code.real(1, held), a, mode=mode)
-        return code.pure(f"{op.name}.{held}", a, mode=mode)
+            return _rounding(code, f"div.{held}", mode)(code.real(1, held), a)
+        return _rounding(code, f"{op.name}.{held}", mode)(a)
 
     def upper_word(a: Register) -> Register:
         return code.with_constant("and", a, _UPPER_WORD)
@@ -104,9 +124,9 @@ def _function(code: Operands, op: Modifiers, kind: str) -> Compute:
 
     def compute(a: Register) -> Register:
         value = code.pure(f"{op.name}.f32", a)
-        if code.is_rough and op.name in COARSE_FUNCTIONS:
+        if code.variant.is_rough and op.name in COARSE_FUNCTIONS:
             return code.pure("sub.f32", value, _largest_error(code, op.name, a, value))
-        return value
+        return noise.shaken(code, value, "f32", value, 2.0**-23) if code.variant.is_noisy else value
 
     return compute
 

@@ -4,6 +4,7 @@ import math
 import sys
 from typing import NamedTuple
 
+from ptxscope.emulator import noise
 from ptxscope.emulator.emitter import Emitter
 from ptxscope.emulator.program import Register
 
@@ -58,6 +59,11 @@ def _limited(code: Emitter, value: Register, held: str, low: float, high: float)
     return code.select(code.pure(f"lt.{held}", value, least), least, value)
 
 
+def randomly_nudged(code: Emitter, value: Register, held: str, kind: str) -> Register:
+    """By under half a last place of the format, so that only an inexact value rounds otherwise."""
+    return noise.shaken(code, value, held, value, 0.49 * 2.0 ** -FLOATS[kind].precision)
+
+
 def encoded(
     code: Emitter,
     value: Register,
@@ -68,6 +74,8 @@ def encoded(
 ) -> Register:
     """Rounds a value that is held as f32 or f64 to a format."""
     precision, least_exponent, largest, bits = FLOATS[kind]
+    if code.variant.is_noisy and mode in ("rn", "rna") and precision < FLOATS[held].precision:
+        value = randomly_nudged(code, value, held, kind)
     if stays_finite:
         value = _limited(code, value, held, -largest, largest)
     if kind in ("f32", "f64"):

@@ -17,6 +17,7 @@ from ptxscope.emulator import (
     warps,
 )
 from ptxscope.emulator.calls import BAD_CALL, Calls, allocate_on_stack
+from ptxscope.emulator.emitter import Variant
 from ptxscope.emulator.layout import Layout
 from ptxscope.emulator.modifiers import Modifiers, Unsupported
 from ptxscope.emulator.operands import Operands, Rule
@@ -25,6 +26,7 @@ from ptxscope.ptx.decode import names_in
 from ptxscope.ptx.flow import falls_through, flow_of, jumps
 from ptxscope.ptx.model import Compound, Function, Instruction, Module
 
+PLAIN = Variant()
 _RULES: dict[str, Rule] = {
     **accesses.TABLE,
     **bits.TABLE,
@@ -42,18 +44,15 @@ class Lowered(NamedTuple):
     layout: Layout
 
 
-def lower(module: Module, kernel: Function, is_rough: bool = False) -> Lowered:
-    """An instruction that the emulator does not know stops a run only if it is reached.
-
-    With `is_rough`, the coarser `.approx` functions err by as much as the PTX ISA allows.
-    """
+def lower(module: Module, kernel: Function, variant: Variant = PLAIN) -> Lowered:
+    """An instruction that the emulator does not know stops a run only if it is reached."""
     layout, draft = Layout(module, kernel), Draft()
     calls = Calls(draft, layout)
     draft.labels[BAD_CALL] = 0
     draft.ops.append(Op("unknown", reason="it calls a function that is defined outside this file"))
     # Callees come first, so lanes that call catch up with those that do not.
     for function in reversed(layout.functions):
-        _FunctionLowering(Operands(draft, layout, function, is_rough), calls).emit()
+        _FunctionLowering(Operands(draft, layout, function, variant), calls).emit()
     draft.ops.append(Op("exit"))
     return Lowered(Program(draft, kernel.name), layout)
 

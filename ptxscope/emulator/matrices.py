@@ -14,10 +14,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ptxscope.emulator import accesses
+from ptxscope.emulator import accesses, noise
 from ptxscope.emulator.device import Array
 from ptxscope.emulator.emitter import TRUE
-from ptxscope.emulator.formats import FLOATS, TF32_BITS, computed_as, decoded, encoded
+from ptxscope.emulator.formats import FLOATS, TF32_BITS, computed_as, decoded, encoded, magnitude
 from ptxscope.emulator.modifiers import Modifiers
 from ptxscope.emulator.operands import Address, Operands, Rule
 from ptxscope.emulator.program import WARP, Register
@@ -190,6 +190,8 @@ def _multiply(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> Non
     _gather_whole(code, op, orders_memory=False)
 
     def widened(value: Register, kind: str) -> Register:
+        if kind == "tf32" and code.variant.is_noisy:
+            value = encoded(code, value, "f32", kind, "rna")
         value = code.with_constant("and", value, TF32_BITS) if kind == "tf32" else value
         return value if is_integer else decoded(code, value, kind)
 
@@ -212,6 +214,15 @@ def _multiply(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> Non
         table=table,
         mode=_SUMS.index(sums),
     )
+    if code.variant.is_noisy and not is_integer:  # hardware rounds as it sums
+        sizes = [code.temporary(result == "f64") for _ in results]
+        terms = [magnitude(code, each, sums) for part in inputs for each in part]
+        code.emit("multiply", sizes, terms, table=table, mode=_SUMS.index(sums))
+        share = 2.0 ** -FLOATS[sums].precision
+        results = [
+            noise.shaken(code, each, sums, size, share)
+            for each, size in zip(results, sizes, strict=True)
+        ]
     values = results if is_integer else [encoded(code, each, sums, result) for each in results]
     _write_elements(code, operands[0], values, _bits(op, result))
     code.flops = (f"tensor_{_INPUT_FAMILIES.get(left, left)}", 2 * m * n * k // WARP)

@@ -1,15 +1,17 @@
 """Reads and writes one function's operands."""
 
+import functools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from ptxscope.emulator.emitter import TRUE, Emitter, bits_type
+from ptxscope.emulator.emitter import TRUE, Emitter, Variant, bits_type
 from ptxscope.emulator.layout import SHARED_WINDOW, Layout
 from ptxscope.emulator.modifiers import Modifiers, Unsupported
 from ptxscope.emulator.program import FIXED, WARP, Draft, Register, Uniform, is_wide
 from ptxscope.emulator.specials import CLOCKS, LANE_VALUES, is_uniform
 from ptxscope.ptx.data import literal_bits
-from ptxscope.ptx.decode import names_in, sources
+from ptxscope.ptx.decode import names_in, sources, writes
 from ptxscope.ptx.model import Compound, Float, Function, Operand, Variable, type_bits
 
 CARRY = "<carry>"  # the register that `.cc` writes and `addc` reads
@@ -32,10 +34,9 @@ class Address(NamedTuple):
 class Operands(Emitter):
     """A register of under 32 bits is kept with zeros above them."""
 
-    def __init__(self, draft: Draft, layout: Layout, function: Function, is_rough: bool) -> None:
-        super().__init__(draft)
+    def __init__(self, draft: Draft, layout: Layout, function: Function, variant: Variant) -> None:
+        super().__init__(draft, variant)
         self.layout, self.function = layout, function
-        self.is_rough = is_rough  # approximate functions err as much as the ISA allows
         self.frame: dict[str, tuple[Register, int]] = {}  # each local variable's address
         self.flops: tuple[str, int] | None = None
         self.registers: dict[tuple[str, int], Register] = {}
@@ -56,6 +57,24 @@ class Operands(Emitter):
             names = (*names_in(read), *(each.name for each in self.function.returns))
             self._read_names = {name.partition(".")[0] for name in names}
         return any(name.partition(".")[0] in self._read_names for name in names_in([operand]))
+
+    @functools.cached_property
+    def _literals(self) -> dict[Operand, Operand]:
+        """Of the registers that are set just once, by a move."""
+        own = self.function.instructions
+        times = Counter(name for each in own for name in writes(each, self.function))
+        return {
+            each.operands[0]: each.operands[-1]
+            for each in own
+            if each.name == "mov" and times[str(each.operands[0])] == 1
+        }
+
+    def constant(self, operand: Operand, kind: str) -> float | None:
+        """The value of a float operand that is the same on every run."""
+        literal = self._literals.get(operand, operand)
+        if isinstance(literal, int) and kind in ("f32", "f64"):
+            literal = Float(literal_bits(literal, bits_of(kind)), bits_of(kind))
+        return literal.value if isinstance(literal, Float) else None
 
     def items(self, operand: Operand) -> tuple[Operand, ...]:
         """The parts of a list or of a vector register; a 128-bit register is two of 64."""

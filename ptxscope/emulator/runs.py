@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from ptxscope.emulator import native, specials
+from ptxscope.emulator import native, noise, specials
 from ptxscope.emulator.device import Allocation, Array, Device
 from ptxscope.emulator.loading import LoadedModule
 from ptxscope.emulator.lowering import Lowered
@@ -45,6 +45,7 @@ class Launch:
     is_cooperative: bool = True  # if not, `grid.sync()` traps, as on a GPU
     sample: Sequence[int] | None = None  # the blocks to run, by their number in the grid
     budget: Budget = Budget()
+    noise_seed: int = 0  # for a kernel that was lowered to round at random
     workers: int = 1  # with more, bytes that several of them read are counted for each
     progress: Callable[[int, int], None] | None = None  # given the blocks done, and all
 
@@ -97,6 +98,7 @@ class Runner:
         syncs_grid = launch.is_cooperative and Uniform("special", "%envreg1") in wanted
         workspace = self._own_address("the grid's barrier", bytes(8), "global") if syncs_grid else 0
         known = specials.uniform_values(launch.grid, launch.block, launch.shared_bytes, workspace)
+        known[noise.SEED] = noise.multiplier(launch.noise_seed)
 
         def value(each: int | Uniform) -> int:
             if isinstance(each, int):

@@ -1,7 +1,7 @@
 """PTX's special registers, but for the thread and block indices, which the core sets."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from ptxscope.emulator.program import WARP
 
@@ -27,7 +27,7 @@ def is_uniform(name: str) -> bool:
 
 def uniform_values(
     grid: tuple[int, int, int], block: tuple[int, int, int], shared_bytes: int, workspace: int
-) -> Mapping[str, int]:
+) -> dict[str, int]:
     """`workspace` is where the blocks of a cooperative launch count themselves in."""
     return {
         **{f"%ntid.{axis}": size for axis, size in zip("xyz", block, strict=True)},

@@ -13,7 +13,7 @@ CODE_GATES: dict[str, set[str]] = {
     **{str(verdict): {verdict} for verdict in CODE_WORST_FIRST},
 }
 FINDING_GATES = ("regression", *FINDING_RULES)
-RUN_GATES = ("outputs", "slower")
+RUN_GATES = ("outputs", "stricter", "slower")
 GATES = (*CODE_GATES, *FINDING_GATES, *RUN_GATES)
 NO_LAUNCH = "no kernel has a launch file; draft one with `ptxscope init`"
 
@@ -83,6 +83,9 @@ def judge_kernel(kernel: KernelDiff | KernelInfo, gate: str) -> Iterator[Ruling]
             yield Ruling(gate, state, reason, kernel)
         elif state == "fail" and kernel.outputs.side != "both":  # or the guess may be to blame
             yield Ruling(gate, "warn", f"with a guessed launch, {reason}", kernel)
+    for demand in kernel.outputs.stricter if gate == "stricter" else ():
+        state = "fail" if _has_launch(kernel.outputs) else "warn"
+        yield Ruling(gate, state, f"it now needs {demand}", kernel)
     if not _has_launch(kernel.outputs):
         return
     for speed in kernel.speed if gate == "slower" else ():

@@ -14,6 +14,7 @@ from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Where
 from ptxscope.results import KernelDiff, Located, Outputs, Violation
 
+_DEFAULT_LEVELS: dict[str, Level] = {"stricter": "warn"}
 _MOST_CHANGES = 5
 _PLACE = [field.name for field in structs.fields(Located)]
 Place = dict[str, Any]  # the fields of Located
@@ -56,7 +57,7 @@ def _findings(rules: Rules, result: KernelDiff) -> Iterator[_Breach]:
 
 
 def _gates(rules: Rules, result: KernelDiff) -> Iterator[_Breach]:
-    for gate, level in rules.rules.items():
+    for gate, level in (_DEFAULT_LEVELS | rules.rules).items():
         for ruling in fail_on.judge_kernel(result, gate):
             if ruling.state == "pass":
                 continue

@@ -15,6 +15,7 @@ from ptxscope.host.launches import HostLaunch
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Place, Sources
 from ptxscope.outputs import execution
+from ptxscope.outputs.work import place_of
 from ptxscope.ptx.model import Instruction
 from ptxscope.results import KernelRun, Located, Problem
 
@@ -47,7 +48,7 @@ def problem_of(launch: HostLaunch, fault: Fault) -> Problem:
         thread=fault.thread,
         block=fault.block,
         caller=launch.caller or None,
-        **located(kernel.build.sources, execution.place_of(kernel, fault.instruction)),
+        **located(kernel.build.sources, place_of(kernel, fault.instruction)),
     )
 
 
@@ -81,7 +82,7 @@ class KernelTally:
             problem = Problem(
                 message=obstacle.message + _REMEDIES[obstacle.kind],
                 caller=launch.caller or None,
-                **located(kernel.build.sources, execution.place_of(kernel, obstacle.instruction)),
+                **located(kernel.build.sources, place_of(kernel, obstacle.instruction)),
             )
             self.not_run.add(obstacle.message, problem)
         if len(self.notes) < _MOST_NOTES:

@@ -3,10 +3,10 @@
 import fnmatch
 import functools
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ptxscope.inputs import names
 from ptxscope.inputs.sources import Place, Sources, Where
@@ -99,6 +99,7 @@ class Kernel:
     launch_name: str | None = None
     failures: list[str] = field(default_factory=list)  # of the shapes that have no code
     uncompiled: dict[str, str] = field(default_factory=dict)  # source beside it, by description
+    reload: "Callable[[Sequence[Any]], Loaded] | None" = None  # its input, for other launches
 
     @property
     def symbol(self) -> str:

@@ -1,5 +1,6 @@
 """One input, and the reader for its kind."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,6 +76,12 @@ class Input:
 
     def load_some(self, arch: str, calls: Sequence[triton.Request] = ()) -> Loaded:
         """Triton compiles each kernel and shape apart, so some may fail where others do not."""
+        loaded = self._in_its_tree(arch, calls)
+        for kernel in loaded.kernels:
+            kernel.reload = functools.partial(self.load_some, arch)
+        return loaded
+
+    def _in_its_tree(self, arch: str, calls: Sequence[triton.Request]) -> Loaded:
         if not (tree := self.tree):
             return self._kernels(arch, calls)
 

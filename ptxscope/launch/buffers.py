@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ptxscope.launch.dtypes import dtype_name, is_float, numpy_type
+from ptxscope.launch.dtypes import dtype_name, float_info, integer_range, is_float, numpy_type
 from ptxscope.launch.expressions import Shape, evaluate, whole
-from ptxscope.launch.spec import Argument
+from ptxscope.launch.patterns import Pattern
+from ptxscope.launch.spec import Argument, Comparison
 
 Array: TypeAlias = NDArray[Any]
 # For each, its byte offset and the buffer that it points into. What lies there is the offset into
@@ -22,7 +23,9 @@ POINTER_BYTES = 8
 MAX_BUFFER_BYTES = 1 << 40
 STRETCH = 1 << 14  # elements of a large buffer that are seeded and filled together
 _MOST_AT_ONCE = 1 << 22  # elements
-_FILLS = ("zeros", "ones", "normal", "uniform", "integers", "arange")
+UNBOUNDED = (-math.inf, math.inf)
+_RANDOM = ("normal", "uniform", "integers")
+_FILLS = ("zeros", "ones", *_RANDOM, "arange")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,11 @@ class Buffer:
     padded: bool = False  # it holds structs, whose padding may be unwritten
     head: "Buffer | None" = None  # takes the place of the first elements
     pointers: Pointers = ()  # that it holds
+    compare: Comparison = "elements"
+    align: int | None = None  # bytes, that every caller's pointer is a multiple of
+    # What the search may put in it, both ends included. With None it leaves the contents alone.
+    limits: tuple[float, float] | None = None
+    pattern: Pattern | None = None  # that the search has put in it
 
     @property
     def nbytes(self) -> int:
@@ -95,6 +103,36 @@ class Buffer:
         return self._elements([seed, zlib.crc32(self.name.encode()), number], places)
 
     def _elements(self, seeds: list[int], places: range) -> Array:
+        values = self._ordinary(seeds, places)
+        if not (self.pattern and self.limits and values.size):
+            return values
+        tame = values.astype(np.float64) if is_float(self.dtype) else values
+        random, row = np.random.default_rng([*seeds, 1]), self.shape[-1] if self.shape else 1
+        harsh = self.pattern.values(random, tame, np.arange(places.start, places.stop), row)
+        return self._within_limits(harsh)
+
+    def _within_limits(self, values: Array) -> Array:
+        """What lies outside is folded back in, since clipping would leave little but the ends."""
+        assert self.limits
+        low, high = self.limits
+        if is_float(self.dtype):
+            most = float(float_info(self.dtype).max)
+            has_infinity = not self.dtype.endswith("fn")
+            values = np.where(np.isinf(values) & has_infinity, values, np.clip(values, -most, most))
+        else:
+            least, most = integer_range(self.dtype)
+            low, high = int(max(low, least)), int(min(high, most))
+        outside = (values < low) | (values > high)
+        if outside.any():
+            own = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+            if math.isfinite(high - low):
+                folded = low + (own - low) % (high - low + (not is_float(self.dtype)))
+            else:
+                folded = 2 * (low if math.isfinite(low) else high) - own
+            values = np.where(outside, np.clip(folded, low, high), values)
+        return np.array(values, numpy_type(self.dtype))
+
+    def _ordinary(self, seeds: list[int], places: range) -> Array:
         dtype, fill, size = numpy_type(self.dtype), self.fill, len(places)
         draw = np.float64 if self.dtype == "float64" else np.float32
         values: Any
@@ -113,6 +151,8 @@ class Buffer:
             values = np.full(size * dtype.itemsize, self.poison_byte, np.uint8).view(dtype)
         elif fill == "normal":
             values = np.random.default_rng(seeds).standard_normal(size, draw)
+            if self.limits not in (None, UNBOUNDED):
+                values = self._within_limits(values)
         elif fill == "uniform":
             values = self.low + (self.high - self.low) * np.random.default_rng(seeds).random(
                 size, draw
@@ -154,15 +194,8 @@ def numbers(argument: Argument, shape: Shape, given: Any) -> tuple[int | float, 
     return values
 
 
-def _integer_range(name: str) -> tuple[int, int]:
-    if name == "bool":
-        return 0, 1
-    limits = np.iinfo(np.int64 if is_float(name) else numpy_type(name))
-    return limits.min, limits.max
-
-
 def _check_fits(low: int, high: int, name: str) -> None:
-    least, most = _integer_range(name)
+    least, most = integer_range(name)
     if low < least or high > most:
         raise ValueError(f"{low if low < least else high} does not fit in {name}; widen the dtype")
 
@@ -190,26 +223,59 @@ def describe(argument: Argument, name: str, shape: Shape, folder: Path) -> Buffe
         raise ValueError(f"unknown fill {text!r}; use {', '.join(_FILLS)}, a number or a .npy file")
     else:
         fill = numbers(argument, shape, text)
+    is_fenced = argument.fill is None and None not in (argument.low, argument.high)
+    fill = "uniform" if is_fenced and fill == "normal" else fill
     low, high = _bounds(argument, shape, fill, dtype)
+    if argument.align and argument.align.bit_count() > 1:
+        raise ValueError(f"`align` is {argument.align}; give a power of two, in bytes")
     return Buffer(
-        name, dtype, sizes, fill, low, high, argument.rtol, argument.atol, padded=argument.padded
+        name,
+        dtype,
+        sizes,
+        fill,
+        low,
+        high,
+        argument.rtol,
+        argument.atol,
+        padded=argument.padded,
+        compare=argument.compare,
+        align=argument.align,
+        limits=_limits(argument, fill, dtype, low, high),
     )
 
 
 def _bounds(argument: Argument, shape: Shape, fill: object, dtype: str) -> tuple[float, float]:
     if fill in ("normal", "uniform") and not is_float(dtype):
         raise ValueError(f'fill = "{fill}" makes fractions; use "integers" for {dtype}')
-    if fill not in ("uniform", "integers"):
+    if fill not in _RANDOM:
         if (argument.low, argument.high) != (None, None):
-            raise ValueError('`low` and `high` need fill = "uniform" or "integers"')
+            raise ValueError('`low` and `high` need fill = "normal", "uniform" or "integers"')
         return 0, 1
     default_high = 1 if fill == "uniform" else 2 if dtype == "bool" else 100
-    given = (argument.low or 0, default_high if argument.high is None else argument.high)
-    low, high = (evaluate(v, shape) if fill == "uniform" else whole(v, shape, None) for v in given)
-    if not -1e300 < low < high < 1e300:
+    defaults = UNBOUNDED if fill == "normal" else (0, default_high)
+    given = (
+        a if b is None else b for a, b in zip(defaults, (argument.low, argument.high), strict=True)
+    )
+    low, high = (whole(v, shape, None) if fill == "integers" else evaluate(v, shape) for v in given)
+    if not (low < high if fill == "normal" else -1e300 < low < high < 1e300):
         raise ValueError(f"`low` ({low}) must be below `high` ({high}), which is left out")
     if fill == "integers":
         _check_fits(int(low), int(high) - 1, dtype)
+    return low, high
+
+
+def _limits(
+    argument: Argument, fill: object, dtype: str, low: float, high: float
+) -> tuple[float, float] | None:
+    """A range that the user gave is all that the kernel need take."""
+    if fill not in _RANDOM:
+        return None
+    if fill == "integers":
+        is_open = (argument.low, argument.high) == (None, None) and not is_float(dtype)
+        return UNBOUNDED if is_open else (low, high - 1)
+    if math.isfinite(high) and high <= float(float_info(dtype).max):
+        end = np.array(high, numpy_type(dtype))
+        high = max(low, float(np.nextafter(end, np.array(-float_info(dtype).max, end.dtype))))
     return low, high
 
 

@@ -46,3 +46,23 @@ def numpy_type(name: str) -> "np.dtype[Any]":
 
         return np.dtype(getattr(ml_dtypes, name))
     return np.dtype(name)
+
+
+@functools.cache
+def float_info(name: str) -> Any:
+    """As `numpy.finfo` gives it."""
+    import numpy as np
+
+    if name.startswith(("bfloat", "float8")):
+        import ml_dtypes
+
+        return ml_dtypes.finfo(numpy_type(name))
+    return np.finfo(name)
+
+
+def integer_range(name: str) -> tuple[int, int]:
+    """A float's is that of the integers that it is drawn from."""
+    if name == "bool":
+        return 0, 1
+    bits = 64 if is_float(name) else int(name.rpartition("t")[2])
+    return (0, 2**bits - 1) if name[0] == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)

@@ -23,6 +23,19 @@ _FUNCTIONS = {
 }
 _ARITHMETIC = (ast.Expression, ast.BinOp, ast.UnaryOp, ast.Call, ast.Name, ast.Load, ast.Constant)
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.USub, ast.UAdd)
+_LOGIC = (
+    ast.Compare,
+    ast.BoolOp,
+    ast.boolop,
+    ast.Not,
+    ast.BitAnd,
+    ast.Eq,
+    ast.NotEq,
+    ast.Lt,
+    ast.LtE,
+    ast.Gt,
+    ast.GtE,
+)
 _GROWING = {
     ast.Pow: lambda a, b: a**b if abs(b) <= 1024 and abs(a) < 2**64 else math.pow(a, b),
     ast.LShift: lambda a, b: a << b if b <= 1024 else math.ldexp(a, b),
@@ -31,16 +44,18 @@ _GROWING = {
 
 
 @functools.cache
-def _parse(text: str) -> ast.expr:
+def _parse(text: str, is_condition: bool) -> ast.expr:
     try:
         tree = ast.parse(text.strip(), mode="eval") if len(text) <= _LONGEST else None
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         tree = None
     if tree is None or not all(
-        isinstance(node, (*_ARITHMETIC, *_OPERATORS, *_GROWING))
+        isinstance(node, (*_ARITHMETIC, *_OPERATORS, *_GROWING, *(_LOGIC if is_condition else ())))
         and isinstance(getattr(node, "value", 0), int | float)
         for node in ast.walk(tree)
     ):
+        if is_condition:
+            raise ValueError(f'{text[:80]!r} is not a condition; write one such as "n % 4 == 0"')
         raise ValueError(
             f"{text[:80]!r} is not arithmetic; use numbers, the names in a shape, "
             f"+ - * / // % ** << >> and {', '.join(_FUNCTIONS)}"
@@ -50,13 +65,22 @@ def _parse(text: str) -> ast.expr:
 
 def evaluate(expression: Expression, shape: Mapping[str, int | float]) -> int | float:
     """Raises ValueError with a message for the user."""
-    if not isinstance(expression, str):
-        return expression
+    return _value(expression, shape, False) if isinstance(expression, str) else expression
+
+
+def holds(condition: str, shape: Mapping[str, int | float]) -> bool:
+    """Raises ValueError with a message for the user."""
+    if not isinstance(value := _value(condition, shape, True), bool):
+        raise ValueError(f'{condition!r} compares nothing; write one such as "n % 4 == 0"')
+    return value
+
+
+def _value(expression: str, shape: Mapping[str, int | float], is_condition: bool) -> int | float:
     operators = simpleeval.DEFAULT_OPERATORS | _GROWING
     names = {"inf": math.inf, "nan": math.nan, **shape}
     try:
         evaluator = simpleeval.SimpleEval(operators, _FUNCTIONS, names)
-        value = evaluator.eval(expression, _parse(expression))
+        value = evaluator.eval(expression, _parse(expression, is_condition))
     except simpleeval.NameNotDefined as error:
         raise ValueError(f"`{error.name}` is not in the shape {_named(shape)}; add it") from None
     except simpleeval.FunctionNotDefined:

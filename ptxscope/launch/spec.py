@@ -1,24 +1,26 @@
 """The launch file: how to call a kernel, and at which shapes."""
 
 import contextlib
+import itertools
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, structs
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.hardware.architectures import MAX_BLOCK, MAX_GRID, WARP_SIZE
-from ptxscope.launch.expressions import Expression, Shape, whole
+from ptxscope.launch.expressions import Expression, Shape, holds, whole
 from ptxscope.support import documents
 from ptxscope.support.files import find_file
-from ptxscope.support.words import suggestion
+from ptxscope.support.words import show_shape, suggestion
 
 Triple = tuple[int, int, int]
 Tolerance = Annotated[float, Meta(ge=0, le=1e300)]
 Dimensions = Annotated[list[Expression], Meta(min_length=1, max_length=3)] | Expression
+Comparison = Literal["elements", "none", "sorted", "sum"]
 _GEOMETRY = ("grid", "block", "num_warps", "num_stages", "shared_bytes", "cluster", "cooperative")
 
 
@@ -38,6 +40,8 @@ class Argument(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     start: Expression = 0  # the element that it points to
     output: bool = False
     padded: bool = False
+    compare: Comparison = "elements"
+    align: Annotated[int, Meta(ge=1, le=1 << 20)] | None = None  # bytes
     constexpr: bool = False
     rtol: Tolerance | None = None
     atol: Tolerance | None = None
@@ -56,6 +60,8 @@ class Launch(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     globals: dict[str, Argument] = {}
     check: list[Shape] | None = None
     time: list[Shape] = []
+    require: list[str] | str = []  # of every shape that the search tries
+    reference: str | None = None
     rtol: Tolerance | None = None
     atol: Tolerance | None = None
     flops: Expression | None = None
@@ -171,7 +177,29 @@ def _pair(table: dict[str, Any], path: Path, place: str) -> LaunchPair:
         )
     if not old.shapes:
         raise PtxscopeError(f"{place}: `check` and `time` are both empty; add a shape to one")
+    for launch in (old, new):
+        _check_required(launch, place)
     return LaunchPair(path, _with_aliases(old, place), _with_aliases(new, f"{place}: [new]"))
+
+
+def _conditions(launch: Launch) -> list[str]:
+    return [launch.require] if isinstance(launch.require, str) else launch.require
+
+
+def _check_required(launch: Launch, place: str) -> None:
+    for condition, shape in itertools.product(_conditions(launch), launch.shapes):
+        with naming(f"{place}: require"):
+            if not holds(condition, shape):
+                raise ValueError(
+                    f"the listed shape {show_shape(shape)} breaks `{condition}`; change one of them"
+                )
+
+
+def allows(launch: Launch, shape: Shape) -> bool:
+    try:
+        return all(holds(condition, shape) for condition in _conditions(launch))
+    except ValueError:  # a division by zero, say
+        return False
 
 
 def _with_aliases(launch: Launch, place: str) -> Launch:

@@ -1,10 +1,10 @@
 """Runs one bound launch on the emulator: what it wrote, what went wrong and what it did."""
 
+import dataclasses
 import functools
 import math
 import weakref
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,26 +13,28 @@ from ptxscope.compare.blame import located
 from ptxscope.emulator import checking, races
 from ptxscope.emulator.checking import Outcome
 from ptxscope.emulator.device import Allocation, Device, untouched_zeros
+from ptxscope.emulator.emitter import Variant
 from ptxscope.emulator.faults import Fault, Obstacle
 from ptxscope.emulator.loading import LoadedModule
-from ptxscope.emulator.lowering import Lowered, lower
+from ptxscope.emulator.lowering import PLAIN, Lowered, lower
 from ptxscope.emulator.modifiers import Unsupported
 from ptxscope.emulator.runs import Budget, Launch, Schedule, Triple
 from ptxscope.inputs.build import Kernel
-from ptxscope.inputs.sources import Place
 from ptxscope.launch.buffers import STRETCH, Array, Buffer, link
 from ptxscope.launch.dtypes import RTOLS, numpy_type
 from ptxscope.launch.plan import Plan
 from ptxscope.outputs.judging import Run
+from ptxscope.outputs.work import place_of, work_of
 from ptxscope.ptx.model import Instruction
-from ptxscope.results import LineWork, Work
+from ptxscope.results import Work
 
+NOISY_COST = 4  # of a run under random rounding, in plain ones
 _REMEDIES = {
     "steps": "; use a smaller shape, or raise --max-steps",
     "memory": "; use a smaller shape, or raise --max-memory",
     "unsupported": "",
 }
-_lowered: weakref.WeakKeyDictionary[Kernel, dict[bool, Lowered]] = weakref.WeakKeyDictionary()
+_lowered: weakref.WeakKeyDictionary[Kernel, dict[Variant, Lowered]] = weakref.WeakKeyDictionary()
 
 
 class Execution(NamedTuple):
@@ -41,16 +43,17 @@ class Execution(NamedTuple):
     steps: int
     extents: Mapping[str, int] = {}  # how many elements of each buffer it reached into
     distinct: Mapping[tuple[str, str], int] = {}  # bytes, by buffer and "read" or "written"
+    reached: Callable[[], Iterable[tuple[Instruction, tuple[bool, ...]]]] = tuple
 
 
-def lowered(kernel: Kernel, rough: bool = False) -> Lowered:
+def lowered(kernel: Kernel, variant: Variant = PLAIN) -> Lowered:
     """Raises Unsupported."""
     if not (kernel.build.module and kernel.function):
         raise Unsupported("the CPU runs PTX, and this input has none for its target")
     known = _lowered.setdefault(kernel, {})
-    if rough not in known:
-        known[rough] = lower(kernel.build.module, kernel.function, rough)
-    return known[rough]
+    if variant not in known:
+        known[variant] = lower(kernel.build.module, kernel.function, variant)
+    return known[variant]
 
 
 def execute(
@@ -59,15 +62,13 @@ def execute(
     seed: int,
     budget: Budget,
     sample: Sequence[int] | None = None,
-    rough: bool = False,
+    variant: Variant = PLAIN,
     schedule: Schedule | None = None,
+    noise_seed: int = 0,
 ) -> Execution:
-    """With `sample`, runs only those blocks. With `schedule`, it looks for no races.
-
-    With `rough`, the coarser `.approx` functions err by as much as the PTX ISA allows.
-    """
+    """With `sample`, runs only those blocks. With `schedule`, it looks for no races."""
     try:
-        program = lowered(kernel, rough)
+        program = lowered(kernel, variant)
         refuse_clusters(kernel, plan.cluster, program)
         module = LoadedModule(Device(), program.layout.module)
         if sum(each.nbytes for each in plan.buffers if not each.is_large) > budget.megabytes << 20:
@@ -89,6 +90,7 @@ def execute(
         plan.shared_bytes,
         sample=sample,
         budget=budget,
+        noise_seed=noise_seed,
     )
     outcome = checking.check(launch, schedule)
     if outcome.obstacle and not outcome.faults:
@@ -96,7 +98,7 @@ def execute(
 
     def under_other_schedules() -> Iterator[Run]:
         for each in races.FORGIVING[1:]:
-            yield execute(kernel, plan, seed, budget, sample, rough, each).run
+            yield execute(kernel, plan, seed, budget, sample, variant, each).run
 
     run = _run(kernel, outcome, buffers)
     if any(each.kind == "race" for each in outcome.faults):
@@ -109,6 +111,8 @@ def execute(
     }
     run.written = {name for name, (_, use) in uses.items() if use.written}
     run.read = {name for name, (_, use) in uses.items() if use.read}
+    if not variant.is_noisy:
+        run.noisy = noisy_runs(kernel, plan, seed, budget, sample, dataclasses.replace(run))
     return Execution(
         run,
         None if outcome.faults else work_of(kernel, outcome, plan.shape),
@@ -119,7 +123,30 @@ def execute(
         },
         {(name, "read"): use.read for name, (_, use) in uses.items()}
         | {(name, "written"): use.written for name, (_, use) in uses.items()},
+        outcome.outcomes,
     )
+
+
+def noisy_runs(
+    kernel: Kernel,
+    plan: Plan,
+    seed: int,
+    budget: Budget,
+    sample: Sequence[int] | None = None,
+    plain: Run | None = None,
+) -> Callable[[int], Run | None]:
+    """For `Run.noisy`. `plain` saves running the first again."""
+    roomy = dataclasses.replace(budget, steps=budget.steps * NOISY_COST)
+
+    @functools.cache
+    def run(number: int) -> Run | None:
+        if plain and not number:
+            return plain
+        variant = Variant(is_noisy=number > 0)
+        done = execute(kernel, plan, seed, roomy, sample, variant, races.FORGIVING[0], number).run
+        return None if done.fault or done.skipped else done
+
+    return run
 
 
 def refuse_clusters(kernel: Kernel, cluster: Triple | None, program: Lowered) -> None:
@@ -208,11 +235,6 @@ def _run(kernel: Kernel, outcome: Outcome, buffers: dict[str, _Placed]) -> Run:
     return run
 
 
-def place_of(kernel: Kernel, instruction: Instruction | None) -> Place | None:
-    places = kernel.build.sources.places(kernel.build.where(instruction)) if instruction else []
-    return places[0] if places else None
-
-
 def _at(kernel: Kernel, instruction: Instruction | None) -> str:
     place = place_of(kernel, instruction)
     return f" ({kernel.build.sources.short_name(place.path)}:{place.line})" if place else ""
@@ -241,38 +263,4 @@ def _not_run(kernel: Kernel, obstacle: Obstacle, steps: int = 0) -> Execution:
     reason = obstacle_in_words(kernel, obstacle) + _REMEDIES[obstacle.kind]
     return Execution(
         Run(skipped=reason, is_over_budget=obstacle.kind != "unsupported"), None, steps
-    )
-
-
-def work_of(kernel: Kernel, outcome: Outcome, shape: dict[str, int | float]) -> Work:
-    """A byte that several lines touch is distinct on the first of them."""
-    totals: dict[Place | None, Counter[str]] = defaultdict(Counter)
-    flops: dict[Place | None, Counter[str]] = defaultdict(Counter)
-    places: dict[object, Place | None] = {}
-    for each in outcome.counts():
-        key = each.instruction.location or each.instruction.line
-        if key not in places:
-            places[key] = place_of(kernel, each.instruction)
-        own = totals[places[key]]
-        own["instructions"] += each.executed
-        own["bytes_requested"] += each.bytes_requested
-        own["bytes_distinct"] += each.bytes_distinct
-        if each.flops:
-            flops[places[key]][each.flops_type] += each.flops
-    lines = tuple(
-        LineWork(
-            file=place and kernel.build.sources.short_name(place.path),
-            line=place and place.line,
-            flops=dict(flops[place]),
-            **totals[place],
-        )
-        for place in sorted(totals, key=lambda place: place or ("", 0))
-    )
-    return Work(
-        shape=shape,
-        instructions=sum(line.instructions for line in lines),
-        flops=dict(sum(flops.values(), Counter())),
-        bytes_requested=sum(line.bytes_requested for line in lines),
-        bytes_distinct=sum(line.bytes_distinct for line in lines),
-        lines=lines,
     )

@@ -1,5 +1,6 @@
 """Compares what two runs wrote. The GPU and the CPU share this."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,11 +12,16 @@ from msgspec.structs import replace
 from ptxscope.launch.buffers import STRETCH, Array, Buffer
 from ptxscope.launch.plan import Plan
 from ptxscope.outputs import tolerance
-from ptxscope.outputs.tolerance import Agreement, Side
+from ptxscope.outputs.sides import Side
+from ptxscope.outputs.tolerance import Agreement
 from ptxscope.results import FaultKind, Outputs, Witness
 from ptxscope.support.words import plural, show_shape
 
 EXACT = "bit for bit"
+
+
+def _no_run(_: int) -> None:
+    return None
 
 
 @dataclass
@@ -37,6 +43,8 @@ class Run:
     stretches: dict[str, set[int]] = field(default_factory=dict)  # touched, of each large buffer
     undefined: dict[str, Array] = field(default_factory=dict)  # elements that a fault spoilt
     alternatives: Callable[[], Iterable["Run"]] = tuple  # of a race: under other schedules
+    # The same launch on the emulator: as it is for 0, then under random rounding.
+    noisy: Callable[[int], "Run | None"] = field(default_factory=lambda: _no_run)
 
 
 @dataclass
@@ -46,6 +54,7 @@ class Trial:
     plans: tuple[Plan, Plan]
     runs: tuple[Run, Run]
     seed: int
+    is_searched: bool = False  # then a value counts only where the old side's is finite
 
 
 def judge(trials: Sequence[Trial]) -> tuple[Outputs, Trial | None]:
@@ -58,7 +67,7 @@ def judge(trials: Sequence[Trial]) -> tuple[Outputs, Trial | None]:
     if worst.verdict == "same":
         how = next((each.reason for each, _ in judged if each.reason), EXACT)
         shapes = plural(len({tuple(each.plans[0].shape.items()) for each in trials}), "shape")
-        worst = Outputs(verdict="same", reason=f"{how} on {shapes}")
+        worst = Outputs(verdict="same", reason=f"{how} on {shapes}", tried=len(trials))
     elif worst.verdict == "fault":
         # The values are the same beside a fault only if they are at every shape.
         witness = worst.witness or next((each.witness for each, _ in judged if each.witness), None)
@@ -112,25 +121,30 @@ def _values_beside_fault(trial: Trial) -> Outputs:
     for other in old.alternatives() if first.verdict == "differ" else ():
         runs = other, next(news, new)
         if all(each.is_complete for each in runs):
-            found = _values(Trial(trial.plans, runs, trial.seed))
+            found = _values(dataclasses.replace(trial, runs=runs))
             if found.verdict == "same":
                 return found
     return first
 
 
 def _values(trial: Trial) -> Outputs:
-    written, undefined = _written(trial), trial.runs[0].undefined
-    agreements = []
+    written, agreements = _written(trial), []
     for name, (before, after) in written.items():
-        if before.spec.dtype == after.spec.dtype and np.array_equal(before.bits, after.bits):
+        if before.values.dtype == after.values.dtype and np.array_equal(before.bits, after.bits):
             continue
-        agreements.append(agreement := tolerance.compare(before, after, undefined.get(name)))
+        ignored, noisy = _ignored(trial, before), _noisy_sides(trial, before)
+        agreements.append(
+            agreement := tolerance.compare(before, after, ignored, noisy, trial.is_searched)
+        )
         if agreement.wrong.any() and any(each.read_clock for each in trial.runs):
             return Outputs(
                 verdict="not_run", reason=f"`{name}` differs, but the kernel reads a clock"
             )
         if agreement.wrong.any():
-            return Outputs(verdict="differ", witness=_witness(trial, before, after, agreement))
+            hint = tolerance.lower_precision(before, after, agreement)
+            return Outputs(
+                verdict="differ", reason=hint, witness=_witness(trial, before, after, agreement)
+            )
     if doubt := next(_doubts(trial, written), None):
         return Outputs(verdict="not_run", reason=doubt)
     loosest = max(agreements, key=lambda each: each.largest_error, default=None)
@@ -148,35 +162,86 @@ def _how_near(agreement: Agreement) -> str:
     moved = agreement.grew + agreement.shrank
     if moved >= max(agreement.wrong.size // 4, 32) and not (agreement.grew and agreement.shrank):
         text += f" ({moved:,} values, all {'larger' if agreement.grew else 'smaller'})"
-    return f"{text}, within rtol {agreement.rtol:g}, atol {agreement.atol:.2g}"
+    if agreement.is_noise:
+        return f"{text}, within the old side's own rounding noise"
+    return f"{text}, within rtol {agreement.rtol:g}" + (
+        f", atol {agreement.atol:.2g}" if agreement.atol > 1e-30 else ""
+    )
+
+
+def _ignored(trial: Trial, old: Side) -> Array:
+    ignored = trial.runs[0].undefined.get(old.spec.name) if old.spec.compare == "elements" else None
+    ignored = np.zeros(old.values.size, bool) if ignored is None else ignored
+    return ignored | ~(np.isfinite(old.doubles) | old.unwritten) if trial.is_searched else ignored
+
+
+def _noisy_sides(trial: Trial, old: Side) -> Iterator[Side]:
+    """A run that random rounding sends astray says nothing; if the first does, none is tried."""
+    for number in range(tolerance.MOST_SAMPLES + 1):
+        if run := trial.runs[0].noisy(number):
+            yield _side(trial, run, old.spec)
+        elif number <= 1:
+            return
+
+
+def mended_value(trial: Trial) -> str | None:
+    """In words, a result that is NaN on the old side alone."""
+    for name, (old, new) in _written(trial).items():
+        if (np.isnan(old.doubles) & old.changed & np.isfinite(new.doubles) & new.changed).any():
+            return f"`{name}` had NaN in it"
+    return None
+
+
+def one_sided(trial: Trial) -> dict[str, str]:
+    """The written buffers that only one side has, with that side; none if each side has its own."""
+    old, new = (
+        {each.name for each in plan.buffers if each.compare != "none"} for plan in trial.plans
+    )
+    own = {"old": (old - new) & trial.runs[0].written, "new": (new - old) & trial.runs[1].written}
+    return (
+        {}
+        if all(own.values())
+        else {name: side for side, names in own.items() for name in sorted(names)}
+    )
 
 
 def _written(trial: Trial) -> dict[str, tuple[Side, Side]]:
-    """The buffers that either side wrote, and that both have at one size."""
+    """The buffers that either side wrote, and that both have in a form that can be compared."""
     old, new = ({buffer.name: buffer for buffer in plan.buffers} for plan in trial.plans)
-    names = trial.runs[0].written | trial.runs[1].written
+    names = (trial.runs[0].written | trial.runs[1].written) - _uncompared(trial)
+    # Today's launch file says how.
+    pairs = (
+        (dataclasses.replace(each, compare=new[name].compare), new[name])
+        for name, each in old.items()
+        if name in names and name in new
+    )
     return {
-        name: (_side(trial, 0, buffer), _side(trial, 1, new[name]))
-        for name, buffer in old.items()
-        if name in names and name in new and math.prod(buffer.shape) == math.prod(new[name].shape)
+        before.name: (_side(trial, trial.runs[0], before), _side(trial, trial.runs[1], after))
+        for before, after in pairs
+        if after.compare == "sum" or math.prod(before.shape) == math.prod(after.shape)
     }
 
 
-def _side(trial: Trial, index: int, buffer: Buffer) -> Side:
-    run, name = trial.runs[index], buffer.name
-    values = run.buffers[name].reshape(-1)
-    if name not in run.stretches:
-        return Side(buffer, values, trial.seed)
-    other = trial.runs[1 - index].stretches.get(name, set(range(-(-values.size // STRETCH))))
-    return Side.of_large(
-        buffer, values, trial.seed, run.stretches[name], run.stretches[name] | other
-    )
+def _uncompared(trial: Trial) -> set[str]:
+    return {each.name for plan in trial.plans for each in plan.buffers if each.compare == "none"}
+
+
+def _side(trial: Trial, run: Run, buffer: Buffer) -> Side:
+    name, values = buffer.name, run.buffers[buffer.name].reshape(-1)
+    every = range(-(-values.size // STRETCH))
+    if not any(name in each.stretches for each in (*trial.runs, run)):
+        return Side.of(buffer, values, trial.seed).as_compared()
+    wanted = {n for each in trial.runs for n in each.stretches.get(name, every) if n in every}
+    filled = run.stretches[name] if name in run.stretches else set(every)
+    return Side.of_large(buffer, values, trial.seed, filled, wanted).as_compared()
 
 
 def _doubts(trial: Trial, written: dict[str, tuple[Side, Side]]) -> Iterator[str]:
     """Why equal buffers would show nothing."""
     old, new = trial.runs
-    for name in sorted((old.written | new.written) - written.keys()):
+    for name in sorted(
+        (old.written | new.written) - {*written, *_uncompared(trial), *one_sided(trial)}
+    ):
         yield f"`{name}` is written, but the two sides have no such buffer of one size to compare"
     if not written:
         yield "the kernel wrote nothing; check the launch"
@@ -206,7 +271,7 @@ def _witness(trial: Trial, old: Side, new: Side, agreement: Agreement) -> Witnes
         shape=trial.plans[0].shape,
         seed=trial.seed,
         buffer=new.spec.name,
-        index=tuple(map(int, np.unravel_index(old.position(agreement.worst), old.spec.shape))),
+        index=old.index(agreement.worst),
         old=_shown(old, agreement.worst),
         new=_shown(new, agreement.worst),
         differing=int(agreement.wrong.sum()),

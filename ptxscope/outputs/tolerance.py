@@ -1,61 +1,23 @@
 """Whether two versions of one buffer agree. docs/launch-files.md states the rule."""
 
-import functools
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from ptxscope.launch.buffers import STRETCH, Array, Buffer
-from ptxscope.launch.dtypes import RTOLS
+from ptxscope.launch.buffers import Array
+from ptxscope.launch.dtypes import RTOLS, float_info, is_float
+from ptxscope.outputs.sides import Side
 
-
-@dataclass(frozen=True)
-class Side:
-    """A buffer after one side's run."""
-
-    spec: Buffer
-    values: Array  # flat
-    seed: int
-    stretches: tuple[int, ...] | None = None  # of a large buffer, those that `values` holds
-
-    @classmethod
-    def of_large(
-        cls, spec: Buffer, values: Array, seed: int, filled: set[int], wanted: set[int]
-    ) -> "Side":
-        """What the run never touched still has its first values."""
-        parts = [
-            values[n * STRETCH : (n + 1) * STRETCH] if n in filled else spec.stretch(seed, n)
-            for n in sorted(wanted)
-        ]
-        return cls(spec, np.concatenate([values[:0], *parts]), seed, tuple(sorted(wanted)))
-
-    def position(self, at: int) -> int:
-        """In the whole buffer."""
-        return (
-            at if self.stretches is None else self.stretches[at // STRETCH] * STRETCH + at % STRETCH
-        )
-
-    @property
-    def bits(self) -> Array:
-        return self.values.view(f"u{self.values.itemsize}")
-
-    @functools.cached_property
-    def doubles(self) -> Array:
-        return self.values.astype(np.float64)
-
-    @functools.cached_property
-    def changed(self) -> Array:
-        if self.stretches is None:
-            initial = self.spec.initial(self.seed).reshape(-1)
-        else:
-            initial = Side.of_large(
-                self.spec, self.values, self.seed, set(), set(self.stretches)
-            ).values
-        return self.bits != initial.view(self.bits.dtype)
-
-    @property
-    def unwritten(self) -> Array:
-        return ~self.changed if self.spec.fill == "poison" else np.zeros(self.values.size, bool)
+CLEARANCE = 16  # a difference must be this many times the old side's own rounding noise
+MOST_SAMPLES = 16
+# After this many samples, a difference so many times the noise will not be explained by more.
+_FEW_SAMPLES, _HOPELESS = 6, 1000
+_SUBNORMAL_STEPS = 4
+# The unit roundoff of each precision that a result may have fallen to.
+_PRECISIONS = {"single": 2.0**-24, "half": 2.0**-11, "bfloat16": 2.0**-8}
+_ROUNDOFFS = (1 / 16, 12)  # the range of a precision's errors, in its units
 
 
 @dataclass(frozen=True)
@@ -67,31 +29,35 @@ class Agreement:
     shrank: int
     rtol: float
     atol: float  # the largest that any element needed
+    is_noise: bool  # that `atol` was measured
 
 
-def compare(old: Side, new: Side, ignored: Array | None = None) -> Agreement:
-    rtol = new.spec.rtol
-    if rtol is None:
-        rtol = max(RTOLS[side.spec.dtype] for side in (old, new))
+def compare(
+    old: Side, new: Side, ignored: Array, noisy: Iterable[Side], is_searched: bool
+) -> Agreement:
+    """`noisy` gives the old side as it is and then under random rounding, as far as is needed."""
+    given_rtol, given_atol = new.spec.rtol, new.spec.atol
+    rtol = max(RTOLS[side.spec.dtype] for side in (old, new)) if given_rtol is None else given_rtol
+    is_default = given_rtol is None and given_atol is None
     with np.errstate(all="ignore"):
         before, after = old.doubles, new.doubles
-        atol = new.spec.atol
-        if atol is None:
-            atol = rtol * _typical_sizes(before, old.changed)
-        allowed = atol + rtol * np.abs(before)
         error = np.abs(after - before)
-        if not allowed.any() and old.values.dtype == new.values.dtype:
-            close = old.values == new.values  # a double cannot hold every 64-bit integer
-        else:
-            close = (before == after) | (np.isfinite(error) & (error <= allowed))
-        close |= _is_plain_nan(old) & _is_plain_nan(new)
-        if old.values.dtype == new.values.dtype:
-            close |= old.bits == new.bits
+        atol = np.full(before.size, _underflow(old) if is_default else given_atol or 0, float)
+        if given_atol is None and given_rtol:
+            atol += rtol * typical_size(old)
+        wrong = _wrong(old, new, error, atol + rtol * np.abs(before)) & ~ignored
+        # A tolerance that was set for the listed inputs knows nothing of harsher ones.
+        may_measure = wrong.any() and (is_default or (is_searched and rtol > 0))
+        noise = _noise(error, wrong, iter(noisy)) if may_measure else None
+        if noise is not None:
+            atol += CLEARANCE * noise
+        elif may_measure and is_default:
+            atol += rtol * typical_size(old)
+        allowed = atol + rtol * np.abs(before)
+        wrong &= _wrong(old, new, error, allowed) & ~np.isinf(atol)
         excess = np.nan_to_num(error / np.maximum(allowed, 1e-290), nan=np.inf, posinf=np.inf)
-    blank_before, blank_after = old.unwritten, new.unwritten
-    wrong = np.where(blank_before | blank_after, blank_before != blank_after, ~close)
-    wrong = wrong if ignored is None else wrong & ~ignored
-    moved = np.isfinite(error) & (error > 0)
+        moved = np.isfinite(error) & (error > 0) & ~ignored
+        needed = error - rtol * np.abs(before)
     return Agreement(
         wrong=wrong,
         worst=int(np.argmax(np.where(wrong, excess, -1))),
@@ -99,29 +65,89 @@ def compare(old: Side, new: Side, ignored: Array | None = None) -> Agreement:
         grew=int((np.abs(after) > np.abs(before)).sum()),
         shrank=int((np.abs(after) < np.abs(before)).sum()),
         rtol=rtol,
-        atol=float(np.broadcast_to(atol, moved.shape)[moved].max(initial=0)),
+        atol=float((atol if noise is None else needed)[moved].max(initial=0)),
+        is_noise=noise is not None,
     )
 
 
-def _typical_sizes(values: Array, is_result: Array) -> Array:
-    """For each element, the median size of the results of its own order of magnitude.
+def _wrong(old: Side, new: Side, error: Array, allowed: Array) -> Array:
+    is_one_type = old.values.dtype == new.values.dtype
+    close = np.isfinite(error) & (error <= allowed) & (allowed > 0)
+    # A double cannot hold every 64-bit integer.
+    close |= old.values == new.values if is_one_type else old.doubles == new.doubles
+    close |= _is_plain_nan(old) & _is_plain_nan(new)
+    if is_one_type:
+        close |= old.bits == new.bits
+    blank_before, blank_after = old.unwritten, new.unwritten
+    return np.asarray(np.where(blank_before | blank_after, blank_before != blank_after, ~close))
 
-    A sum that cancels is only as exact as its terms, for which the typical result stands in. But
-    a mask of -1e9, or a count beside a mean, must not set the scale for the rest.
-    """
-    sizes = np.sort(np.abs(values[is_result & np.isfinite(values) & (values != 0)]))
+
+def _noise(error: Array, wrong: Array, noisy: Iterator[Side]) -> Array | None:
+    """How far random rounding moves each element; None if that cannot be measured."""
+    if not (old := next(noisy, None)):
+        return None
+    noise, last_place = None, _last_place(old)
+    for count, sample in enumerate(noisy, 1):
+        moved = np.abs(sample.doubles - old.doubles)
+        # One step in the buffer's own last place is `rtol`'s to allow, and must not be multiplied.
+        moved = np.where(np.isfinite(moved), np.maximum(moved - last_place, 0), np.inf)
+        moved[~np.isfinite(old.doubles) | (sample.unwritten != old.unwritten)] = 0
+        noise = moved if noise is None else np.maximum(noise, moved)
+        left = wrong & ~(error <= CLEARANCE * noise) & ~np.isinf(noise)
+        hopeless = left & ~(error <= _HOPELESS * noise)
+        if not left.any() or (count >= _FEW_SAMPLES and hopeless.sum() > wrong.sum() / 2):
+            break
+    return noise
+
+
+def _last_place(side: Side) -> Array | float:
+    if not is_float(side.spec.dtype) or side.values.itemsize > 2:
+        return 0
+    return np.abs(side.doubles) * float(float_info(side.spec.dtype).eps)
+
+
+def _underflow(side: Side) -> float:
+    """Results this small have lost their precision, however they were computed."""
+    if not is_float(side.spec.dtype):
+        return 0
+    info = float_info(side.spec.dtype)
+    is_flushed = info.nexp >= float_info("float32").nexp  # fast arithmetic drops its subnormals
+    return (
+        _SUBNORMAL_STEPS
+        * float(info.tiny if is_flushed else info.smallest_subnormal)
+        * (info.bits > 8)
+    )
+
+
+def typical_size(side: Side) -> float:
+    """The median of the results, unless a mask of -1e9 or the like makes up most of them."""
+    values = side.doubles
+    sizes = np.abs(values[side.changed & np.isfinite(values) & (values != 0)])
     if not sizes.size:
-        return np.zeros(values.size)
-    # By chance alone, k distinct results lie d decades below the rest once in 10**(k * d).
-    decades = np.diff(np.log10(sizes))
-    below = 1 + np.cumsum(decades > 0) - (decades > 0)
-    cuts = 1 + np.flatnonzero((decades >= 1) & (decades * below >= 2.5 + np.log10(sizes.size)))
-    groups = np.split(sizes, cuts)
-    medians = np.array([np.median(group) for group in groups])
-    typical = medians[np.searchsorted(sizes[cuts], np.abs(values), side="right")]
-    if groups[0][-1] < 2 * groups[0][0]:  # a constant, which says nothing of the zeros beside it
-        typical[values == 0] = 0
-    return typical
+        return 0
+    tenth, median = np.quantile(sizes, [0.1, 0.5])
+    return float(min(median, 8 * tenth))  # for normal data the median is 5.4 times that quantile
+
+
+def lower_precision(old: Side, new: Side, agreement: Agreement) -> str | None:
+    """In words, if the errors are all over, go both ways, and are as large as a precision's."""
+    moved, results = agreement.grew + agreement.shrank, int(old.changed.sum())
+    if (
+        not is_float(old.spec.dtype)
+        or moved < results / 2
+        or min(agreement.grew, agreement.shrank) <= moved / 10
+    ):
+        return None
+    with np.errstate(all="ignore"):
+        shares = np.abs(new.doubles - old.doubles) / (np.abs(old.doubles) + typical_size(old))
+    needed = float(np.nan_to_num(shares[agreement.wrong], nan=np.inf).max())
+    own = float(float_info(old.spec.dtype).eps)
+    for name, unit in _PRECISIONS.items():
+        if unit > own and _ROUNDOFFS[0] * unit <= needed <= _ROUNDOFFS[1] * unit:
+            decade = 10.0 ** math.floor(math.log10(needed))
+            rtol = next(step * decade for step in (2, 5, 10) if step * decade > needed)
+            return f"the error is that of {name} precision; rtol = {rtol:.0e} would accept it"
+    return None
 
 
 def _is_plain_nan(side: Side) -> Array:

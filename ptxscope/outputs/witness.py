@@ -8,7 +8,7 @@ import numpy as np
 
 from ptxscope.launch.buffers import STRETCH, Array, Buffer
 from ptxscope.outputs.judging import Run, Trial
-from ptxscope.outputs.tolerance import Side
+from ptxscope.outputs.sides import Side
 from ptxscope.support.files import write_atomically
 
 _MOST_BYTES = 1 << 30

@@ -30,6 +30,7 @@ from ptxscope.launch.plan import bind
 from ptxscope.launch.target import Target
 from ptxscope.options import Options
 from ptxscope.outputs import execution
+from ptxscope.outputs.work import place_of, work_of
 from ptxscope.pipeline import on_cpu, subjects
 from ptxscope.pipeline.arguments import Arguments, described
 from ptxscope.results import FaultKind, Located, Work
@@ -103,7 +104,7 @@ def execute(
             array[...] = content.view(array.dtype).reshape(array.shape)
     return KernelRun(
         faults=tuple(_shown(found, each) for each in outcome.faults),
-        counts=execution.work_of(found, outcome, {}),
+        counts=work_of(found, outcome, {}),
         notes=tuple(execution.notes_on(found, outcome)),
         printed=outcome.printed,
     )
@@ -178,5 +179,5 @@ def _shown(kernel: Kernel, fault: Fault) -> KernelFault:
         message=execution.described(kernel, fault),
         thread=fault.thread,
         block=fault.block,
-        **located(kernel.build.sources, execution.place_of(kernel, fault.instruction)),
+        **located(kernel.build.sources, place_of(kernel, fault.instruction)),
     )

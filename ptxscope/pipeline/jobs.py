@@ -12,6 +12,7 @@ from ptxscope.inputs.targets import target_of
 from ptxscope.launch import tuning
 from ptxscope.launch.expressions import Shape
 from ptxscope.launch.plan import Plan, bind
+from ptxscope.launch.spec import LaunchPair
 from ptxscope.outputs.judging import Trial
 from ptxscope.pipeline.calls import Call, CallPair, Purpose
 from ptxscope.results import Executed, Origin, Outputs
@@ -59,6 +60,7 @@ class Job:
     cases: list[Case]
     origin: Origin
     unbound: tuple[Unbound, ...] = ()
+    launches: tuple[LaunchPair, ...] = ()  # that the cases came from, unless they were recorded
 
     @property
     def checks(self) -> list[Case]:
@@ -74,6 +76,8 @@ class Checked(NamedTuple):
     trial: Trial | None = None  # the one that decided it
     executed: Executed | None = None
     notes: tuple[str, ...] = ()
+    job: Job | None = None  # that was run on the CPU
+    unreached: str | None = None  # the end of `outputs.reason`: an edit that never ran
 
 
 def prepare(old: Kernel, new: Kernel, calls: Iterable[CallPair], origin: Origin = "file") -> Job:
@@ -99,7 +103,10 @@ def prepare_some(
         return Runnable(call.kernel, dataclasses.replace(plan, shape=call.shape | label))
 
     cases, unbound = [], []
+    launches: list[LaunchPair] = []
     for each in calls:
+        if (pair := LaunchPair(each.old.path, each.old.launch, each.new.launch)) not in launches:
+            launches.append(pair)
         variants = (side.kernel.build.triton for side in (each.old, each.new))
         if any(variant and variant.needs_scratch for variant in variants):
             unbound.append(Unbound(each.purpose, each.shape, _SCRATCH, is_mistake=False))
@@ -109,4 +116,4 @@ def prepare_some(
             cases.append(Case(*sides, each.purpose))
         except PtxscopeError as error:
             unbound.append(Unbound(each.purpose, each.shape, str(error), is_mistake=True))
-    return Job(old, new, cases, origin, tuple(unbound))
+    return Job(old, new, cases, origin, tuple(unbound), tuple(launches))

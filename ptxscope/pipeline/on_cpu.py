@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ptxscope.compare.blame import Blame
+from ptxscope.emulator.emitter import Variant
 from ptxscope.emulator.floats import COARSE_FUNCTIONS
 from ptxscope.emulator.runs import Budget
 from ptxscope.errors import PtxscopeError
@@ -32,30 +33,34 @@ def budget(options: Options) -> Budget:
 def check(job: Job, seed: int, budget: Budget) -> Checked:
     old, new = job.old, job.new
 
-    def attempt(rough: bool) -> tuple[list[Trial], list[tuple[Work, Work]]]:
+    def attempt(variant: Variant) -> tuple[list[Trial], list[tuple[Work, Work]]]:
         trials, works = [], []
         for case in job.checks:
-            before = after = execute(*case.old, seed, budget, rough=rough)
+            before = after = execute(*case.old, seed, budget, variant=variant)
             if case.new != case.old:
-                after = execute(*case.new, seed, budget, rough=rough)
+                after = execute(*case.new, seed, budget, variant=variant)
             trials.append(Trial(case.plans, (before.run, after.run), seed))
             if before.work and after.work:
                 works.append((before.work, after.work))
         return trials, works
 
     blame = Blame(old.build.sources, new.build.sources)
-    trials, works = attempt(rough=False)
+    trials, works = attempt(Variant())
     verdict, trial = judging.judge(trials)
+    unreached = None
     if verdict.verdict == "same":
         if unreached := _unreached_edits(old, new, works, blame):
             verdict = replace(verdict, reason=f"{verdict.reason}; {unreached}")
         coarse = _changed_approximation(old, new)
-        if coarse and judging.judge(attempt(rough=True)[0])[0].verdict != "same":
+        if coarse and judging.judge(attempt(Variant(is_rough=True))[0])[0].verdict != "same":
             reason = f"the error of `{coarse}` may pass the tolerance; only a GPU can tell"
             verdict = Outputs(verdict="not_run", reason=reason)
     executed = _executed(*works[0], blame) if works else None
-    notes = next((each.runs[1].notes for each in trials if each.runs[1].notes), ())
-    return Checked(replace(verdict, launch=job.origin, device="cpu"), trial, executed, tuple(notes))
+    notes = [*next((each.runs[1].notes for each in trials if each.runs[1].notes), ())]
+    for name, side in judging.one_sided(trials[0]).items() if trials else ():
+        notes.append(f"only the {side} side has `{name}`, so it is not compared")
+    outputs = replace(verdict, launch=job.origin, device="cpu")
+    return Checked(outputs, trial, executed, tuple(notes), job, unreached)
 
 
 def _changed_approximation(old: Kernel, new: Kernel) -> str | None:

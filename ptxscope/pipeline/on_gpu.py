@@ -15,6 +15,8 @@ from ptxscope.gpu.messages import Gpu, Loadable, TimePair
 from ptxscope.hardware.architectures import closest, runs_on
 from ptxscope.options import Options
 from ptxscope.outputs import judging
+from ptxscope.outputs.execution import noisy_runs
+from ptxscope.pipeline import on_cpu
 from ptxscope.pipeline.jobs import Case, Checked, Job
 from ptxscope.results import Speed
 from ptxscope.support.words import show_shape
@@ -98,6 +100,8 @@ class _Session:
 
     def _check(self, job: Job, gpu: Gpu, worker: Worker) -> Checked:
         trials = [runner.trial(worker, *_loadables(case), self.options.seed) for case in job.checks]
+        for case, each in zip(job.checks, trials, strict=True):
+            each.runs[0].noisy = noisy_runs(*case.old, each.seed, on_cpu.budget(self.options))
         verdict, trial = judging.judge(trials)
         return Checked(replace(verdict, launch=job.origin, device=gpu.name), trial)
 

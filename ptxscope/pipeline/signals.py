@@ -12,7 +12,7 @@ from ptxscope.launch import tuning
 from ptxscope.options import Options
 from ptxscope.outputs import judging
 from ptxscope.outputs.witness import save as save_witness
-from ptxscope.pipeline import guessing, on_cpu, on_gpu, outcomes
+from ptxscope.pipeline import guessing, on_cpu, on_gpu, outcomes, searches
 from ptxscope.pipeline.guessing import Guesser
 from ptxscope.pipeline.jobs import Checked, Job, prepare_some
 from ptxscope.pipeline.on_gpu import Measured
@@ -49,6 +49,8 @@ def run_all(codes: dict[Subject, Code], survey: Survey, options: Options) -> dic
         else:
             checked = _alone(job, options) if job else _guessed(subject, guesser, options)
             speeds = outcomes.not_timed(subject, survey, options)
+        if _is_worth_searching(checked, subject, code, options) and (own := job or checked.job):
+            checked = _searched(own, checked, survey, options)
         if checked.outputs.verdict in ("differ", "fault"):
             witness = witness or checked.trial
         outputs = _qualified(checked.outputs, job, subject) if job else checked.outputs
@@ -58,6 +60,30 @@ def run_all(codes: dict[Subject, Code], survey: Survey, options: Options) -> dic
     if options.save_witness and witness:
         save_witness(witness, options.save_witness)
     return done
+
+
+def _is_worth_searching(checked: Checked, subject: Subject, code: Code, options: Options) -> bool:
+    """Triton compiles for each shape, so an edit may show in none of those that are listed."""
+    has_changed = code.headline.code in ("semantic", "structural") or (
+        subject.kernel.variants and code.headline.unseen_edits
+    )
+    is_due = has_changed or (subject.launches and not subject.has_same_launches)
+    return bool(options.search and is_due and checked.outputs.verdict == "same")
+
+
+def _searched(job: Job, checked: Checked, survey: Survey, options: Options) -> Checked:
+    checked, failing = searches.searched(job, checked, options)
+    if not failing or options.cpu:
+        return checked
+    again = dataclasses.replace(job, cases=[failing])
+    measured = on_gpu.measure([again], survey, dataclasses.replace(options, progress=None))[again]
+    found = (each.checked.outputs for each in measured if each.checked)
+    notes = (
+        f"{each.device} {'confirms' if each.is_wrong else 'does not show'} this failure"
+        for each in found
+        if each.verdict != "not_run"
+    )
+    return checked._replace(notes=(*checked.notes, *notes))
 
 
 def job_of(subject: Subject, options: Options) -> Job:
@@ -141,7 +167,7 @@ def _untimed(job: Job, survey: Survey, options: Options) -> Speed:
 
 def _alone(job: Job, options: Options) -> Checked:
     """A new kernel has nothing to be compared with, but it can still fault."""
-    found, trial, _, notes = on_cpu.check(job, options.seed, on_cpu.budget(options))
+    found, trial, _, notes, *_ = on_cpu.check(job, options.seed, on_cpu.budget(options))
     if found.verdict == "fault":
         return Checked(replace(found, side="new", values=None), trial)
     how = "it runs with no fault" if found.verdict == "same" else found.reason

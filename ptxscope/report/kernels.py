@@ -79,17 +79,21 @@ def outputs_word(outputs: Outputs) -> str:
 
 
 def _witness_text(witness: Witness) -> str:
-    shape = f"{show_shape(witness.shape)}: " if witness.shape else ""
-    element = f"{witness.buffer}[{','.join(map(str, witness.index))}]"
+    given = ", ".join(filter(None, [show_shape(witness.shape), witness.probe]))
+    element = (
+        f"{witness.buffer}[{','.join(map(str, witness.index))}]"
+        if witness.index
+        else witness.buffer
+    )
     share = f"{witness.differing:,} of {plural(witness.values, 'value')}"
-    return f"{shape}{element} {witness.old} -> {witness.new}, {share}"
+    return f"{given}: {element} {witness.old} -> {witness.new}, {share}".removeprefix(": ")
 
 
 def outputs_text(outputs: Outputs) -> str:
     text = outputs.reason or ""
     is_beside_fault = outputs.verdict == "fault"
     if outputs.witness and not is_beside_fault:
-        text = _witness_text(outputs.witness)
+        text = "; ".join(filter(None, [_witness_text(outputs.witness), text]))
     if outputs.is_fix:
         text = f"the old side had {_FAULTS.get(outputs.fault_kind or '', 'a fault')}: {text}"
     elif outputs.side:
@@ -100,6 +104,8 @@ def outputs_text(outputs: Outputs) -> str:
         text += f"; the values differ: {_witness_text(outputs.witness)}"
     elif is_beside_fault and outputs.values:
         text += f"; the values {'agree' if outputs.values == 'same' else 'differ'}"
+    if outputs.stricter:
+        text += f"; stricter: it now needs {' and '.join(outputs.stricter)}"
     where = ["CPU" if outputs.device == "cpu" else outputs.device]
     if outputs.launch in ("guessed", "recorded"):
         where.append(f"{outputs.launch} launch")

@@ -120,6 +120,11 @@ void reduce(Run& /*run*/, Warp& warp, const Op& op, Mask lanes) {
   });
 }
 
+// Its tally counts as skipped the lanes in which a comparison fails.
+void observe(Run& run, Warp& warp, const Op& op, Mask lanes) {
+  run.tallies[op.site].skipped += count(lanes & ~warp.registers.true_lanes(op.sources[0].slot));
+}
+
 void require_whole(Run& /*run*/, Warp& warp, const Op& op, Mask lanes) {
   if (lanes != kAllLanes)
     throw Fault{Trouble::partial_warp, op.site, warp.order.thread(lowest(lanes))};
@@ -296,6 +301,7 @@ std::vector<Operation> warp_operations() {
           {.name = "ballot", .handler = ballot, .results = 1, .sources = 2},
           {.name = "match", .handler = match, .results = 1, .sources = 2},
           {.name = "reduce", .handler = reduce, .results = 1, .sources = 2},
+          {.name = "observe", .handler = observe, .sources = 1},
           {.name = "require_whole", .handler = require_whole},
           {.name = "rearrange", .handler = rearrange, .is_valid = is_valid_rearrangement},
           {.name = "multiply", .handler = multiply, .is_valid = is_valid_product}};

@@ -1,0 +1,69 @@
+"""Harsh contents for a buffer, which the search tries in place of its own."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Normal:
+    scale: float = 1
+    centre: float = 0
+    sign: int = 0  # 1 or -1 keeps every value on that side of the centre
+
+    def values(self, random: np.random.Generator, tame: Array, places: Array, row: int) -> Array:
+        draws = random.standard_normal(tame.size)
+        return self.centre + self.scale * (self.sign * np.abs(draws) if self.sign else draws)
+
+
+@dataclass(frozen=True)
+class Decades:
+    """Either sign, and sizes spread evenly over these powers of ten."""
+
+    low: float
+    high: float
+
+    def values(self, random: np.random.Generator, tame: Array, places: Array, row: int) -> Array:
+        return random.choice([-1, 1], tame.size) * 10 ** random.uniform(
+            self.low, self.high, tame.size
+        )
+
+
+@dataclass(frozen=True)
+class Integers:
+    low: int
+    high: int  # included
+    unit: float = 1  # what each is multiplied by
+
+    def values(self, random: np.random.Generator, tame: Array, places: Array, row: int) -> Array:
+        wide = np.uint64 if self.high >= 2**63 else np.int64
+        draws = random.integers(self.low, self.high, tame.size, wide, endpoint=True)
+        return draws if self.unit == 1 else draws * self.unit
+
+
+@dataclass(frozen=True)
+class Among:
+    """These values, in a share of the places. The rest keep what they had."""
+
+    choices: tuple[int | float, ...]
+    share: float = 1
+    where: Literal["anywhere", "leading", "trailing"] = "anywhere"  # in each row
+
+    def values(self, random: np.random.Generator, tame: Array, places: Array, row: int) -> Array:
+        picked = np.array(self.choices, tame.dtype)[
+            random.integers(0, len(self.choices), tame.size)
+        ]
+        column, span = places % row, math.floor(row * self.share)
+        if self.where == "anywhere":
+            return np.where(random.random(tame.size) < self.share, picked, tame)
+        return np.where(
+            column < span if self.where == "leading" else column >= row - span, picked, tame
+        )
+
+
+Pattern: TypeAlias = Normal | Decades | Integers | Among

@@ -1,0 +1,1 @@
+"""Looks for the input that breaks a change whose listed inputs agree."""

@@ -1,0 +1,106 @@
+"""The harsh data that the search tries, the likeliest to show a bug first."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ptxscope.launch.buffers import Buffer
+from ptxscope.launch.dtypes import float_info, integer_range, is_float, numpy_type
+from ptxscope.launch.patterns import Among, Decades, Integers, Normal, Pattern
+from ptxscope.outputs.search.goals import Number
+from ptxscope.support.words import first_few
+
+_MOST_CONSTANTS = 12
+_MASK = (-math.inf,)
+
+
+class Contents(NamedTuple):
+    words: str  # they follow the buffers' names
+    for_floats: bool
+    pattern: Callable[[Buffer], Pattern]
+
+    def suits(self, buffer: Buffer) -> bool:
+        return is_float(buffer.dtype) == self.for_floats
+
+
+def _floats(words: str, pattern: Pattern, narrow: Pattern | None = None) -> Contents:
+    """`narrow` is for the types whose range ends below 10**5."""
+    return Contents(
+        words, True, lambda each: narrow if narrow and float_info(each.dtype).nexp < 8 else pattern
+    )
+
+
+def _integers(words: str, pattern: Callable[[int, int], Pattern]) -> Contents:
+    return Contents(words, False, lambda each: pattern(*integer_range(each.dtype)))
+
+
+# The large ones stop well short of overflow, where any two ways to a result part company.
+HARSH = (
+    _floats("in the tens", Normal(30)),
+    _integers("over its whole range", Integers),
+    _floats("full of ties", Integers(-2, 2)),
+    _integers("full of duplicates", lambda low, high: Integers(0, min(high, 2))),
+    _floats("all negative", Normal(1, -1, -1)),
+    _floats("all zeros", Among((0,))),
+    _integers("all zeros", lambda low, high: Among((0,))),
+    _floats("tiny", Normal(1e-4), Normal(1e-3)),
+    _floats("with a large common offset", Normal(1, 1e4), Normal(1, 100)),
+    _floats("-inf at the start of each row", Among(_MASK, 0.6, "leading")),
+    _integers("small, of either sign", lambda low, high: Integers(max(low, -130), min(high, 300))),
+    _integers(
+        "at the ends of its range",
+        lambda low, high: Among((low, high, high - 1, 0, max(low, -1), 1)),
+    ),
+    _floats("of every size", Decades(-8, 8), Decades(-4, 2.5)),
+    _floats("half zeros", Among((0,), 0.5)),
+    _floats("in quarters", Integers(-40, 40, 0.25)),
+    _floats("large and negative", Normal(1e3, -1e3, -1), Normal(30, -100, -1)),
+    _floats("all equal", Among((1.25,))),
+    _floats("-inf here and there", Among(_MASK, 0.3)),
+    _floats("large and positive", Normal(1e3, 100, 1), Normal(100, 30, 1)),
+    _floats("very small", Normal(1e-12), Normal(1e-5)),
+    _floats("very large", Normal(1e10), Normal(300)),
+    _floats("large and negative, far from zero", Normal(1e9, -1e10, -1), Normal(3e3, -2e4, -1)),
+    _floats("-inf at the end of each row", Among(_MASK, 0.6, "trailing")),
+    _floats("small and positive", Normal(0.1, 0, 1)),
+    _floats("in halves", Integers(-600, 600, 0.5)),
+    _integers("mostly zeros", lambda low, high: Among((0,), 0.9)),
+    _integers("all at its largest", lambda low, high: Among((high,))),
+    _integers(
+        "in the tens of thousands", lambda low, high: Integers(max(low, -70000), min(high, 70000))
+    ),
+)
+
+
+def _neighbours(value: Number, dtype: str) -> Iterator[Number]:
+    if not is_float(dtype):
+        low, high = integer_range(dtype)
+        near = (sign * round(value) + step for sign in (1, -1) for step in (-1, 0, 1))
+        yield from (each for each in near if low <= each <= high)
+    elif abs(value) <= float(float_info(dtype).max):
+        own = np.array([value, -value], np.float64).astype(numpy_type(dtype))
+        steps = (
+            np.nextafter(own, np.full_like(own, toward * float_info(dtype).max))
+            for toward in (-1, 1)
+        )
+        yield from np.concatenate([own, *steps]).astype(np.float64).tolist()
+
+
+def around(constants: Sequence[Number]) -> Iterator[Contents]:
+    """Values on and either side of some constants; then as a whole buffer, for tests on a sum."""
+    finite = [each for each in constants if math.isfinite(each)][:_MOST_CONSTANTS]
+    if not finite:
+        return
+    words = f"on and beside {first_few([f'{each:g}' for each in finite], 3)}"
+
+    def among(buffer: Buffer) -> Pattern:
+        return Among(
+            tuple(near for each in finite for near in _neighbours(each, buffer.dtype)) or (0,), 0.75
+        )
+
+    yield Contents(words, True, among)
+    yield Contents(words, False, among)
+    for each in [value for value in finite if abs(value) not in (0, 1)][:2]:
+        yield _floats(f"about {each:g} in size", Normal(abs(each)))

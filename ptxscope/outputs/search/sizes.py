@@ -1,0 +1,55 @@
+"""The shapes that the search tries, and the divisibility that may explain a failure."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from ptxscope.hardware.architectures import WARP_SIZE
+from ptxscope.launch.expressions import Shape
+from ptxscope.outputs.search.goals import Number
+
+PAST_16_BITS = (1 << 16) + 1
+_LARGEST_TILE = 4096
+_VECTOR = 4  # elements
+
+
+def names_of(shape: Shape) -> list[str]:
+    return [name for name, value in shape.items() if isinstance(value, int)]
+
+
+def small_values(listed: int, threads: Sequence[int], constants: Sequence[Number]) -> list[int]:
+    """For one name, the most telling first. `threads` has the block's sizes."""
+    tiles = [
+        each for each in constants if isinstance(each, int) and _VECTOR < each <= _LARGEST_TILE
+    ]
+    block = math.prod(threads)
+    values = [listed + 1, 1, 2 * max(listed, block) + _VECTOR - 1, WARP_SIZE + 1, 0, _VECTOR - 1]
+    for edge in dict.fromkeys((*tiles[:3], block, *threads, WARP_SIZE, _VECTOR)):
+        values += (edge + 1, edge, edge - 1) if edge > 1 else ()
+    # Several tiles, as a multiple of each listed size too, for kernels that demand one.
+    values += (
+        3 * listed,
+        2,
+        2 * _VECTOR * block + 1,
+        2 * block,
+        2 * _VECTOR * block + listed,
+        listed - 1,
+    )
+    return [each for each in dict.fromkeys(values) if each != listed and each >= 0]
+
+
+def common_power_of_two(name: str, listed: Sequence[Shape]) -> int:
+    common = math.gcd(*(int(each[name]) for each in listed if name in each))
+    return common & -common or 1
+
+
+def rounded_up(value: float, multiple: int) -> int:
+    return math.ceil(value / multiple) * multiple
+
+
+def divisors(name: str, value: int, listed: Sequence[Shape], tiles: Sequence[int]) -> Iterator[int]:
+    """Those that every listed shape has and `value` lacks, the least first."""
+    common = math.gcd(*(int(each[name]) for each in listed if name in each))
+    powers = (1 << n for n in range(1, common.bit_length()))
+    for each in sorted({*powers, *(tile for tile in tiles if tile > 1)}):
+        if common % each == 0 and value % each:
+            yield each

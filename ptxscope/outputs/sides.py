@@ -1,0 +1,80 @@
+"""One buffer as one side's run left it, in the form in which it is compared."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptxscope.launch.buffers import STRETCH, Array, Buffer
+
+
+@dataclass(frozen=True)
+class Side:
+    spec: Buffer
+    values: Array  # flat
+    find_changed: Callable[[], Array]  # which elements are not as they started; it may be slow
+    stretches: tuple[int, ...] | None = None  # of a large buffer, those that `values` holds
+
+    @classmethod
+    def of(cls, spec: Buffer, values: Array, seed: int) -> "Side":
+        return cls(spec, values, lambda: _bits(values) != _bits(spec.initial(seed).reshape(-1)))
+
+    @classmethod
+    def of_large(
+        cls, spec: Buffer, values: Array, seed: int, filled: set[int], wanted: set[int]
+    ) -> "Side":
+        """What the run never touched still has its first values."""
+
+        def joined(own: set[int]) -> Array:
+            parts = (
+                values[n * STRETCH : (n + 1) * STRETCH] if n in own else spec.stretch(seed, n)
+                for n in sorted(wanted)
+            )
+            return np.concatenate([values[:0], *parts])
+
+        held = joined(filled)
+        return cls(spec, held, lambda: _bits(held) != _bits(joined(set())), tuple(sorted(wanted)))
+
+    @property
+    def bits(self) -> Array:
+        return _bits(self.values)
+
+    @functools.cached_property
+    def doubles(self) -> Array:
+        with np.errstate(invalid="ignore"):
+            return self.values.astype(np.float64)
+
+    @functools.cached_property
+    def changed(self) -> Array:
+        return self.find_changed()
+
+    @property
+    def unwritten(self) -> Array:
+        return ~self.changed if self.spec.fill == "poison" else np.zeros(self.values.size, bool)
+
+    def index(self, at: int) -> tuple[int, ...]:
+        """Of one of `values`, in the whole buffer; in the sorted one; or none, for a sum."""
+        if self.spec.compare != "elements":
+            return () if self.spec.compare == "sum" else (at,)
+        position = (
+            at if self.stretches is None else self.stretches[at // STRETCH] * STRETCH + at % STRETCH
+        )
+        return tuple(map(int, np.unravel_index(position, self.spec.shape)))
+
+    def as_compared(self) -> "Side":
+        is_integer = self.values.dtype.kind in "iub"
+        if self.spec.compare == "sorted":
+            order = np.lexsort((self.values if is_integer else self.doubles, self.unwritten))
+            return Side(self.spec, self.values[order], lambda: self.changed[order])
+        if self.spec.compare == "sum":
+            terms = (self.values if is_integer else self.doubles)[~self.unwritten]
+            with np.errstate(all="ignore"):
+                return Side(
+                    self.spec, np.array([terms.sum()]), lambda: np.array([self.changed.any()])
+                )
+        return self
+
+
+def _bits(values: Array) -> Array:
+    return values.view(f"u{values.itemsize}")
