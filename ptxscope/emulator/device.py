@@ -87,7 +87,7 @@ class Device:
             "device_map",
             self.handle,
             allocation.address,
-            allocation.data.ctypes,
+            allocation.data.ctypes.data,
             size,
             allocation.lead,
             flags,
@@ -124,15 +124,16 @@ class Device:
         """A mask for each byte of a range that lies in one allocation."""
         bits = np.zeros(size, np.uint8)
         if size:
-            native.call("device_read_undefined", self.handle, address, size, bits.ctypes)
+            native.call("device_read_undefined", self.handle, address, size, bits.ctypes.data)
         return bits
 
     def mark_written(self, address: int, size: int, unwritten: Array | None = None) -> None:
         """After the host writes a range. A copy within the device brings its source's masks."""
         assert unwritten is None or unwritten.nbytes == size
         if size:
-            bits = None if unwritten is None else np.ascontiguousarray(unwritten).ctypes
-            native.call("device_write_undefined", self.handle, address, size, bits)
+            bits = None if unwritten is None else np.ascontiguousarray(unwritten)
+            start = None if bits is None else bits.ctypes.data
+            native.call("device_write_undefined", self.handle, address, size, start)
 
     def _fill(self, address: int) -> int:
         try:

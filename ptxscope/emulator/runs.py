@@ -181,15 +181,15 @@ class Run:
     def tallies(self) -> Array:
         """By site: the threads that came, those that its guard skipped, and the bytes of global
         memory that it requested and that it was the first to touch."""
-        table = ctypes.cast(
-            native.call("run_tallies", self._handle), ctypes.POINTER(ctypes.c_int64)
-        )
-        return np.ctypeslib.as_array(table, (len(self.launch.kernel.program.ops), 4)).copy()
+        # `ctypes.cast`, which passing an array's `.ctypes` also uses, leaves a cycle behind.
+        size = len(self.launch.kernel.program.ops) * 4 * 8
+        table = ctypes.string_at(native.call("run_tallies", self._handle), size)
+        return np.frombuffer(table, np.int64).reshape(-1, 4).copy()
 
     def written_pages(self, allocation: Allocation) -> Array:
         count = native.call("run_written_pages", self._handle, allocation.address, None)
         numbers = np.zeros(count, np.uint64)
-        native.call("run_written_pages", self._handle, allocation.address, numbers.ctypes)
+        native.call("run_written_pages", self._handle, allocation.address, numbers.ctypes.data)
         return numbers
 
     def read_pages(self, allocation: Allocation, numbers: Array) -> Array:
@@ -200,8 +200,8 @@ class Run:
             self._handle,
             device,
             allocation.address,
-            numbers.ctypes,
+            numbers.ctypes.data,
             numbers.size,
-            data.ctypes,
+            data.ctypes.data,
         )
         return data
