@@ -87,16 +87,13 @@ def check(found: Sequence[Subject], options: Options) -> dict[Subject, Checked]:
 
 
 def _take(match: Match, kernel: _Kernel, replayer: Replayer) -> None:
-    kernel.follows_bug |= replayer.has_met_bug
+    kernel.follows_bug |= replayer.has_failed
     found = None if kernel.is_settled else _judged(match, kernel, replayer)
     if found:
         kernel.add(match, found)
     elif not (match.has_equal_outputs or match.changed_inputs or match.changed_scalars):
         kernel.skipped = kernel.skipped or match
-    if not match.has_equal_outputs:
-        replayer.has_met_bug |= bool(found and found.checked.outputs.verdict in ("differ", "fault"))
-        # Outputs that were apart only as the inputs were say nothing of this kernel's rounding.
-        replayer.has_met_rounding |= not match.changed_inputs
+    replayer.advance(match, found.checked.outputs if found else None)
 
 
 def _judged(match: Match, kernel: _Kernel, replayer: Replayer) -> Replayed | None:
@@ -158,6 +155,8 @@ def _is_unchanged(subject: Subject) -> bool:
 
 def _why_none(kernel: _Kernel) -> str:
     launched = kernel.launched
+    if (summary := launched.summary("new")) and summary.not_run:
+        return summary.not_run[0].message
     if not kernel.subject.old:
         return "the kernel is new, or only the new side launches it; it runs with no fault"
     if not (launched.old and launched.new):

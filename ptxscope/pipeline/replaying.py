@@ -50,7 +50,18 @@ class Replayer:
 
     def __init__(self, seed: int, budget: Budget) -> None:
         self._seed, self._budget = seed, budget
-        self.has_met_bug = self.has_met_rounding = False
+        self._has_met_rounding = False
+        self._has_met_bug = False  # on either side, which changed some outputs
+        self.has_failed = False  # and was no fix, so later faults may only follow from it
+
+    def advance(self, match: Match, outputs: Outputs | None) -> None:
+        """After each pair, whether or not it was judged."""
+        if match.has_equal_outputs:
+            return
+        self._has_met_bug |= bool(outputs and outputs.verdict in ("differ", "fault"))
+        self.has_failed |= bool(outputs and outputs.is_wrong)
+        # Outputs that were apart only as the inputs were say nothing of this kernel's rounding.
+        self._has_met_rounding |= not match.changed_inputs
 
     def replay(self, match: Match, launched: Launched) -> Replayed | None:
         """None if it was not sampled."""
@@ -89,7 +100,7 @@ class Replayer:
             found = self._run_lent(match, [*lent, *scalars])
         if not found or not changed:
             return found
-        if own and _is_new_faulty(own) and not (_is_new_faulty(found) or self.has_met_bug):
+        if own and _is_new_faulty(own) and not (_is_new_faulty(found) or self.has_failed):
             return _without_values(own)  # nothing upstream is to blame for what it was given
         outputs, reason = found.checked.outputs, None
         if "same" in (outputs.verdict, outputs.values):
@@ -109,16 +120,16 @@ class Replayer:
     def _scalars(self, match: Match, launched: Launched) -> list[str]:
         """Those that are data, as a random seed is, and not the host code's choice."""
         changed, parameters = match.changed_scalars, match.old.signature.parameters
-        if not changed or self.has_met_bug:
+        if not changed or self._has_met_bug:
             return [name for name in changed if is_float(parameters[name].dtype or "")]
         again = _again(match, launched)
         return [n for n in changed if again and again.scalars.get(n) != match.old.scalars[n]]
 
     def _unexplained(self, match: Match, launched: Launched) -> list[str]:
-        if self.has_met_bug:
+        if self._has_met_bug:
             return []
         names = [
-            n for n in match.changed_inputs if not (self.has_met_rounding and _is_near(match, n))
+            n for n in match.changed_inputs if not (self._has_met_rounding and _is_near(match, n))
         ]
         again = _again(match, launched) if names else None
         return [n for n in names if not again or again.inputs.get(n) == match.old.inputs[n]]

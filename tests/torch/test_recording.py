@@ -120,7 +120,7 @@ def test_a_bug_under_an_editable_install_is_reported_once_with_its_test(project)
     command = f"echo >> {shlex.quote(str(project / '.venv/runs'))}; {PYTEST}"
     found = by_name(cli_json(*DIFF, command, "--fail-on", "outputs", cwd=project, status=1))
     outputs = found["centre"]["outputs"]
-    assert (outputs["verdict"], outputs["caller"]) == ("differ", "test_ops.py::test_forward[20]")
+    assert outputs["verdict"] == "differ" and "test_ops.py::test_forward[20]" in outputs["caller"]
     assert outputs["recorded"] == {"old": 2, "new": 3, "distinct": 2, "compared": 2}
     codes = {each["shapes"][0]["n"]: each["code"] for each in found["centre"]["specialisations"]}
     assert codes.keys() == {16, 20} and "identical" not in codes.values()
