@@ -13,6 +13,7 @@ from ptxscope.launch import spec
 from ptxscope.options import Options
 from ptxscope.pipeline.subjects import Subject
 from ptxscope.support.files import read_bytes
+from ptxscope.support.words import first_few
 
 _MOST_NAMES = 10  # of the files in one folder; beyond it they are counted
 
@@ -49,7 +50,8 @@ def of_revision(tree: Tree | None) -> Iterator[str]:
 
 def of_unlaunched(files: Sequence[str]) -> Iterator[str]:
     if files:
-        yield f"edited but not compared, as the command launches nothing from: {', '.join(files)}"
+        listed = first_few(files, _MOST_NAMES)
+        yield f"edited but not compared, as the command launches nothing from: {listed}"
 
 
 def of_working_tree(found: Sequence[Subject]) -> Iterator[str]:

@@ -126,19 +126,20 @@ def scopes_of(opener: Opener, old: Named | None, new: Named) -> tuple[Scope | No
 def record(
     scope: Scope, options: Options, folder: Path, label: str = "", other: Recorder | None = None
 ) -> Recording:
-    """Raises if the scope has kernels, and the command launches none of them."""
     if options.progress:
         options.progress(0, 1, f"{label}: {options.run}".removeprefix(": "))
-    recording = commands.record(scope.side, options, Store(folder, options.max_recorded), other)
-    scope.refuse_if_unused(recording, label)
-    return recording
+    return commands.record(scope.side, options, Store(folder, options.max_recorded), other)
 
 
 def _run_both(old: Scope | None, new: Scope, options: Options, folder: Path) -> Runs:
     before = record(old, options, folder, "old side") if old else None
-    after = record(
-        new, options, folder, "new side" if old else "", before.recorder if before else None
-    )
+    label = "new side" if old else ""
+    after = record(new, options, folder, label, before.recorder if before else None)
+    new.refuse_if_unused(after, label)
+    # A change that only adds kernels, with their test, leaves the old side nothing to launch.
+    launched = [each.kernel for each in after.recorder.families]
+    if old and before and (not launched or any(map(old.may_define, launched))):
+        old.refuse_if_unused(before, "old side")
 
     def old_again() -> Recorder:
         assert old

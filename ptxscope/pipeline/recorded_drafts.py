@@ -28,7 +28,9 @@ def draft_launch(text: str, options: Options, output: Path | None) -> str:
         if named.is_folder:
             raise PtxscopeError(f"{text}: is a folder, and a launch file is for one file; name it")
         own = dataclasses.replace(options, arch=recorded.architectures(options, [])[:1])
-        recording = recorded.record(recorded.scopes_of(opener, None, named)[1], own, Path(scratch))
+        _, scope = recorded.scopes_of(opener, None, named)
+        recording = recorded.record(scope, own, Path(scratch))
+        scope.refuse_if_unused(recording, "")
         families = {each.kernel: each for each in recording.recorder.families}
         wanted = subjects.chosen([Subject(None, k) for k in families], options.kernel, [named.path])
         comments = [f"Recorded from {options.run!r}, which {recording.run.ending}."]

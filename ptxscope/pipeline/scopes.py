@@ -4,7 +4,7 @@ import ast
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from ptxscope.errors import PtxscopeError
 from ptxscope.gpu.messages import Gpu
 from ptxscope.host.recording import commands
 from ptxscope.host.recording.commands import Recording
-from ptxscope.inputs import cuda, triton_source
+from ptxscope.inputs import cuda, names, triton_source
 from ptxscope.inputs.build import Build, Kernel
 from ptxscope.inputs.load import Input
 from ptxscope.inputs.opening import Comparison, Named, Opener, kernel_files, triton_files
@@ -72,6 +72,11 @@ class Scope:
             return False
         return self.files is None or not self.files.isdisjoint(kernel.build.sources.read)
 
+    def may_define(self, kernel: Kernel) -> bool:
+        """One that was compiled from another side's files."""
+        word = re.compile(rb"\b%b\b" % re.escape(names.identifier(kernel.symbol).encode()))
+        return self.files is None or any(word.search(read_bytes(Path(f))) for f in self.files)
+
     def adopt(self, build: Build) -> None:
         """Names a build of the revision's by the file that the user has."""
         tree = self.named.tree
@@ -109,12 +114,12 @@ def comparisons(opener: Opener, old: Named | None, new: Named) -> list[Compariso
         pair = opener.comparison(old, new)
         return [pair] if any(_has_device_code(each.path) for each in pair.sides) else []
     found = opener.comparisons(old, new)
-    names = {name for each in sides for name in triton_files(each.on_disk)}
+    tritons = {name for each in sides for name in triton_files(each.on_disk)}
     return found + [
         opener.comparison(
             old and old._replace(path=old.path / name), new._replace(path=new.path / name), name
         )
-        for name in sorted(names - {each.name for each in found})
+        for name in sorted(tritons - {each.name for each in found})
     ]
 
 
@@ -147,6 +152,7 @@ def remainder(
 ) -> Remainder:
     """What the command does not launch is reviewed as it would be without one."""
     ordinary, notes, unseen = [], [], []
+    errors: tuple[str, ...] = ()
     for each in comparisons:
         own = [subject for subject in found if _reads(subject, each)]
         is_triton = each.sides[0].path.suffix.lower() == ".py"
@@ -157,19 +163,20 @@ def remainder(
             )
         elif is_triton and own:
             _mark_unlaunched(own, each)
+            errors += tuple(_launched_on_one_side(own, each))
         elif is_triton and len({read_bytes(s.path) if s else b"" for s in each[:2]}) > 1:
             unseen += [each.name] if each.name else []
         elif not (own or is_triton) and each.name and _may_have_kernels(each):
             ordinary.append(each)
     archs = list(dict.fromkeys(each.kernel.build.arch for each in found))
-    errors: tuple[str, ...] = ()
     others: list[Subject] = []
     if ordinary:
         try:
             everything = dataclasses.replace(options, kernel=(), arch=archs or options.arch)
-            others, errors = subjects.gather_some(ordinary, everything, gpus)
+            others, unbuilt = subjects.gather_some(ordinary, everything, gpus)
         except PtxscopeError as error:
-            errors = (str(error),)
+            unbuilt = (str(error),)
+        errors += unbuilt
     launched = {_key(each) for each in found if each.recorded}
     others = [each for each in others if _key(each) not in launched]
     taken = set(map(_key, others))
@@ -196,13 +203,29 @@ def _mark_unlaunched(own: Sequence[Subject], comparison: Comparison) -> None:
         if kernel and source and functions:
             entries = triton_source.entry_points(source.path)
             for name in (each for each in entries if each not in launched):
-                text = "".join(map(ast.unparse, _with_callees(name, functions)))
+                text = _text_of(name, functions)
                 kernel.uncompiled[f"`{name}`, which the command never launches"] = text
 
 
-def _with_callees(name: str, functions: dict[str, ast.FunctionDef]) -> list[ast.FunctionDef]:
+def _launched_on_one_side(own: Sequence[Subject], comparison: Comparison) -> Iterator[str]:
+    """Such a kernel shows as added or removed, though both sides may define it."""
+    sides = [triton_source.functions(each.path) for each in comparison.sides]
+    for subject in (each for each in own if not (each.old and each.new)):
+        kernel, side = subject.kernel, "new" if subject.new else "old"
+        texts = [_text_of(kernel.name, each) for each in sides if kernel.name in each]
+        if len(set(texts)) == 2:
+            yield (
+                f"{comparison.sides[-1].working_path}: `{kernel.name}` is edited, but only the "
+                f"{side} side launches it; give a command that does so on both"
+            )
+        elif len(texts) == 2:
+            kernel.notes.append(f"it is not edited; only the {side} side launches it")
+
+
+def _text_of(name: str, functions: dict[str, ast.FunctionDef]) -> str:
+    """With that of the functions which it calls."""
     found = [functions[name]]
     for each in found:
         used = (node.id for node in ast.walk(each) if isinstance(node, ast.Name))
         found += (functions[n] for n in used if n in functions and functions[n] not in found)
-    return found
+    return "".join(map(ast.unparse, found))

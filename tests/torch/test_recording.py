@@ -130,6 +130,26 @@ def test_a_bug_under_an_editable_install_is_reported_once_with_its_test(project)
     assert (project / ".venv/runs").read_text() == "\n\n"
 
 
+def test_a_change_that_adds_a_kernel_and_its_test(project):
+    added = OPS.replace("centre", "demean").replace("double", "twofold")
+    (project / "src/shop/more.py").write_text(added)
+    (project / "test_more.py").write_text(TESTS.replace("shop.ops", "shop.more"))
+    command = PYTEST.replace("test_ops.py", "'test_more.py::test_forward[16]'")
+    result = cli_json("diff", "--against", "main", "src", "--run", command, cwd=project)
+    assert {(each["name"], each["code"]) for each in result["kernels"]} == {
+        ("demean", "added"),
+        ("twofold", "added"),
+    }
+    assert any("test_more.py" in note for note in result["notes"])
+
+
+def test_an_edited_kernel_that_one_side_never_launches_is_no_new_kernel(project):
+    edit(project / "src/shop/ops.py", "tl.store(x, 1)", "tl.store(x, 2)")
+    edit(project / "src/shop/ops.py", "    return y", "    unused[(1,)](y)\n    return y")
+    done = cli(*DIFF, f"{PYTEST} -k 16", cwd=project, status=2)
+    assert "`unused` is edited, but only the new side launches it" in done.stderr
+
+
 def test_an_installed_copy_is_refused(project):
     (packages(project) / "shop.pth").unlink()
     shutil.copytree(project / "src/shop", packages(project) / "shop")
