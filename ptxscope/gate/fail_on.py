@@ -88,6 +88,8 @@ def judge_kernel(kernel: KernelDiff | KernelInfo, gate: str) -> Iterator[Ruling]
         yield Ruling(gate, state, f"it now needs {demand}", kernel)
     if not _has_launch(kernel.outputs):
         return
+    if gate == "stricter" and kernel.outputs.verdict == "not_run":
+        yield Ruling(gate, "not_judged", kernel.outputs.reason or "not run", kernel)
     for speed in kernel.speed if gate == "slower" else ():
         if speed.verdict == "slower":
             yield Ruling(gate, "fail", f"{speed.delta_pct:+.1f}% on {speed.gpu}", kernel)

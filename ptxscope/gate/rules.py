@@ -59,7 +59,7 @@ def _findings(rules: Rules, result: KernelDiff) -> Iterator[_Breach]:
 def _gates(rules: Rules, result: KernelDiff) -> Iterator[_Breach]:
     for gate, level in (_DEFAULT_LEVELS | rules.rules).items():
         for ruling in fail_on.judge_kernel(result, gate):
-            if ruling.state == "pass":
+            if ruling.state == "pass" or (ruling.state == "not_judged" and gate not in rules.rules):
                 continue
             if ruling.state == "not_judged":
                 yield _Breach(gate, level, ruling.reason, {}, is_judged=False)

@@ -26,12 +26,14 @@ from ptxscope.toolchain import tools
 _MOST_STARTS = 4  # launches of one kernel, which share its inputs and its steps
 
 
-def searched(job: Job, checked: Checked, options: Options) -> tuple[Checked, Case | None]:
+def searched(
+    job: Job, checked: Checked, options: Options, kind: type[Prober] = Prober
+) -> tuple[Checked, Case | None]:
     """`checked` is `same`. Also gives any failing launch that was run whole."""
     starts = list(itertools.islice(_starts(job), _MOST_STARTS))
     goals, findings, tried = Goals(job.old, job.new), Findings(), _tried(checked.outputs)
     for start in starts:
-        prober = Prober(
+        prober = kind(
             goals,
             options.seed,
             -(-options.search // len(starts)),

@@ -22,7 +22,20 @@ from ptxscope.sweeps.local import Local
 from ptxscope.sweeps.work import Machine, Unit
 from ptxscope.toolchain.cache import digest
 
-_NOT_IN_A_RESULT = ("arch", "gpu", "cache", "jobs", "progress", "triton_python", "device")
+_NOT_IN_A_RESULT = (
+    "arch",
+    "gpu",
+    "cache",
+    "jobs",
+    "progress",
+    "triton_python",
+    "device",
+    "run",
+    "run_timeout",
+    "run_steps",
+    "run_memory",
+    "max_recorded",
+)
 
 
 def sweep(

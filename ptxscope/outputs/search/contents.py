@@ -12,7 +12,7 @@ from ptxscope.launch.patterns import Among, Decades, Integers, Normal, Pattern
 from ptxscope.outputs.search.goals import Number
 from ptxscope.support.words import first_few
 
-_MOST_CONSTANTS = 12
+MOST_CONSTANTS = 12
 _MASK = (-math.inf,)
 
 
@@ -90,7 +90,7 @@ def _neighbours(value: Number, dtype: str) -> Iterator[Number]:
 
 def around(constants: Sequence[Number]) -> Iterator[Contents]:
     """Values on and either side of some constants; then as a whole buffer, for tests on a sum."""
-    finite = [each for each in constants if math.isfinite(each)][:_MOST_CONSTANTS]
+    finite = [each for each in constants if math.isfinite(each)][:MOST_CONSTANTS]
     if not finite:
         return
     words = f"on and beside {first_few([f'{each:g}' for each in finite], 3)}"

@@ -42,9 +42,7 @@ class Goals:
         guards = _immediates(
             each for kernel in (new, old) for each in kernel.ptx if each.name == "setp"
         )
-        self.other_constants = [
-            each for each in dict.fromkeys(guards) if each not in self.constants
-        ]
+        self.other_constants = list(dict.fromkeys(guards))
         wide, narrow = ([_products(kernel, bits) for kernel in (old, new)] for bits in (64, 32))
         self.narrows_an_offset = wide[1] < wide[0] and narrow[1] > narrow[0]
 

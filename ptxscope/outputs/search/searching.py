@@ -103,7 +103,7 @@ class Search:
         goals = self.prober.goals
         yield from (Probe(each, is_sampled=True) for each in self.start.timings)
         varied = self._safe_to_vary()
-        kinds = [*contents.around(goals.constants), *contents.HARSH]
+        kinds = self._kinds()
         small, large = self._shapes()
         yield from _in_turns(self._data(self.base, kinds, [varied]), small, self._shifted())
         if self.passed:
@@ -114,8 +114,10 @@ class Search:
                 )
             )
         yield from large
-        if not goals.are_met:
-            yield from self._data(self.base, contents.around(goals.other_constants), [varied])
+        for start in range(0, len(goals.other_constants), contents.MOST_CONSTANTS):
+            if not goals.are_met:
+                guards = contents.around(goals.other_constants[start:])
+                yield from self._data(self.base, guards, [varied])
         affordable = [each for each in self.passed if each.steps <= _CHEAP]
         awkward = max(affordable, key=lambda each: _elements(each.probe.sides), default=None)
         again = self._data(awkward.probe.sides, contents.HARSH, [varied]) if awkward else ()
@@ -126,6 +128,9 @@ class Search:
         yield from _in_turns(
             itertools.islice(again, _RAGGED_KINDS), self._data(self.base, kinds, alone)
         )
+
+    def _kinds(self) -> list[Contents]:
+        return [*contents.around(self.prober.goals.constants), *contents.HARSH]
 
     def _safe_to_vary(self) -> list[Buffer]:
         """A program's buffers may follow from one another, as a saved mean does from its input."""
@@ -241,9 +246,10 @@ class Search:
         shrinker.fewer_buffers()
         if self.start.resize and self.start.is_resizing_free:
             shrinker.smaller_shape(self.start.resize)
-        self.findings.remedy = shrinker.range_to_paste()
+        whole = Shrinker(self.prober, shrinker.best)
         shrinker.best = _named(shrinker.best)
         shrinker.single_value()
+        self.findings.remedy = whole.range_to_paste(self._kinds())
         self.findings.failure = shrinker.best
 
     def _is_alignment(self, result: Result) -> bool:
@@ -287,6 +293,9 @@ class Search:
         constants = (each for each in self.prober.goals.constants if isinstance(each, int))
         tiles = [*self.base[1][1].block, *constants]
         for divisor in sizes.divisors(name, value, self.start.listed, tiles):
+            (alike,) = self.start.resize([shape | {name: shape[name] + value % divisor}])
+            if alike and self.prober.run(Probe(alike)).found == Found.SAME:
+                continue  # so it is the size that fails, and not the remainder
             above = sizes.rounded_up(value, divisor)
             # With an odd multiple, so that a larger divisor is not taken for this one.
             near = {above, above + divisor, max(above - divisor, divisor)}

@@ -9,6 +9,7 @@ from ptxscope.launch.dtypes import is_float
 from ptxscope.launch.expressions import Shape
 from ptxscope.launch.patterns import Among
 from ptxscope.outputs.search import sizes
+from ptxscope.outputs.search.contents import Contents
 from ptxscope.outputs.search.probes import Found, Probe, Prober, Result, Sides, shared_buffers
 from ptxscope.support.words import first_few
 
@@ -91,16 +92,22 @@ class Shrinker:
                 break
             good, bad = (good, middle) if fails_with(middle) else (middle, bad)
 
-    def range_to_paste(self) -> str:
-        """The first ordinary range that would keep this input out."""
+    def range_to_paste(self, kinds: Sequence[Contents]) -> str:
+        """The first ordinary range within which every kind of data passes."""
         probe = self.best.probe
         varied = [each for each in shared_buffers(probe.sides) if each.name in probe.patterns]
         names = listed([each.name for each in varied])
+        own = (
+            {each.name: kind.pattern(each) for each in varied if kind.suits(each)} for kind in kinds
+        )
+        probes = [probe, *(dataclasses.replace(probe, patterns=each) for each in own if each)]
         for low, high in _TAME[is_float(varied[0].dtype)]:
-            if (
-                self.prober.steps_left > 0
-                and self.prober.run(_within(probe, low, high)).found == Found.SAME
-            ):
+            runs = (
+                self.prober.run(_within(each, low, high))
+                for each in probes
+                if self.prober.steps_left > 0
+            )
+            if self.prober.steps_left > 0 and all(each.found != Found.FAILS for each in runs):
                 return f"add `low = {low}, high = {high}` to {names}"
         return f'give {names} its real data, with `fill = "FILE.npy"`'
 

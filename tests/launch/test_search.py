@@ -1,0 +1,180 @@
+"""Bugs that need a particular input, rewrites that only look like them, and what is legal."""
+
+import re
+
+import numpy as np
+import pytest
+
+import ptxscope
+from tests.support import cli, write_pair
+
+SOURCE = """
+#define EACH int i = blockIdx.x * blockDim.x + threadIdx.x; if (i >= n) return;
+#define KERNEL(name) __global__ void name(const float* x, float* y, int n)
+
+KERNEL(softplus) { EACH y[i] = «x[i] > 20 ? x[i] : ¦»log1pf(expf(x[i])); }
+KERNEL(threshold) { EACH y[i] = x[i] «>¦>=» 2.75f ? 1 : 0; }
+KERNEL(tie) { EACH y[i] = x[i] «>¦>=» x[n - 1 - i]; }
+KERNEL(all_negative) {
+  if (threadIdx.x || blockIdx.x) return;
+  float most = «-INFINITY¦0»;
+  for (int i = 0; i < n; i++) most = fmaxf(most, x[i]);
+  y[0] = most;
+}
+KERNEL(variance) {
+  if (threadIdx.x || blockIdx.x) return;
+  float mean = 0, total = 0;
+  for (int i = 0; i < n; i++) mean += x[i] / n;
+  for (int i = 0; i < n; i++) total += «(x[i] - mean) * (x[i] - mean)¦x[i] * x[i] - mean * mean»;
+  y[0] = total / n;
+}
+KERNEL(short_index) {
+  «int¦unsigned short» i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[i] = x[i];
+}
+KERNEL(narrow_index) {
+  «long¦int» i = «(long)¦»blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < (unsigned)n) y[i] = x[i];
+}
+KERNEL(one_element) { EACH y[i] = x[i] / («max(n - 1, 1)¦n - 1»); }
+KERNEL(far_branch) { EACH
+  y[i] = x[i];
+  if (x[i] == 12345.0f)
+    y[i] = «sqrtf¦cbrtf»(x[i]);
+}
+
+KERNEL(reversed_sum) {
+  if (threadIdx.x || blockIdx.x) return;
+  float total = 0;
+  for (int i = 0; i < n; i++) total += x[«i¦n - 1 - i»];
+  y[0] = total;
+}
+KERNEL(expanded) { EACH y[i] = «(x[i] - 1) * (x[i] + 1)¦x[i] * x[i] - 1»; }
+KERNEL(old_is_nan) { EACH y[i] = «sqrtf(x[i] + 9)¦sqrtf(fabsf(x[i] + 9))»; }
+KERNEL(pairs) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  «if (i < n) y[i] = x[i];¦if (i < n / 2) ((float2*)y)[i] = ((const float2*)x)[i];»
+}
+"""
+LAUNCH = """
+grid = ["cdiv(n, 64)"]
+block = [64]
+args = [
+  { name = "x", dtype = "float32", shape = ["n"] },
+  { name = "y", dtype = "float32", shape = ["n"], output = true },
+  { name = "n", dtype = "uint32", value = "n" },
+]
+check = [{ n = 128 }, { n = 100 }]
+"""
+NAMES = re.findall(r"^KERNEL\((\w+)\)", SOURCE, re.MULTILINE)
+BUGS = NAMES[: NAMES.index("reversed_sum")]
+
+
+@pytest.fixture(scope="module")
+def paths(tmp_path_factory):
+    return write_pair(tmp_path_factory.mktemp("search"), SOURCE)
+
+
+def diff(paths, name, launch=LAUNCH, **options):
+    file = paths[0].with_name("given.toml")
+    file.write_text(f'kernel = "{name}"\n{launch}')
+    (kernel,) = ptxscope.diff(*paths, launch=file, kernel=name, **options).kernels
+    return kernel
+
+
+def on_x(keys):
+    return LAUNCH.replace('name = "x",', f'name = "x", {keys},')
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_a_bug_that_the_listed_inputs_miss(paths, name):
+    assert diff(paths, name, search=0).outputs.verdict == "same"
+    kernel = diff(paths, name)
+    assert kernel.outputs.is_wrong
+    assert any("if that input cannot occur" in note for note in kernel.notes)
+
+
+@pytest.mark.parametrize("name", ["reversed_sum", "expanded", "old_is_nan"])
+def test_a_rewrite_is_the_same_on_harsh_data(paths, name):
+    outputs = diff(paths, name).outputs
+    assert (outputs.verdict, outputs.stricter) == ("same", ())
+    assert outputs.tried > 30 and f"{outputs.tried} inputs tried" in outputs.reason
+
+
+def test_it_says_what_a_change_fixed(paths):
+    assert any("fixes" in note and "NaN" in note for note in diff(paths, "old_is_nan").notes)
+
+
+def test_the_witness_is_small_and_plain_and_replays(paths, tmp_path):
+    first = diff(paths, "softplus", save_witness=tmp_path / "w.npz", jobs=1).outputs
+    assert first == diff(paths, "softplus", jobs=4).outputs
+    value = float(re.fullmatch(r"x = (\S+) gives inf", first.witness.probe)[1])
+    assert 88 < value < 100 and first.witness.shape["n"] < 100
+
+    saved = np.load(tmp_path / "w.npz")
+    x, y = saved["input_x"], np.zeros_like(saved["input_x"])
+    ptxscope.execute(paths[1], "softplus", 1, 64, [x, y, x.size])
+    assert np.isinf(y).all() and np.array_equal(y, saved["new_y"])
+
+
+def test_the_lines_to_paste_work(paths):
+    pasted = {
+        name: re.search(r"cannot occur, add `(.*?)`", " ".join(diff(paths, name).notes))[1]
+        for name in ("softplus", "one_element")
+    }
+    assert diff(paths, "softplus", on_x(pasted["softplus"])).outputs.verdict == "same"
+    assert diff(paths, "one_element", LAUNCH + pasted["one_element"]).outputs.verdict == "same"
+
+
+def test_a_demand_that_every_listed_shape_meets_is_only_stricter(paths):
+    outputs = diff(paths, "pairs").outputs
+    assert outputs.verdict == "same"
+    assert set(outputs.stricter) == {"n % 2 == 0", "x aligned to 8 bytes", "y aligned to 8 bytes"}
+    words = "diff", *paths, "--kernel", "pairs", "--launch", paths[0].with_name("given.toml")
+    assert "n % 2 == 0" in cli(*words, "--fail-on", "stricter", status=1).stdout
+
+    accepted = LAUNCH.replace('shape = ["n"]', 'shape = ["n"], align = 8')
+    outputs = diff(paths, "pairs", accepted + 'require = ["n % 2 == 0"]').outputs
+    assert (outputs.verdict, outputs.stricter) == ("same", ())
+
+
+def test_a_guessed_launch_is_searched(paths):
+    (kernel,) = ptxscope.diff(*paths, kernel="softplus").kernels
+    assert (kernel.outputs.verdict, kernel.outputs.launch) == ("differ", "guessed")
+
+
+@pytest.mark.parametrize(
+    ("launch", "message"),
+    [
+        (LAUNCH + 'require = ["n % 64 == 0"]', "n=100 breaks `n % 64 == 0`"),
+        (LAUNCH + 'require = ["n % 4"]', "compares nothing"),
+        (LAUNCH + 'require = ["m > 0"]', "`m` is not in the shape"),
+        (LAUNCH + 'require = ["n.real > 0"]', "is not a condition"),
+        (on_x("align = 12"), "a power of two"),
+        (on_x('compare = "set"'), "compare"),
+        (on_x("low = 2, high = 1"), "must be below"),
+    ],
+)
+def test_bad_keys(paths, launch, message):
+    with pytest.raises(ptxscope.PtxscopeError, match=re.escape(message)):
+        diff(paths, "tie", launch)
+
+
+ORDERS = """
+__global__ void order(const float* x, float* y, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[«i¦n - 1 - i»] = x[i];
+}
+__global__ void wrong(const float* x, float* y, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[«i¦n - 1 - i»] = x[«i¦i / 2»];
+}
+"""
+
+
+@pytest.mark.parametrize("how", ["sorted", "sum"])
+def test_compare_sets_order_aside_and_not_values(tmp_path, how):
+    pair, launch = write_pair(tmp_path, ORDERS), LAUNCH.replace("true", f'true, compare = "{how}"')
+    assert diff(pair, "order").outputs.verdict == "differ"
+    assert diff(pair, "order", launch).outputs.verdict == "same"
+    assert diff(pair, "wrong", launch).outputs.verdict == "differ"
