@@ -126,7 +126,10 @@ def _function(code: Operands, op: Modifiers, kind: str) -> Compute:
         value = code.pure(f"{op.name}.f32", a)
         if code.variant.is_rough and op.name in COARSE_FUNCTIONS:
             return code.pure("sub.f32", value, _largest_error(code, op.name, a, value))
-        return noise.shaken(code, value, "f32", value, 2.0**-23) if code.variant.is_noisy else value
+        if not code.variant.is_noisy:
+            return value
+        is_exact = code.pure("eq.f32", a, code.real(0, "f32"))
+        return code.select(is_exact, value, noise.shaken(code, value, "f32", value, 2.0**-23))
 
     return compute
 

@@ -269,7 +269,7 @@ def _limits(
 ) -> tuple[float, float] | None:
     """A range that the user gave is all that the kernel need take."""
     if fill not in _RANDOM:
-        return None
+        return UNBOUNDED if fill == "arange" and not is_float(dtype) else None
     if fill == "integers":
         is_open = (argument.low, argument.high) == (None, None) and not is_float(dtype)
         return UNBOUNDED if is_open else (low, high - 1)

@@ -66,4 +66,14 @@ class Among:
         )
 
 
-Pattern: TypeAlias = Normal | Decades | Integers | Among
+@dataclass(frozen=True)
+class Repeated:
+    """Indices in order, each several times."""
+
+    times: int
+
+    def values(self, random: np.random.Generator, tame: Array, places: Array, row: int) -> Array:
+        return tame - tame % self.times
+
+
+Pattern: TypeAlias = Normal | Decades | Integers | Among | Repeated

@@ -15,6 +15,8 @@ MOST_SAMPLES = 16
 # After this many samples, a difference so many times the noise will not be explained by more.
 _FEW_SAMPLES, _HOPELESS = 6, 1000
 _SUBNORMAL_STEPS = 4
+# A result near zero may lose digits that its neighbours never had: under both of these shares.
+_UNSEEN_IN_A_BUFFER, _UNSEEN_IN_A_VALUE = 1e-5, 1e-2
 # The unit roundoff of each precision that a result may have fallen to.
 _PRECISIONS = {"single": 2.0**-24, "half": 2.0**-11, "bfloat16": 2.0**-8}
 _ROUNDOFFS = (1 / 16, 12)  # the range of a precision's errors, in its units
@@ -45,6 +47,9 @@ def compare(
         atol = np.full(before.size, _underflow(old) if is_default else given_atol or 0, float)
         if given_atol is None and given_rtol:
             atol += rtol * typical_size(old)
+        elif is_default and rtol:
+            unseen = min(rtol, _UNSEEN_IN_A_BUFFER) * typical_size(old)
+            atol += np.fmin(unseen, _UNSEEN_IN_A_VALUE * np.abs(before))
         wrong = _wrong(old, new, error, atol + rtol * np.abs(before)) & ~ignored
         # A tolerance that was set for the listed inputs knows nothing of harsher ones.
         may_measure = wrong.any() and (is_default or (is_searched and rtol > 0))

@@ -56,7 +56,7 @@ __global__ void stale_cache(float* x, float* y) {
   y[I] = «*¦__ldg»(x + 63 - I);
 }
 __global__ void unreached(float* x, float* y) {
-  if (x[I] > 50)
+  if (blockIdx.x > 5)
     x[I] = «expf¦sqrtf»(x[I]);
   y[I] = x[I];
 }

@@ -37,6 +37,7 @@ KERNEL(narrow_index) {
   if (i < (unsigned)n) y[i] = x[i];
 }
 KERNEL(one_element) { EACH y[i] = x[i] / («max(n - 1, 1)¦n - 1»); }
+KERNEL(lost_digits) { EACH y[i] = «expm1f(x[i])¦expf(x[i]) - 1»; }
 KERNEL(far_branch) { EACH
   y[i] = x[i];
   if (x[i] == 12345.0f)
@@ -158,6 +159,21 @@ def test_a_guessed_launch_is_searched(paths):
 def test_bad_keys(paths, launch, message):
     with pytest.raises(ptxscope.PtxscopeError, match=re.escape(message)):
         diff(paths, "tie", launch)
+
+
+SCATTER = """
+__global__ void scatter(const int* x, float* y, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) «atomicAdd(y + x[i], 1)¦y[x[i]] += 1»;
+}
+"""
+
+
+def test_indices_are_repeated(tmp_path):
+    launch = LAUNCH.replace('"x", dtype = "float32"', '"x", dtype = "int32", fill = "arange"')
+    launch = launch.replace("output = true", 'fill = "zeros"')
+    outputs = diff(write_pair(tmp_path, SCATTER), "scatter", launch).outputs
+    assert outputs.fault_kind == "race" and "repeated" in outputs.reason
 
 
 ORDERS = """

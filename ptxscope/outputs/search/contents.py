@@ -8,7 +8,7 @@ import numpy as np
 
 from ptxscope.launch.buffers import Buffer
 from ptxscope.launch.dtypes import float_info, integer_range, is_float, numpy_type
-from ptxscope.launch.patterns import Among, Decades, Integers, Normal, Pattern
+from ptxscope.launch.patterns import Among, Decades, Integers, Normal, Pattern, Repeated
 from ptxscope.outputs.search.goals import Number
 from ptxscope.support.words import first_few
 
@@ -20,9 +20,11 @@ class Contents(NamedTuple):
     words: str  # they follow the buffers' names
     for_floats: bool
     pattern: Callable[[Buffer], Pattern]
+    for_indices: bool = False  # which `arange` fills
 
     def suits(self, buffer: Buffer) -> bool:
-        return is_float(buffer.dtype) == self.for_floats
+        kind = is_float(buffer.dtype), buffer.fill == "arange"
+        return kind == (self.for_floats, self.for_indices)
 
 
 def _floats(words: str, pattern: Pattern, narrow: Pattern | None = None) -> Contents:
@@ -42,6 +44,7 @@ HARSH = (
     _integers("over its whole range", Integers),
     _floats("full of ties", Integers(-2, 2)),
     _integers("full of duplicates", lambda low, high: Integers(0, min(high, 2))),
+    Contents("with repeated indices", False, lambda _: Repeated(3), for_indices=True),
     _floats("all negative", Normal(1, -1, -1)),
     _floats("all zeros", Among((0,))),
     _integers("all zeros", lambda low, high: Among((0,))),

@@ -12,7 +12,7 @@ import numpy as np
 from ptxscope.emulator.emitter import Variant
 from ptxscope.emulator.runs import Budget
 from ptxscope.inputs.build import Kernel
-from ptxscope.launch.buffers import Buffer
+from ptxscope.launch.buffers import STRETCH, Buffer
 from ptxscope.launch.dtypes import numpy_type
 from ptxscope.launch.expressions import Shape
 from ptxscope.launch.patterns import Pattern
@@ -26,6 +26,7 @@ from ptxscope.results import Outputs
 Sides = tuple[tuple[Kernel, Plan], tuple[Kernel, Plan]]
 STEPS = 2 * 10**9  # for one kernel's search: a few seconds at most
 _STEPS_FOR_A_RUN = STEPS // 16
+_MEGABYTES_FOR_A_RUN = 96
 _OVERHEAD = 1 << 20  # what setting up a run costs, as steps
 _STEPS_FOR_A_BYTE = 2  # of a buffer that is filled and compared
 # A few blocks alone may wait for others, or read what those would write, so only these count.
@@ -111,7 +112,8 @@ class Prober:
     def execute(self, side: int, probe: Probe) -> Execution:
         kernel, plan = probe.sides[side][0], probe.plans[side]
         # The new side has room to be slower, but not so much that an endless loop takes the rest.
-        budget = Budget(_STEPS_FOR_A_RUN * (1 + side), self.megabytes)
+        megabytes = min(self.megabytes, _MEGABYTES_FOR_A_RUN * (1 + side))
+        budget = Budget(_STEPS_FOR_A_RUN * (1 + side), megabytes)
         done = execute(
             kernel,
             plan,
@@ -121,7 +123,12 @@ class Prober:
             Variant(observes=True),
         )
         filled = sum(each.nbytes for each in plan.buffers if not each.is_large)
+        filled += sum(
+            len(done.run.stretches.get(each.name, ())) * STRETCH * numpy_type(each.dtype).itemsize
+            for each in plan.buffers
+        )
         cost = done.steps + _OVERHEAD + _STEPS_FOR_A_BYTE * filled
+        cost = max(cost, 2 * budget.steps) if done.run.is_over_budget and probe.is_sampled else cost
         self.steps_left -= cost
         done.run.noisy = self._charged(done.run.noisy, NOISY_COST * cost)
         return done

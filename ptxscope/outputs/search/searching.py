@@ -244,9 +244,9 @@ class Search:
     def _fail_on_data(self, result: Result) -> None:
         shrinker = Shrinker(self.prober, result)
         shrinker.fewer_buffers()
+        whole = Shrinker(self.prober, shrinker.best)
         if self.start.resize and self.start.is_resizing_free:
             shrinker.smaller_shape(self.start.resize)
-        whole = Shrinker(self.prober, shrinker.best)
         shrinker.best = _named(shrinker.best)
         shrinker.single_value()
         self.findings.remedy = whole.range_to_paste(self._kinds())

@@ -65,6 +65,7 @@ class Shrinker:
         varied, result = buffers[name], buffers[witness.buffer]
         if (
             varied.is_large
+            or varied.fill == "arange"
             or math.prod(varied.shape) != math.prod(result.shape)
             or result.compare != "elements"
         ):
@@ -101,7 +102,7 @@ class Shrinker:
             {each.name: kind.pattern(each) for each in varied if kind.suits(each)} for kind in kinds
         )
         probes = [probe, *(dataclasses.replace(probe, patterns=each) for each in own if each)]
-        for low, high in _TAME[is_float(varied[0].dtype)]:
+        for low, high in _TAME[is_float(varied[0].dtype)] if varied[0].fill != "arange" else ():
             runs = (
                 self.prober.run(_within(each, low, high))
                 for each in probes
