@@ -8,9 +8,10 @@ from studies.benchmarks.timers import PTXSCOPE, Row, ratio, run
 
 TORCH_PYTHON = Path(__file__).parents[2] / "build/torch/bin/python"
 FEW, MANY = 500, 5000
-# It times its own loop, since PyTorch's import would hide what a launch costs.
+# It times its own loop, since PyTorch's import would hide what a launch costs. It counts CPU time,
+# its own and ptxscope's, since the wait between two processes follows the machine's load.
 PROGRAM = """
-import json, pathlib, resource, sys, time
+import json, os, pathlib, resource, socket, sys, time
 import torch, triton, triton.language as tl
 
 @triton.jit
@@ -25,12 +26,20 @@ def step():
     normalise[(16,)](x, y, 1024)
     assert torch.allclose(y.norm(dim=1), x.new_ones(16))
 
+with socket.socket(socket.AF_UNIX) as line:
+    line.connect(os.environ["PTXSCOPE_SOCKET"])
+    server = line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
+
+def cpu_seconds():
+    user, system = open(f"/proc/{server}/stat").read().rpartition(")")[2].split()[11:13]
+    return time.process_time() + (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
 step()
-start = time.perf_counter()
+start = cpu_seconds()
 for _ in range(int(sys.argv[1])):
     step()
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-pathlib.Path(sys.argv[2]).write_text(json.dumps([time.perf_counter() - start, peak]))
+pathlib.Path(sys.argv[2]).write_text(json.dumps([cpu_seconds() - start, peak]))
 """
 
 
@@ -39,14 +48,14 @@ def launches(scratch: Path) -> Iterator[Row]:
     script.write_text(PROGRAM)
 
     def cost(count: int) -> tuple[float, int]:
-        """Seconds, and the MB of ptxscope and the program together."""
+        """CPU seconds, and the MB of ptxscope and the program together."""
         ours = run(*PTXSCOPE, "run", "--", TORCH_PYTHON, script, count, figures)
         seconds, programs = json.loads(figures.read_text())
         return seconds, ours + programs
 
     cost(0)  # compiling takes memory too, so fill Triton's cache
     (few_seconds, few_mb), (many_seconds, many_mb) = cost(FEW), cost(MANY)
-    name = f"`run`, {MANY:,} Triton launches against {FEW}"
+    name = f"`run`, {MANY:,} Triton launches against {FEW}, CPU time"
     yield ratio(name, many_seconds, few_seconds, "≤ 11x")
     yield Row(
         "The same, peak memory", f"{many_mb} MB", f"{few_mb} MB", f"{many_mb / few_mb:.2f}x", "1x"
