@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import ptxscope
+from ptxscope.compare import verdict
 from ptxscope.emulator.runs import Budget
 from ptxscope.inputs.build import Kernel, Settings
 from ptxscope.inputs.load import Input
@@ -23,10 +24,11 @@ from ptxscope.launch.expressions import Shape
 from ptxscope.launch.plan import bind
 from ptxscope.options import Options
 from ptxscope.outputs.execution import Execution, execute
-from ptxscope.pipeline import jobs, on_cpu, subjects
+from ptxscope.pipeline import jobs, on_cpu, searches, subjects
+from ptxscope.pipeline.jobs import Checked
 from ptxscope.sweeps.corpus import SIDES, bundled, find_pairs
 from studies.benchmarks.programs import TORCH_PYTHON
-from studies.benchmarks.timers import PTXSCOPE, Row, ratio, run, seconds
+from studies.benchmarks.timers import PTXSCOPE, Row, ratio, run
 
 SIZE, TILE = 128, 16
 DEPTH, TRIPS = 4096, 1_000_000
@@ -212,25 +214,34 @@ def growth(scratch: Path) -> Iterator[Row]:
     )
 
 
+def _with_children(work: Callable[[], Checked]) -> tuple[float, Checked]:
+    """The processor's time, with that of any compiler that it ran."""
+    start = sum(os.times()[:4])
+    result = work()
+    return sum(os.times()[:4]) - start, result
+
+
+def _steps_of(sides: Comparison) -> tuple[float, float | None]:
+    """The time for the listed inputs; and for the search, if they agree and the code changed."""
+    options = Options(arch=["sm_80"])
+    (subject,) = subjects.gather([sides], options, [])
+    assert subject.old and subject.new
+    job = jobs.prepare(subject.old, subject.new, subject.calls)
+    listed, checked = _with_children(lambda: on_cpu.check(job, 0, Budget()))
+    if checked.outputs.verdict != "same" or verdict.same_bytes(subject.old, subject.new):
+        return listed, None
+    return listed, _with_children(lambda: searches.searched(job, checked, options)[0])[0]
+
+
 def corpus(_: Path) -> Iterator[Row]:
-    def outputs_step(sides: Comparison) -> float:
-        (subject,) = subjects.gather([sides], Options(arch=["sm_80"]), [])
-
-        def step() -> None:
-            assert subject.old and subject.new and subject.launch
-            on_cpu.check(jobs.prepare(subject.old, subject.new, subject.calls), 0, Budget())
-
-        return seconds(step)
-
     pairs = (
         [Input(pair.side(side), Settings()) for side in SIDES] for pair in find_pairs(bundled())
     )
-    times = [outputs_step(Comparison(old, new)) for old, new in pairs]
-    median = f"{statistics.median(times):.2f} s"
-    yield Row(
-        "The `outputs` step of a corpus pair, median",
-        median,
-        "",
-        f"slowest {max(times):.2f} s",
-        "< 0.5 s",
-    )
+    times = [_steps_of(Comparison(old, new)) for old, new in pairs]
+    listed = [each for each, _ in times]
+    searched = [each for _, each in times if each is not None]
+    for name, own, target in (
+        (f"The listed inputs of {len(listed)} corpus pairs, median", listed, "< 0.5 s"),
+        (f"The search, on the {len(searched)} that it runs for, median", searched, "≤ 2 s"),
+    ):
+        yield Row(name, f"{statistics.median(own):.2f} s", "", f"slowest {max(own):.2f} s", target)
