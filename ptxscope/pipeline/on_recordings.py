@@ -47,6 +47,7 @@ class _Kernel:
     first: Checked | None = None  # that has counts of what ran
     lenders: set[Side] = field(default_factory=set)
     follows_bug: bool = False
+    note: str | None = None
     skipped: Match | None = None  # one that was not sampled, whose inputs alone are equal
 
     @property
@@ -57,6 +58,7 @@ class _Kernel:
     def add(self, match: Match, found: Replayed) -> None:
         checked = found.checked
         outputs = replace(checked.outputs, caller=match.new.caller or None)
+        self.note = self.note or found.note
         self.compared += outputs.verdict != "not_run"
         self.do_values_agree &= "same" in (outputs.verdict, outputs.values)
         self.witness = self.witness or (outputs if outputs.witness else None)
@@ -146,6 +148,7 @@ def _conclusion(kernel: _Kernel) -> Checked:
     outputs = replace(outputs, launch="recorded", device="cpu", recorded=counts)
     summary = launched.summary("new")
     notes = summary.notes if summary and not _is_unchanged(kernel.subject) else ()
+    notes += (kernel.note,) if kernel.note else ()
     return Checked(outputs, checked.trial, kernel.first and kernel.first.executed, notes)
 
 

@@ -49,6 +49,12 @@ __global__ void third_part(float* y, const float* x) {
     y[threadIdx.x] = «x[threadIdx.x] / 3¦x[threadIdx.x] * (1.0f / 3)»;
 }
 
+__global__ void widened(float* y, const float* x) {
+    «float¦double» sum = 1e9f;
+    for (int i = 0; i < N; ++i) sum += x[i ^ threadIdx.x];
+    y[threadIdx.x] = sum - 1e9f;
+}
+
 __global__ void piece(float* y, int from) { y[from + threadIdx.x] = from + threadIdx.x; }
 
 template <class T = float> T* holding(std::vector<T> host) {
@@ -105,6 +111,8 @@ int main(int, char** argv) {
     } else if (part == "rounding") {
         third_part<<<1, N>>>(y, x);
         third<<<1, N>>>(z, y);
+    } else if (part == "widened") {
+        widened<<<1, N>>>(y, x);
     } else if (part == "pieces") {
         for (int from = 0; from < N; from += «N¦N / 2») piece<<<«1, N¦1, N / 2»>>>(y, from);
     } else if (part == "large") {
