@@ -196,6 +196,7 @@ class Outputs(Struct, frozen=True, kw_only=True):
     fault_kind: FaultKind | None = None
     values: Literal["same", "differ"] | None = None  # where they could be compared beside a fault
     witness: Witness | None = None
+    reference: str | None = None  # the function that it was checked against
     guess: str | None = None  # a guessed launch, as a launch file
     caller: str | None = None  # of the recorded launch that decided it: its test, or host line
     recorded: LaunchCounts | None = None
@@ -320,6 +321,7 @@ class KernelInfo(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
     listings: dict[str, tuple[Row, ...]] = {}
     outputs: Outputs | None = None  # against the launch's `reference`
+    notes: tuple[str, ...] = ()
 
 
 class KernelDiff(Struct, frozen=True, kw_only=True):

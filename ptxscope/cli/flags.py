@@ -137,15 +137,19 @@ recording = _together(
 
 device = click.option("--device", metavar="NAME|FILE", help="For the roofline; see `devices`.")
 
+emulating = _together(
+    click.option("--search", type=int, metavar="N", help="More inputs to try. Default: 100."),
+    click.option("--max-steps", type=float, metavar="N", help="For one CPU run. Default: 4e9."),
+    click.option("--max-memory", type=int, metavar="MB", help="For one CPU run. Default: 2048."),
+    click.option("--seed", type=int, metavar="N", help="Seeds the inputs. Default: 0."),
+)
+
 running = _together(
     click.option("--static", is_flag=True, help="Run nothing."),
     click.option("--gpu", multiple=True, metavar="0,2", help="Default: every visible GPU."),
     device,
     click.option("--cpu", is_flag=True, help="Compare outputs on the CPU, even with a GPU."),
-    click.option("--search", type=int, metavar="N", help="More inputs to try. Default: 100."),
-    click.option("--max-steps", type=float, metavar="N", help="For one CPU run. Default: 4e9."),
-    click.option("--max-memory", type=int, metavar="MB", help="For one CPU run. Default: 2048."),
-    click.option("--seed", type=int, metavar="N", help="Seeds the inputs. Default: 0."),
+    emulating,
     click.option("--l2", metavar="cold|warm", help="The cache before each sample. Default: cold."),
     click.option(
         "--margin", type=float, metavar="PCT", help="The least change in time. Default: 1."

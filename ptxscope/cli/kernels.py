@@ -75,7 +75,9 @@ def diff(
 @click.argument("source", metavar="INPUT")
 @flags.compiling
 @flags.describing
-@click.option("--static", is_flag=True, hidden=True)
+@click.option("--static", is_flag=True, help="Run nothing, even with a `reference`.")
+@flags.emulating
+@click.option("--save-witness", type=flags.PATH, metavar="FILE", help="Save a failing run as .npz.")
 @flags.output()
 def inspect(
     source: str,
@@ -87,6 +89,8 @@ def inspect(
 ) -> int:
     """List one input's kernels, numbers and findings.
 
+    A kernel whose launch file has a `reference` is run, and checked against it.
+
     \b
     Example:
       ptxscope inspect kernels.cu --arch sm_90 --block 128 --fail-on spills
@@ -95,7 +99,7 @@ def inspect(
     from ptxscope.pipeline import review
     from ptxscope.report.inspections import of_inspection
 
-    gates = gate.parse(fail_on, gate.FINDING_GATES)
+    gates = gate.parse(fail_on, (*gate.FINDING_GATES, "outputs"))
     result = review.inspect(source, **options)
     emit(result, of_inspection(result, everything), form, output, result.errors)
     return conclude(result.kernels, gates, result.errors)

@@ -16,6 +16,7 @@ FINDING_GATES = ("regression", *FINDING_RULES)
 RUN_GATES = ("outputs", "stricter", "slower")
 GATES = (*CODE_GATES, *FINDING_GATES, *RUN_GATES)
 NO_LAUNCH = "no kernel has a launch file; draft one with `ptxscope init`"
+NO_REFERENCE = "no kernel was checked against a `reference`; add one to its launch file"
 
 # The last two leave the exit status alone.
 State = Literal["fail", "not_judged", "warn", "pass"]
@@ -45,8 +46,9 @@ def exit_status(rulings: Sequence[Ruling]) -> int:
 
 def judge(kernels: Sequence[KernelDiff | KernelInfo], gates: Sequence[str]) -> list[Ruling]:
     rulings = [ruling for gate in gates for k in kernels for ruling in judge_kernel(k, gate)]
-    if not any(isinstance(k, KernelDiff) and _has_launch(k.outputs) for k in kernels):
-        rulings += (Ruling(gate, "not_judged", NO_LAUNCH) for gate in gates if gate in RUN_GATES)
+    if not any(k.outputs and _has_launch(k.outputs) for k in kernels):
+        lack = NO_REFERENCE if any(isinstance(k, KernelInfo) for k in kernels) else NO_LAUNCH
+        rulings += (Ruling(gate, "not_judged", lack) for gate in gates if gate in RUN_GATES)
     return rulings
 
 
@@ -70,6 +72,8 @@ def judge_kernel(kernel: KernelDiff | KernelInfo, gate: str) -> Iterator[Ruling]
     if unknown := _unknown_figure(kernel, gate):
         yield Ruling(gate, "not_judged", unknown, kernel)
     if isinstance(kernel, KernelInfo):
+        if gate == "outputs" and kernel.outputs and kernel.outputs.verdict != "same":
+            yield Ruling(gate, *_judge_outputs(kernel.outputs), kernel)
         return
     if kernel.code in CODE_GATES.get(gate, ()):
         yield Ruling(gate, "fail", f"{kernel.code}: {kernel.summary}", kernel)

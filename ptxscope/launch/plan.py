@@ -14,6 +14,7 @@ from ptxscope.launch import buffers
 from ptxscope.launch.buffers import POINTER_BYTES, Buffer, Pointers
 from ptxscope.launch.dtypes import dtype_name, is_float, numpy_type
 from ptxscope.launch.expressions import Shape, evaluate, whole
+from ptxscope.launch.reference import Reference, bind_reference
 from ptxscope.launch.spec import (
     Argument,
     Launch,
@@ -48,6 +49,7 @@ class Plan:
     unfilled: tuple[tuple[str, str], ...] = ()  # variables left at zero, each with its space
     cluster: Triple | None = None  # blocks, as set at launch; None leaves it to the kernel
     cooperative: bool = False
+    reference: Reference | None = None
 
     @property
     def is_stored(self) -> bool:
@@ -100,6 +102,7 @@ def bind(launch: Launch, target: Target, shape: Shape, path: Path, side: str = "
         unfilled=tuple(item for item in target.blank.items() if item[0] not in launch.globals),
         cluster=cluster,
         cooperative=launch.cooperative,
+        reference=bind_reference(launch, target, shape, path),
     )
 
 

@@ -10,18 +10,13 @@ from ptxscope.compare.blame import Blame
 from ptxscope.emulator.emitter import Variant
 from ptxscope.emulator.floats import COARSE_FUNCTIONS
 from ptxscope.emulator.runs import Budget
-from ptxscope.errors import PtxscopeError
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Place, Sources
-from ptxscope.launch import draft
-from ptxscope.launch.spec import LaunchPair
 from ptxscope.options import Options
 from ptxscope.outputs import judging
 from ptxscope.outputs.execution import execute
 from ptxscope.outputs.judging import Trial
-from ptxscope.pipeline import guessing
-from ptxscope.pipeline.calls import paired
-from ptxscope.pipeline.jobs import Checked, Job, prepare
+from ptxscope.pipeline.jobs import Checked, Job
 from ptxscope.results import Executed, LineDelta, Outputs, Work
 from ptxscope.support.words import first_few
 
@@ -94,30 +89,6 @@ def _unreached_edits(
     if not places:
         return None
     return f"the edit at {first_few(places, 1)} never ran; add a shape or fill that reaches it"
-
-
-def check_guessed(old: Kernel, new: Kernel, guesser: guessing.Guesser) -> Checked | str:
-    """The result, or why no launch could be guessed."""
-    if guesser.steps_left <= guessing.STEPS // 20:
-        return "the time for guessing went to other kernels; pick this one with --kernel"
-    if not (launch := guesser.guess(old)):
-        return guesser.obstacle
-    try:
-        job = prepare(
-            old, new, paired(old, new, [LaunchPair(guessing.NAME, launch, launch)]), "guessed"
-        )
-    except PtxscopeError:
-        return "the two sides take different launches"
-    checked = check(job, guesser.seed, Budget(max(guesser.steps_left, guessing.STEPS // 2) // 2))
-    guesser.steps_left -= guessing.STEPS // 50 + 2 * guesser.last_cost
-    found = replace(checked.outputs, guess=draft.to_toml([launch]))
-    if (
-        checked.trial
-        and any(run.is_over_budget for run in checked.trial.runs)
-        and found.verdict == "not_run"
-    ):
-        found = replace(found, reason=guessing.TOO_LONG)
-    return checked._replace(outputs=found)
 
 
 def _executed(old: Work, new: Work, blame: Blame) -> Executed:

@@ -42,6 +42,13 @@ def inspect(source: Source, **options: Any) -> Inspection:
             )
             for each in found
         ]
+    referred = [each for each in found if any(pair.new.reference for pair in each.launches)]
+    if referred and not options.get("static"):
+        from ptxscope.pipeline.signals import check_by_reference
+
+        for subject, checked in check_by_reference(referred, chosen).items():
+            at = found.index(subject)
+            kernels[at] = replace(kernels[at], outputs=checked.outputs, notes=checked.notes)
     return Inspection(
         input=str(source),
         compiler=_compilers(each.new for each in found),

@@ -12,9 +12,9 @@ from ptxscope.launch import tuning
 from ptxscope.options import Options
 from ptxscope.outputs import judging
 from ptxscope.outputs.witness import save as save_witness
-from ptxscope.pipeline import guessing, on_cpu, on_gpu, outcomes, searches
+from ptxscope.pipeline import guessing, on_cpu, on_gpu, on_guesses, outcomes, referring, searches
 from ptxscope.pipeline.guessing import Guesser
-from ptxscope.pipeline.jobs import Checked, Job, prepare_some
+from ptxscope.pipeline.jobs import Case, Checked, Job, prepare_some
 from ptxscope.pipeline.on_gpu import Measured
 from ptxscope.pipeline.outcomes import Outcome
 from ptxscope.pipeline.static import Code
@@ -49,8 +49,12 @@ def run_all(codes: dict[Subject, Code], survey: Survey, options: Options) -> dic
         else:
             checked = _alone(job, options) if job else _guessed(subject, guesser, options)
             speeds = outcomes.not_timed(subject, survey, options)
+        failing = None
         if _is_worth_searching(checked, subject, code, options) and (own := job or checked.job):
-            checked = _searched(own, checked, survey, options)
+            checked, failing = searches.searched(own, checked, options)
+            checked = _confirmed(own, checked, failing, survey, options)
+        if job and subject.old and referring.has_reference(job):
+            checked = referring.with_right_side(checked, job, failing, options)
         if checked.outputs.verdict in ("differ", "fault"):
             witness = witness or checked.trial
         outputs = _qualified(checked.outputs, job, subject) if job else checked.outputs
@@ -68,11 +72,13 @@ def _is_worth_searching(checked: Checked, subject: Subject, code: Code, options:
         subject.kernel.variants and code.headline.unseen_edits
     )
     is_due = has_changed or (subject.launches and not subject.has_same_launches)
-    return bool(options.search and is_due and checked.outputs.verdict == "same")
+    return bool(options.search and subject.old and is_due and checked.outputs.verdict == "same")
 
 
-def _searched(job: Job, checked: Checked, survey: Survey, options: Options) -> Checked:
-    checked, failing = searches.searched(job, checked, options)
+def _confirmed(
+    job: Job, checked: Checked, failing: Case | None, survey: Survey, options: Options
+) -> Checked:
+    """Puts a searched input that failed to each GPU."""
     if not failing or options.cpu:
         return checked
     again = dataclasses.replace(job, cases=[failing])
@@ -84,6 +90,22 @@ def _searched(job: Job, checked: Checked, survey: Survey, options: Options) -> C
         if each.verdict != "not_run"
     )
     return checked._replace(notes=(*checked.notes, *notes))
+
+
+def check_by_reference(found: Sequence[Subject], options: Options) -> dict[Subject, Checked]:
+    """For `inspect`. Raises unless every launch fits its kernel."""
+    done = {}
+    for subject in found:
+        job = job_of(subject, dataclasses.replace(options, timing=False))
+        for each in (each for each in job.unbound if each.is_mistake):
+            raise PtxscopeError(each.reason)
+        checked = referring.check_alone(job, options)
+        outputs = replace(_qualified(checked.outputs, job, subject), side=None)
+        done[subject] = checked._replace(outputs=outputs)
+    failed = (each.trial for each in done.values() if each.outputs.is_wrong)
+    if options.save_witness and (witness := next(failed, None)):
+        save_witness(witness, options.save_witness)
+    return done
 
 
 def job_of(subject: Subject, options: Options) -> Job:
@@ -167,6 +189,8 @@ def _untimed(job: Job, survey: Survey, options: Options) -> Speed:
 
 def _alone(job: Job, options: Options) -> Checked:
     """A new kernel has nothing to be compared with, but it can still fault."""
+    if referring.has_reference(job):
+        return referring.check_alone(job, options)
     found, trial, _, notes, *_ = on_cpu.check(job, options.seed, on_cpu.budget(options))
     if found.verdict == "fault":
         return Checked(replace(found, side="new", values=None), trial)
@@ -178,7 +202,7 @@ def _alone(job: Job, options: Options) -> Checked:
 
 def _guessed(subject: Subject, guesser: Guesser, options: Options) -> Checked:
     assert subject.old and subject.new
-    checked = on_cpu.check_guessed(subject.old, subject.new, guesser)
+    checked = on_guesses.check_guessed(subject.old, subject.new, guesser)
     if isinstance(checked, Checked):
         return checked
     reason = f"{outcomes.no_launch(options)}, and a guess failed: {checked}"

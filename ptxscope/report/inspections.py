@@ -10,16 +10,36 @@ from ptxscope.support.words import cut, plural
 
 
 def of_inspection(result: Inspection, everything: bool = False) -> Iterator[Block]:
-    groups = sorted(by_kernel(result.kernels), key=lambda g: not any(k.findings for k in g))
+    groups = sorted(by_kernel(result.kernels), key=lambda g: not any(map(_is_flagged, g)))
     if len(groups) > MAX_KERNELS and not everything and not groups[0][0].listings:
         yield from _overview(result, groups)
-        return
+        groups = [group for group in groups if any(entry.outputs for entry in group)]
     for group in groups:
         archs = ", ".join(entry.arch for entry in group)
         yield Heading(short(group[0].name), f"{archs}  ({result.compiler})")
+        yield from _outputs(group)
         yield from edits.findings(group)
         yield from numbers.of_inspection(group)
         yield from kernels.listings(group)
+
+
+def _is_flagged(entry: KernelInfo) -> bool:
+    return bool(entry.findings or (entry.outputs and entry.outputs.is_wrong))
+
+
+def _outputs(group: list[KernelInfo]) -> Iterator[Block]:
+    archs: dict[tuple[str, str], list[str]] = {}
+    for entry in group:
+        if found := entry.outputs:
+            archs.setdefault((found.verdict, kernels.outputs_text(found)), []).append(entry.arch)
+    rows: list[list[Cell]] = []
+    for (word, text), where in archs.items():
+        prefix = f"{', '.join(where)}: " if len(where) < len(group) else ""
+        rows.append(["" if rows else "outputs", kernels.verdict(word), prefix + text])
+    if rows:
+        yield Table(rows, left=3)
+    for note in dict.fromkeys(note for entry in group for note in entry.notes):
+        yield Paragraph(f"  {note}")
 
 
 def _overview(result: Inspection, groups: list[list[KernelInfo]]) -> Iterator[Block]:

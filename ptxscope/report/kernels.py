@@ -39,6 +39,12 @@ _FAULTS = {
     "stale-read": "a stale read",
     "assert": "a failed assert",
 }
+_RIGHT = {
+    "old": "the old side is right",
+    "new": "the new side is right",
+    "both": "both sides are right",
+    "neither": "neither side is right",
+}
 _MARKS: dict[str, tuple[str, Tone]] = {
     "same": (" ", None),
     "changed": ("!", "warn"),
@@ -106,6 +112,10 @@ def outputs_text(outputs: Outputs) -> str:
         text += f"; the values {'agree' if outputs.values == 'same' else 'differ'}"
     if outputs.stricter:
         text += f"; stricter: it now needs {' and '.join(outputs.stricter)}"
+    if outputs.right:
+        text += f"; by {outputs.reference}, {_RIGHT[outputs.right]}"
+    elif outputs.reference:
+        text = f"against {outputs.reference}: {text}"
     where = ["CPU" if outputs.device == "cpu" else outputs.device]
     if outputs.launch in ("guessed", "recorded"):
         where.append(f"{outputs.launch} launch")
