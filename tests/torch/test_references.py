@@ -37,4 +37,4 @@ def test_a_reference_that_imports_pytorch_gets_tensors(tmp_path):
     (tmp_path / "ref.py").write_text(REFERENCE)
     outputs = ptxscope.diff(*paths, cpu=True).kernels[0].outputs
     assert (outputs.verdict, outputs.right) == ("differ", "new")
-    assert ptxscope.inspect(paths[1]).kernels[0].outputs.verdict == "same"
+    assert ptxscope.inspect(paths[1], search=0).kernels[0].outputs.verdict == "same"
