@@ -163,7 +163,7 @@ def _how_near(agreement: Agreement) -> str:
     if moved >= max(agreement.wrong.size // 4, 32) and not (agreement.grew and agreement.shrank):
         text += f" ({moved:,} values, all {'larger' if agreement.grew else 'smaller'})"
     if agreement.is_noise:
-        return f"{text}, within the old side's own rounding noise"
+        return f"{text}, within rounding noise"
     return f"{text}, within rtol {agreement.rtol:g}" + (
         f", atol {agreement.atol:.2g}" if agreement.atol > 1e-30 else ""
     )

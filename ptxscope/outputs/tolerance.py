@@ -11,6 +11,8 @@ from ptxscope.launch.dtypes import RTOLS, float_info, is_float
 from ptxscope.outputs.sides import Side
 
 CLEARANCE = 16  # a difference must be this many times the old side's own rounding noise
+# That leaves room for the unluckiest element. Where most of a buffer is off, the median is held to:
+_BULK_CLEARANCE, _FEWEST_IN_BULK = 2, 32
 MOST_SAMPLES = 16
 # After this many samples, a difference so many times the noise will not be explained by more.
 _FEW_SAMPLES, _HOPELESS = 6, 1000
@@ -53,9 +55,15 @@ def compare(
         wrong = _wrong(old, new, error, atol + rtol * np.abs(before)) & ~ignored
         # A tolerance that was set for the listed inputs knows nothing of harsher ones.
         may_measure = wrong.any() and (is_default or (is_searched and rtol > 0))
-        noise = _noise(error, wrong, iter(noisy)) if may_measure else None
+        is_bulk = (
+            may_measure
+            and not is_searched
+            and wrong.sum() > max(old.changed.sum() / 2, _FEWEST_IN_BULK)
+        )
+        noise = _noise(error, wrong, iter(noisy), is_bulk) if may_measure else None
         if noise is not None:
-            atol += CLEARANCE * noise
+            is_shifted = is_bulk and _is_shifted(error, wrong, noise)
+            atol += (_BULK_CLEARANCE if is_shifted else CLEARANCE) * noise
         elif may_measure and is_default:
             atol += rtol * typical_size(old)
         allowed = atol + rtol * np.abs(before)
@@ -87,7 +95,11 @@ def _wrong(old: Side, new: Side, error: Array, allowed: Array) -> Array:
     return np.asarray(np.where(blank_before | blank_after, blank_before != blank_after, ~close))
 
 
-def _noise(error: Array, wrong: Array, noisy: Iterator[Side]) -> Array | None:
+def _is_shifted(error: Array, wrong: Array, noise: Array) -> bool:
+    return bool((wrong & (error > _BULK_CLEARANCE * noise)).sum() > wrong.sum() / 2)
+
+
+def _noise(error: Array, wrong: Array, noisy: Iterator[Side], is_bulk: bool) -> Array | None:
     """How far random rounding moves each element; None if that cannot be measured."""
     if not (old := next(noisy, None)):
         return None
@@ -100,7 +112,8 @@ def _noise(error: Array, wrong: Array, noisy: Iterator[Side]) -> Array | None:
         noise = moved if noise is None else np.maximum(noise, moved)
         left = wrong & ~(error <= CLEARANCE * noise) & ~np.isinf(noise)
         hopeless = left & ~(error <= _HOPELESS * noise)
-        if not left.any() or (count >= _FEW_SAMPLES and hopeless.sum() > wrong.sum() / 2):
+        is_explained = not (left.any() or (is_bulk and _is_shifted(error, wrong, noise)))
+        if is_explained or (count >= _FEW_SAMPLES and hopeless.sum() > wrong.sum() / 2):
             break
     return noise
 

@@ -1,5 +1,6 @@
 """Searches from a job's launches, and puts what that finds into its `outputs`."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from ptxscope.errors import PtxscopeError
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.triton import Request
 from ptxscope.launch import spec
-from ptxscope.launch.expressions import Shape
+from ptxscope.launch.expressions import Shape, evaluate
 from ptxscope.launch.spec import LaunchPair
 from ptxscope.options import Options
 from ptxscope.outputs.search import recordings
@@ -23,6 +24,7 @@ from ptxscope.results import Outputs
 from ptxscope.support.words import plural, show_shape
 from ptxscope.toolchain import tools
 
+_LARGEST_CONSTEXPR = 2048
 _MOST_STARTS = 4  # launches of one kernel, which share its inputs and its steps
 
 
@@ -141,7 +143,7 @@ def _resized(job: Job, pair: LaunchPair, shapes: Sequence[Shape]) -> list[Sides 
     """None for a shape that the launch file rules out, or that either side cannot take."""
     names = pair.old.shapes[0].keys()
     own = [{name: shape[name] for name in names} for shape in shapes]
-    wanted = [each for each in own if spec.allows(pair.old, each) and spec.allows(pair.new, each)]
+    wanted = [each for each in own if _can_take(pair.old, each) and _can_take(pair.new, each)]
     # As shapes to time, so that an autotuner compiles one configuration.
     launches = replace(pair.old, check=[], time=wanted), replace(pair.new, check=[], time=wanted)
     with tools.threads(2) as pool:
@@ -154,6 +156,18 @@ def _resized(job: Job, pair: LaunchPair, shapes: Sequence[Shape]) -> list[Sides 
             if _has_blocks(case):
                 bound[show_shape(call.old.shape)] = _sides(case)
     return [bound.get(show_shape(each)) for each in own]
+
+
+def _can_take(launch: spec.Launch, shape: Shape) -> bool:
+    """ptxas takes minutes over a Triton tile that is far larger than any that was listed."""
+    for argument in (
+        each for each in launch.args if each.constexpr and isinstance(each.value, str)
+    ):
+        with contextlib.suppress(ValueError):  # it is no number
+            own, *listed = (evaluate(str(argument.value), each) for each in (shape, *launch.shapes))
+            if own > max(_LARGEST_CONSTEXPR, *listed):
+                return False
+    return spec.allows(launch, shape)
 
 
 def _compiled_for(pair: LaunchPair, kernel: Kernel, launch: spec.Launch) -> Kernel | None:

@@ -220,6 +220,12 @@ class Search:
             if math.prod(plan.block) != threads and math.prod(plan.block).bit_count() > 1:
                 continue
             is_huge = _elements(sides) >= _PAST_INDEX_TYPES[0]
+            if (
+                is_huge
+                and self.findings.has_passed_32_bits
+                and len(self._changed(Probe(sides))) > 1
+            ):
+                continue  # growing two sizes costs more, and is for where one alone cannot grow
             if not (is_huge and plan.grid == grid):  # or each block would have too much to do
                 is_sampled = (
                     is_huge or math.prod(plan.grid) * math.prod(plan.block) > _WHOLE_THREADS
