@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ptxscope.emulator import noise
 from ptxscope.emulator.formats import FLOATS
 from ptxscope.emulator.modifiers import Modifiers
 from ptxscope.emulator.operands import Address, Operands, Rule, bits_of
@@ -130,17 +131,26 @@ def _atomic(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
     code.draft.acquires |= is_ticket
     mode = {"cas": _COMPARES, "exch": _REPLACES}.get(name, 0) | _IS_TICKET * is_ticket
     is_typed = is_float or (name in ("min", "max") and kind in ("s32", "s64"))
-    for n, first in enumerate(firsts):
+
+    def apply(n: int, value: Register, results: Sequence[Register]) -> None:
         code.emit(
             f"atom.{name}.{kind}" if is_typed else f"atom.{name}",
-            olds[n : n + 1],
-            [address.base, first, second],
+            results,
+            [address.base, value, second],
             immediate=(address.displacement + n * bits // 8 + 2**63) % 2**64 - 2**63,
             space=address.space,
             size=bits // 8,
             mode=mode | _FLUSHES_GLOBAL * (kind == "f32"),
             **(_ordering(code, op) if olds else _without_acquire(op)),
         )
+
+    for n, first in enumerate(firsts):
+        if code.variant.is_noisy and kind in ("f32", "f64"):
+            before = olds[n] if olds else code.temporary(bits == 64)
+            apply(n, first, [before])
+            apply(n, noise.rounding_of_sum(code, before, first, kind), [])
+        else:
+            apply(n, first, olds[n : n + 1])
     if olds:
         code.write_all(
             operands[0],

@@ -38,6 +38,13 @@ def rounded(code: Emitter, compute: Callable[[int], Register]) -> Register:
     return code.select(_coin(code, down), down, compute(_UP))
 
 
+def rounding_of_sum(code: Emitter, a: Register, b: Register, held: str) -> Register:
+    """What to add to a sum that was rounded to nearest, for one that was rounded at random."""
+    own = rounded(code, lambda mode: code.pure(f"add.{held}", a, b, mode=mode))
+    step = code.pure(f"sub.{held}", own, code.pure(f"add.{held}", a, b))
+    return code.select(code.pure(f"nan.{held}", step, step), code.real(0, held), step)
+
+
 def shaken(code: Emitter, value: Register, held: str, size: Register, share: float) -> Register:
     """Plus or minus a share of `size`."""
     step = code.select(_coin(code, value), code.real(share, held), code.real(-share, held))

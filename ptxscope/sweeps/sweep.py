@@ -51,6 +51,7 @@ def sweep(
     chosen = dataclasses.replace(
         given,
         progress=None,
+        run=None,
         device=given.device and str(descriptions.find(given.device).path.absolute()),
         include=[os.path.abspath(each) for each in given.include],
         launch=given.launch and given.launch.absolute(),

@@ -50,6 +50,12 @@ KERNEL(reversed_sum) {
   for (int i = 0; i < n; i++) total += x[«i¦n - 1 - i»];
   y[0] = total;
 }
+KERNEL(atomic_sum) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  float v = i < n ? x[i] * x[i] : 0;
+  «¦for (int d = 16; d; d /= 2) v += __shfl_down_sync(~0u, v, d); if (threadIdx.x % 32) return;»
+  atomicAdd(y, v);
+}
 KERNEL(expanded) { EACH y[i] = «(x[i] - 1) * (x[i] + 1)¦x[i] * x[i] - 1»; }
 KERNEL(old_is_nan) { EACH y[i] = «sqrtf(x[i] + 9)¦sqrtf(fabsf(x[i] + 9))»; }
 KERNEL(pairs) {
@@ -100,6 +106,27 @@ def test_a_rewrite_is_the_same_on_harsh_data(paths, name):
     outputs = diff(paths, name).outputs
     assert (outputs.verdict, outputs.stricter) == ("same", ())
     assert outputs.tried > 30 and f"{outputs.tried} inputs tried" in outputs.reason
+
+
+def test_atomics_have_rounding_noise_too(paths):
+    launch = LAUNCH.replace("output = true", 'fill = "zeros"')
+    assert diff(paths, "atomic_sum", launch).outputs.verdict == "same"
+
+
+HALVES = """
+#include <cuda_fp16.h>
+__global__ void dot(const float* x, float* y, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= n) return;
+  float total = 0;
+  for (int k = 0; k < n; k++) total += __half2float(__float2half(x[(i + k) % n] * x[k]));
+  y[i] = total * «1¦1.005f»;
+}
+"""
+
+
+def test_the_noise_of_halves_does_not_excuse_an_error_in_every_value(tmp_path):
+    assert diff(write_pair(tmp_path, HALVES), "dot", search=0).outputs.verdict == "differ"
 
 
 def test_it_says_what_a_change_fixed(paths):
