@@ -120,7 +120,7 @@ __global__ void dot(const float* x, float* y, int n) {
   if (i >= n) return;
   float total = 0;
   for (int k = 0; k < n; k++) total += __half2float(__float2half(x[(i + k) % n] * x[k]));
-  y[i] = total * «1¦1.005f»;
+  y[i] = total + «0¦0.025f»;
 }
 """
 

@@ -104,8 +104,11 @@ class Search:
         yield from (Probe(each, is_sampled=True) for each in self.start.timings)
         varied = self._safe_to_vary()
         kinds = self._kinds()
+        data = self._data(self.base, kinds, [varied])
+        if not self.start.is_resizing_free:
+            yield from data  # which may spare the compiling
         small, large = self._shapes()
-        yield from _in_turns(self._data(self.base, kinds, [varied]), small, self._shifted())
+        yield from _in_turns(data, small, self._shifted())
         if self.passed:
             self._calibrate(
                 max(
