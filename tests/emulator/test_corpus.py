@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from scipy.special import expit, softmax
+from scipy.special import entr, expit, log_softmax, logsumexp, softmax
 
 import ptxscope
 from ptxscope.emulator.runs import Budget
@@ -54,6 +54,51 @@ REFERENCES = {
     "relu6": lambda a: np.clip(a.x, 0, 6),
     "relu": lambda a: np.maximum(a.x, 0),
     "cubic": lambda a: 1 + a.x + a.x**2 / 2 + a.x**3 / 6,
+    "soft_cap": lambda a: 30 * np.tanh(a.x / 30),
+    "argmax": lambda a: a.x.argmax(axis=1),
+    "absmax_scale": lambda a: a.x / np.abs(a.x).max(axis=1, keepdims=True),
+    "variance": lambda a: a.x.var(axis=1),
+    "logsumexp": lambda a: logsumexp(a.x, axis=1),
+    "max_pool": lambda a: a.x.max(axis=1),
+    "global_max": lambda a: a.x.max(),
+    "elu": lambda a: np.where(a.x > 0, a.x, np.expm1(a.x)),
+    "magnitude": lambda a: np.hypot(a.re, a.im),
+    "rescale": lambda a: np.trunc(a.x / 8),
+    "midpoint": lambda a: (a.a + a.b) // 2,
+    "hamming": lambda a: [(int(p) ^ int(q)).bit_count() for p, q in zip(a.a, a.b, strict=True)],
+    "dequantize": lambda a: a.x / 8,
+    "relu6_backward": lambda a: a.dy * ((a.x > 0) & (a.x < 6)),
+    "fp8_clamp": lambda a: np.clip(16 * a.x, -448, 448),
+    "l1_backward": lambda a: np.sign(a.x - a.target),
+    "linspace": lambda a: np.linspace(2, 5, a.y.size),
+    "row_sum": lambda a: a.x.sum(axis=1),
+    "row_total": lambda a: a.x.sum(axis=1),
+    "row_mean": lambda a: a.x.mean(axis=1),
+    "row_rms": lambda a: np.sqrt((a.x**2).mean(axis=1)),
+    "cumsum": lambda a: a.x.cumsum(axis=1),
+    "l1_norm": lambda a: np.abs(a.x).sum(axis=1),
+    "add_bias": lambda a: a.x + a.bias,
+    "scale_rows": lambda a: a.x * a.gain[:, None],
+    "square": lambda a: a.x**2,
+    "negate": lambda a: -a.x,
+    "sum_squares": lambda a: (a.x**2).sum(axis=1),
+    "box_filter": lambda a: np.convolve(np.pad(a.x, 2, "reflect"), np.ones(5) / 5, "valid"),
+    "scatter_add": lambda a: np.bincount(a.index.astype(int), a.x, a.y.size),
+    "rank_sort": lambda a: np.sort(a.x, axis=1),
+    "matvec": lambda a: a.x @ a.w,
+    "energy": lambda a: (a.x**2).sum(),
+    "matmul_nt": lambda a: a.a @ a.b.T,
+    "blend": lambda a: 0.7 * a.a + 0.3 * a.b,
+    "real_square": lambda a: a.a**2 - a.b**2,
+    "softplus": lambda a: np.logaddexp(0, a.x),
+    "log_softmax": lambda a: log_softmax(a.x, axis=1),
+    "swiglu": lambda a: a.gate * expit(a.gate) * a.up,
+    "one_hot_max": lambda a: np.eye(a.x.shape[1])[a.x.argmax(axis=1)],
+    "cosine": lambda a: (a.a * a.b).sum(axis=1) / np.prod(np.linalg.norm([a.a, a.b], axis=2), 0),
+    "entropy": lambda a: entr(softmax(a.x, axis=1)).sum(axis=1),
+    "layernorm": lambda a: ((a.x.T - a.x.mean(axis=1)) / np.sqrt(a.x.var(axis=1) + 1e-5)).T,
+    "mask_loss": lambda a: a.x * (a.labels != -100),
+    "bucket": lambda a: a.x % 12,
 }
 
 
@@ -82,9 +127,9 @@ def test_pair(name):
         run, old = executor.execute(*case.old, 0, Budget()).run, case.old.plan
         given = SimpleNamespace(**{b.name: b.initial(0).astype(np.float64) for b in old.buffers})
         (written,) = run.written
-        np.testing.assert_allclose(
-            run.buffers[written], REFERENCES[kernel.old_name](given), rtol=1e-4, atol=1e-5
-        )
+        result = run.buffers[written]
+        rtol = 1e-3 if result.dtype == np.float16 else 1e-4
+        np.testing.assert_allclose(result, REFERENCES[kernel.old_name](given), rtol, atol=1e-5)
 
 
 @pytest.mark.parametrize(("cols", "verdict"), [(128, "same"), (100, "differ")])

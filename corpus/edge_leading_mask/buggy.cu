@@ -1,0 +1,13 @@
+// The log of each row's sum of exponentials. One thread a row.
+__global__ void logsumexp(const float* x, float* y, int rows, int cols) {
+  int row = blockIdx.x * blockDim.x + threadIdx.x;
+  if (row >= rows) return;
+  x += (size_t)row * cols;
+  float peak = -INFINITY, total = 0.0f;
+  for (int c = 0; c < cols; ++c) {
+    float next = fmaxf(peak, x[c]);
+    total = total * expf(peak - next) + expf(x[c] - next);
+    peak = next;
+  }
+  y[row] = peak + logf(total);
+}

@@ -1,0 +1,8 @@
+// Caps logits softly at 30.
+__global__ void soft_cap(const float* x, float* y, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= n) return;
+  float z = x[i] / 30.0f;
+  float e = expf(2.0f * z);
+  y[i] = 30.0f * ((e - 1.0f) / (e + 1.0f));
+}

@@ -1,0 +1,21 @@
+__device__ float warp_sum(float v) {
+  for (int offset = 16; offset > 0; offset /= 2) v += __shfl_xor_sync(0xffffffff, v, offset);
+  return v;
+}
+
+__device__ float warp_max(float v) {
+  for (int offset = 16; offset > 0; offset /= 2) v = fmaxf(v, __shfl_xor_sync(0xffffffff, v, offset));
+  return v;
+}
+
+// Softmax of each row. One warp a row.
+__global__ void softmax(const float* x, float* y, int cols) {
+  size_t start = (size_t)blockIdx.x * cols;
+  int lane = threadIdx.x;
+  float peak = -INFINITY, total = 0.0f;
+  for (int c = lane; c < cols; c += 32) peak = fmaxf(peak, x[start + c]);
+  peak = warp_max(peak);
+  for (int c = lane; c < cols; c += 32) total += exp2f((x[start + c] - peak) * 1.442695041f);
+  float scale = 1.0f / warp_sum(total);
+  for (int c = lane; c < cols; c += 32) y[start + c] = exp2f((x[start + c] - peak) * 1.442695041f) * scale;
+}

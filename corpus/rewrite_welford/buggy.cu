@@ -1,0 +1,13 @@
+// The variance of each row. One thread a row.
+__global__ void variance(const float* x, float* y, int rows, int cols) {
+  int row = blockIdx.x * blockDim.x + threadIdx.x;
+  if (row >= rows) return;
+  x += (size_t)row * cols;
+  float mean = 0.0f, squares = 0.0f;
+  for (int c = 0; c < cols; ++c) {
+    float delta = x[c] - mean;
+    mean += delta / (c + 1);
+    squares += delta * (x[c] - mean);
+  }
+  y[row] = squares / cols;
+}
