@@ -10,6 +10,7 @@ from ptxscope.sweeps import frames
 from studies.mutants import native
 from studies.mutants.mutations import Mutant
 
+GATES = ("paper", "logic", "outputs, --search 0", "outputs")
 _OPTIONS: dict[str, Any] = {"cpu": True, "arch": "sm_80", "jobs": 1}
 _MOST_STEPS = 1e7  # on the listed inputs, where some mutants never end
 
