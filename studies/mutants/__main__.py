@@ -8,11 +8,12 @@ another version of ptxscope against the same ground truth.
 """
 
 import argparse
+import functools
 import json
-import os
+import multiprocessing
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,18 +36,18 @@ def stored(path: Path) -> dict[str, Row]:
     return {row["name"]: row for row in map(json.loads, lines)}
 
 
-def resume(
-    path: Path, mutants: Sequence[Mutant], work: Callable[[list[Mutant]], Iterable[Row]]
-) -> None:
+def unfinished(path: Path, mutants: Sequence[Mutant]) -> list[list[Mutant]]:
     done = stored(path)
-    for start in range(0, len(mutants), _BATCH):
-        if batch := [each for each in mutants[start : start + _BATCH] if each.name not in done]:
-            done |= {row["name"]: row for row in work(batch)}
-            write_atomically(
-                path, "".join(json.dumps(row) + "\n" for row in done.values()).encode()
-            )
-            spent = sum(os.times()[:4])
-            print(f"{path.stem}: {len(done)} of {len(mutants)}, {spent:.0f} s", file=sys.stderr)
+    batches = (mutants[start : start + _BATCH] for start in range(0, len(mutants), _BATCH))
+    return [left for batch in batches if (left := [m for m in batch if m.name not in done])]
+
+
+def store(path: Path, batches: Iterable[Iterable[Row]]) -> None:
+    done = stored(path)
+    for batch in batches:
+        done |= {row["name"]: row for row in batch}
+        write_atomically(path, "".join(json.dumps(row) + "\n" for row in done.values()).encode())
+        print(f"{path.stem}: {len(done)} done", file=sys.stderr)
 
 
 def main() -> None:
@@ -56,6 +57,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=2100, help="how many mutants to try")
     parser.add_argument("--out", type=Path, default=Path("out/mutants"))
     parser.add_argument("--stage", choices=_STAGES, help="run this one alone")
+    parser.add_argument("-j", "--jobs", type=int, help="processes for the review")
     given = parser.parse_args()
     stages = [given.stage] if given.stage else _STAGES
     (sources := given.out / "sources").mkdir(parents=True, exist_ok=True)
@@ -63,9 +65,12 @@ def main() -> None:
     mutants = mutations.sample(given.count)
     if "truth" in stages:
         with tempfile.TemporaryDirectory() as scratch, np.errstate(all="ignore"):
-            resume(truths, mutants, Truth(mutations.originals(), Path(scratch)).label)
+            truth = Truth(mutations.originals(), Path(scratch))
+            store(truths, map(truth.label, unfinished(truths, mutants)))
     if "review" in stages:
-        resume(reviews, mutants, lambda batch: review(batch, sources))
+        with multiprocessing.get_context("spawn").Pool(given.jobs) as pool:
+            work = functools.partial(review, folder=sources)
+            store(reviews, pool.imap_unordered(work, unfinished(reviews, mutants)))
     if "report" in stages:
         from studies.mutants import report
 

@@ -13,16 +13,18 @@ from studies.mutants.mutations import Mutant
 GATES = ("paper", "logic", "outputs, --search 0", "outputs")
 _OPTIONS: dict[str, Any] = {"cpu": True, "arch": "sm_80", "jobs": 1}
 _MOST_STEPS = 1e7  # on the listed inputs, where some mutants never end
+_MOST_SEARCHED_STEPS = 2e8
 
 
-def review(mutants: Sequence[Mutant], folder: Path) -> Iterator[dict[str, Any]]:
+def review(mutants: Sequence[Mutant], folder: Path) -> list[dict[str, Any]]:
     """nvcc takes far longer to start than to compile a kernel, so CUDA mutants share a file."""
     sources = {m.name: (m.original.kernel, m.text) for m in mutants if not m.original.is_triton}
     valid = native.build(sources, None)
-    yield from ({"name": name, "error": "not C++"} for name in sources if name not in valid)
+    rows = [{"name": name, "error": "not C++"} for name in sources if name not in valid]
     cuda = [each for each in mutants if each.name in valid]
     for group in (cuda, *([each] for each in mutants if each.original.is_triton)):
-        yield from _review_together(group, folder) if group else ()
+        rows += _review_together(group, folder) if group else ()
+    return rows
 
 
 def _review_together(mutants: Sequence[Mutant], folder: Path) -> Iterator[dict[str, Any]]:
@@ -39,7 +41,9 @@ def _review_together(mutants: Sequence[Mutant], folder: Path) -> Iterator[dict[s
     # The search runs only where the listed inputs agree.
     searched = {each.name: each for each in listed.kernels}
     if agreed := [each.name for each in listed.kernels if each.outputs.verdict == "same"]:
-        again = ptxscope.diff(old, new, launch=launch, kernel=agreed, **_OPTIONS)
+        again = ptxscope.diff(
+            old, new, launch=launch, kernel=agreed, max_steps=_MOST_SEARCHED_STEPS, **_OPTIONS
+        )
         searched |= {each.name: each for each in again.kernels}
     without = {each.name: each for each in listed.kernels}
     for mutant in mutants:
@@ -69,12 +73,13 @@ def _write(mutants: Sequence[Mutant], folder: Path) -> tuple[Path, Path, Path]:
 
 
 def _row(listed: KernelDiff, searched: KernelDiff) -> dict[str, Any]:
+    witness = searched.outputs.witness
     return {
         "code": listed.code,
         "listed": listed.outputs.verdict,
         "searched": searched.outputs.verdict,
-        "reason": searched.outputs.reason,
-        "stricter": "; ".join(searched.outputs.stricter or ()),
+        "reason": searched.outputs.reason or (witness.probe if witness else None),
+        "stricter": "; ".join(searched.outputs.stricter),
         "paper": frames.gate_result(listed, frames.PAPER_GATE),
         "logic": frames.gate_result(listed, "logic"),
         "outputs, --search 0": frames.gate_result(listed, "outputs"),

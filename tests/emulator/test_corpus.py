@@ -102,24 +102,54 @@ REFERENCES = {
 }
 
 
+# Their only fault is a demand that every listed shape meets.
+STRICTER = {"edge_unaligned_view": "y aligned to 16 bytes", "edge_width_of_four": "cols % 4 == 0"}
+MISSED = {}
+
+
+def cases():
+    for name in PAIRS:
+        missed = pytest.mark.xfail(name in MISSED, reason=MISSED.get(name, ""), strict=True)
+        yield pytest.param(name, marks=missed)
+
+
+def is_edge(name):
+    return "edge_" in name
+
+
+def review(name, **options):
+    (kernel,) = ptxscope.diff(*pair(name), cpu=True, arch="sm_80", max_time=1, **options).kernels
+    return kernel
+
+
 def test_the_corpus_is_whole():
     labels = [each.about().label for each in PAIRS.values()]
     assert len(PAIRS) >= 40 and labels.count("harmless") >= 10 and None not in labels
+    assert sum(map(is_edge, PAIRS)) >= 30 and sum("rewrite_" in name for name in PAIRS) >= 20
+
+
+@pytest.mark.parametrize("name", list(cases()))
+def test_pair(name):
+    kernel = review(name)
+    label, outputs = PAIRS[name].about().label, kernel.outputs
+    if name in STRICTER:
+        assert (outputs.verdict, outputs.stricter) == ("same", (STRICTER[name],))
+    elif label == "wrong-result":
+        assert outputs.is_wrong and outputs.side in (None, "new"), outputs
+    else:
+        assert outputs.verdict == ("not_run" if kernel.code == "codegen" else "same"), outputs
+        assert not (label == "harmless" and outputs.stricter)
+    assert not ("control_" in name and kernel.findings)
+    assert (kernel.code == "identical") == (not kernel.changes)
+
+
+@pytest.mark.parametrize("name", list(filter(is_edge, PAIRS)))
+def test_the_listed_inputs_hide_the_bug(name):
+    assert review(name, search=0).outputs.verdict == "same"
 
 
 @pytest.mark.parametrize("name", PAIRS)
-def test_pair(name):
-    (kernel,) = ptxscope.diff(*pair(name), cpu=True, arch="sm_80", max_time=1).kernels
-    label, verdict = PAIRS[name].about().label, kernel.outputs.verdict
-    if label == "wrong-result":
-        assert verdict in ("differ", "fault") and kernel.outputs.side in (None, "new"), (
-            kernel.outputs
-        )
-    else:
-        assert verdict == ("not_run" if kernel.code == "codegen" else "same"), kernel.outputs
-    assert not (label == "harmless" and kernel.findings)
-    assert (kernel.code == "identical") == (not kernel.changes)
-
+def test_the_correct_side_matches_numpy(name):
     (subject,) = subjects.gather(
         [Comparison(*(Input(p, Settings()) for p in pair(name)))], Options(arch=["sm_80"]), []
     )
@@ -129,7 +159,7 @@ def test_pair(name):
         (written,) = run.written
         result = run.buffers[written]
         rtol = 1e-3 if result.dtype == np.float16 else 1e-4
-        np.testing.assert_allclose(result, REFERENCES[kernel.old_name](given), rtol, atol=1e-5)
+        np.testing.assert_allclose(result, REFERENCES[subject.old.name](given), rtol, atol=1e-5)
 
 
 @pytest.mark.parametrize(("cols", "verdict"), [(128, "same"), (100, "differ")])
