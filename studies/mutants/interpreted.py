@@ -38,7 +38,7 @@ def run(path: Path, kernel: str, trials: Sequence[Trial]) -> Iterator[list[Array
             torch.from_numpy(each) if isinstance(each, np.ndarray) else np.asarray(each).item()
             for each in args
         ]
-        checked = {
+        checked: dict[str, Any] = {
             "create_masked_load": _checked(builder.create_masked_load, 1, arrays),
             "create_masked_store": _checked(builder.create_masked_store, 2, arrays),
         }
