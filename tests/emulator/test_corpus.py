@@ -104,13 +104,6 @@ REFERENCES = {
 
 # Their only fault is a demand that every listed shape meets.
 STRICTER = {"edge_unaligned_view": "y aligned to 16 bytes", "edge_width_of_four": "cols % 4 == 0"}
-MISSED = {}
-
-
-def cases():
-    for name in PAIRS:
-        missed = pytest.mark.xfail(name in MISSED, reason=MISSED.get(name, ""), strict=True)
-        yield pytest.param(name, marks=missed)
 
 
 def is_edge(name):
@@ -128,7 +121,7 @@ def test_the_corpus_is_whole():
     assert sum(map(is_edge, PAIRS)) >= 30 and sum("rewrite_" in name for name in PAIRS) >= 20
 
 
-@pytest.mark.parametrize("name", list(cases()))
+@pytest.mark.parametrize("name", PAIRS)
 def test_pair(name):
     kernel = review(name)
     label, outputs = PAIRS[name].about().label, kernel.outputs
@@ -139,6 +132,7 @@ def test_pair(name):
     else:
         assert outputs.verdict == ("not_run" if kernel.code == "codegen" else "same"), outputs
         assert not (label == "harmless" and outputs.stricter)
+    # A rewrite may well cost occupancy or use FP64, and be told so.
     assert not ("control_" in name and kernel.findings)
     assert (kernel.code == "identical") == (not kernel.changes)
 
