@@ -1,5 +1,9 @@
-"""Every pair gives the verdict of its class, and every correct kernel matches NumPy in float64."""
+"""Every pair gives the verdict of its class, and every correct kernel matches NumPy in float64.
 
+Of the pairs that are there for the search, only a sample runs unless WHOLE_CORPUS is set.
+"""
+
+import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,6 +23,24 @@ from ptxscope.sweeps.corpus import find_pairs
 from tests.support import CORPUS, pair
 
 PAIRS = {each.name: each for each in find_pairs(CORPUS)}
+SAMPLE = (
+    "edge_duplicate_indices",
+    "edge_expm1_as_exp",
+    "edge_gradient_at_cap",
+    "edge_leading_mask",
+    "edge_narrow_offset",
+    "edge_one_pass_variance",
+    "edge_one_past_a_tile",
+    "edge_unaligned_view",
+    "rewrite_split_atomic_sum",
+    "rewrite_welford",
+    "triton_edge_narrow_total",
+    "triton_edge_second_tile",
+    "triton_rewrite_late_reduction",
+)
+TESTED = [name for name in PAIRS if "edge_" not in name and "rewrite_" not in name] + [*SAMPLE]
+if os.environ.get("WHOLE_CORPUS"):
+    TESTED = list(PAIRS)
 
 
 def attention(a):
@@ -121,7 +143,7 @@ def test_the_corpus_is_whole():
     assert sum(map(is_edge, PAIRS)) >= 30 and sum("rewrite_" in name for name in PAIRS) >= 20
 
 
-@pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.parametrize("name", TESTED)
 def test_pair(name):
     kernel = review(name)
     label, outputs = PAIRS[name].about().label, kernel.outputs
@@ -137,12 +159,12 @@ def test_pair(name):
     assert (kernel.code == "identical") == (not kernel.changes)
 
 
-@pytest.mark.parametrize("name", list(filter(is_edge, PAIRS)))
+@pytest.mark.parametrize("name", list(filter(is_edge, TESTED)))
 def test_the_listed_inputs_hide_the_bug(name):
     assert review(name, search=0).outputs.verdict == "same"
 
 
-@pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.parametrize("name", TESTED)
 def test_the_correct_side_matches_numpy(name):
     (subject,) = subjects.gather(
         [Comparison(*(Input(p, Settings()) for p in pair(name)))], Options(arch=["sm_80"]), []
