@@ -11,7 +11,7 @@ HEADERS := $(wildcard ptxscope/emulator/core/*.h ptxscope/host/cuda/client/*.h)
 CORE := setup.py $(wildcard ptxscope/emulator/core/*)
 SANITIZED := build/sanitized
 
-.PHONY: demo test test-browser test-torch test-sanitizers tidy lint gpu paper bench clean
+.PHONY: demo test test-corpus test-browser test-torch test-sanitizers tidy lint gpu paper bench clean
 
 demo: .venv/.base
 	$(BIN)/ptxscope diff corpus/gelu/correct.cu corpus/gelu/buggy.cu
@@ -23,6 +23,10 @@ test: lint
 	$(BIN)/python -m compileall -q ptxscope
 	$(BIN)/python -m tests.gpu.standin.build
 	$(BIN)/pytest -q -n auto --dist loadfile
+
+# `make test` takes only a sample of the pairs that need the search.
+test-corpus: .venv/.dev
+	WHOLE_CORPUS=1 $(BIN)/pytest -q -n auto tests/emulator/test_corpus.py
 
 # Takes a Chromium on the PATH, else Debian's, else Playwright's own.
 test-browser: .venv/.dev
