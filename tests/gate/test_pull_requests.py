@@ -68,7 +68,8 @@ def test_a_change(repo, files, status, words):
 
 
 def test_an_untouched_kernel_holds_nothing_up_and_takes_one_line(repo):
-    apply(repo, {"a.cu": KERNEL.replace("2;", "clock();")})
+    unknown = '__device__ int sm() { int v; asm("mov.u32 %0, %%smid;" : "=r"(v)); return v; }\n'
+    apply(repo, {"a.cu": unknown + KERNEL.replace("2;", "sm();")})
     commit_all(repo)
     (kernel,) = cli_json("check", "--against", "main", "--cpu", cwd=repo)["kernels"]
     assert kernel["outputs"]["verdict"] == "not_run"

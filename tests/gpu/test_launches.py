@@ -54,6 +54,7 @@ def diff(folder, standin, paths, launch, *flags, **settings):
     (folder / "run.toml").write_text(launch)
     env = standin | settings | {"STANDIN_LOG": str(folder / "log")}
     (folder / "log").write_text("")
+    flags = "--search", 0, *flags  # or the CPU would see what the stand-in cannot
     kernels = cli_json("diff", *paths, "--launch", folder / "run.toml", *flags, env=env)["kernels"]
     rows = [line.split()[2:] for line in (folder / "log").read_text().splitlines()]
     assert not [row for row in rows if row[0] == "REJECTED"]

@@ -53,7 +53,8 @@ def run(folder, standin, old, new, *flags, output="output = true", time="[{ n = 
     launch = LAUNCH.replace("OUTPUT", output).replace("TIME", time)
     paths = write_pair(folder, SOURCE.format(old, new), launch)
     env = standin | {"STANDIN_LOG": str(folder / "log")}
-    kernels = cli_json("diff", *paths, *flags, env=env, status=status)["kernels"]
+    # The stand-in runs no code, so only a search on the CPU would see that the two sides differ.
+    kernels = cli_json("diff", *paths, "--search", 0, *flags, env=env, status=status)["kernels"]
     rows = [line.split() for line in (folder / "log").read_text().splitlines()]
     assert not [row for row in rows if row[2] == "REJECTED"]
     return kernels, [Call(int(row[0]), int(row[1]), row[2], row[3:]) for row in rows]
@@ -93,6 +94,13 @@ def test_a_scripted_ten_percent_is_recovered_on_each_gpu(slower):
         == len({call.process for call in calls})
         == 2
     )
+
+
+def test_a_searched_failure_is_run_on_the_gpu(tmp_path, standin):
+    flags = "--gpu", "0", "--search", "20"
+    (kernel,), _ = run(tmp_path, standin, "us=9 fill=1", "us=9 fill=1", *flags, time="[]")
+    assert (kernel["outputs"]["verdict"], kernel["outputs"]["device"]) == ("differ", "cpu")
+    assert "Stand-in A does not show this failure" in kernel["notes"]
 
 
 def test_argument_bytes(slower):
