@@ -19,7 +19,8 @@ from tests.support import CORPUS, ROOT, cli, commit_all
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TEXT = "\n".join(page.read_text() for page in PAGES)
-NEEDS_MORE = ("--probe", "--scheduler", "pytest")  # a GPU, or a cluster: these are only parsed
+# A GPU, a cluster or a project's own tests: these are only parsed.
+NEEDS_MORE = ("--probe", "--scheduler", "pytest", "--run")
 
 
 def blocks(language, text=TEXT):

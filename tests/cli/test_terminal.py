@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shlex
 import signal
 import subprocess
 import sys
@@ -22,7 +23,7 @@ PTXSCOPE = [sys.executable, "-m", "ptxscope"]
 def test_help_has_an_example_that_parses(name):
     command = commands.commands[name]
     examples = [
-        line.split()[2:] for line in command.help.splitlines() if f"  ptxscope {name}" in line
+        shlex.split(line)[2:] for line in command.help.splitlines() if f"  ptxscope {name}" in line
     ]
     assert examples
     for words in examples:

@@ -135,7 +135,19 @@ def test_two_machines_sweeps_merge_and_a_gpu_times_one_thing_at_once(tmp_path, s
     corpus = timed_corpus(tmp_path / "corpus", 5)
     env = standin | {"STANDIN_LOG": str(tmp_path / "log")}
     for gpu in "01":
-        cli("sweep", corpus, "--out", tmp_path / gpu, "--gpu", gpu, "-j", "2", env=env)
+        cli(
+            "sweep",
+            corpus,
+            "--out",
+            tmp_path / gpu,
+            "--gpu",
+            gpu,
+            "-j",
+            "2",
+            "--search",
+            0,
+            env=env,
+        )
     calls = [line.split()[:2] for line in (tmp_path / "log").read_text().splitlines()]
     turns = [call for call, before in zip(calls, [None, *calls], strict=False) if call != before]
     assert len(turns) == 10
