@@ -48,8 +48,9 @@ template <class T> void atomicMax(T* at, T v) { if (v > *at) *at = v; }
 template <class T> void atomicMin(T* at, T v) { if (v < *at) *at = v; }
 static int __float_as_int(float x) { int bits; memcpy(&bits, &x, 4); return bits; }
 static int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
-static int min(int a, int b) { return a < b ? a : b; }
-static int max(int a, int b) { return a > b ? a : b; }
+// As in CUDA, an int beside an unsigned is taken as unsigned.
+template <class A, class B> auto min(A a, B b) { return a < b ? a : b; }
+template <class A, class B> auto max(A a, B b) { return a > b ? a : b; }
 static float rsqrtf(float x) { return 1 / sqrtf(x); }
 static int __float2int_rn(float x) { return x != x ? 0 : rint(fmin(fmax(x, -2147483648.0), 2147483647.0)); }
 static float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }

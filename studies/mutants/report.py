@@ -15,6 +15,7 @@ from studies.mutants.review import GATES
 from studies.tables import markdown_table
 
 Stored = dict[str, dict[str, Any]]
+_HARSH = "needs a harsh input"
 
 
 def write(mutants: Sequence[Mutant], truths: Stored, reviews: Stored, out: Path) -> str:
@@ -38,6 +39,7 @@ def write(mutants: Sequence[Mutant], truths: Stored, reviews: Stored, out: Path)
         f"{(frame['language'] == 'Triton').sum()} of them in Triton. "
         "Ground truth: the source run by g++ or Triton's interpreter."
     )
+    figures.COLOURS[_HARSH] = "#d55e00"
     figures.save(figures.gate_rates(_section(frame), source), out, "mutants")
     by_language = pd.concat(
         _table(own, GATES[-2:]).assign(gate=lambda t, name=name: f"{name}: " + t["gate"])
@@ -80,7 +82,7 @@ def _table(frame: pd.DataFrame, gates: Sequence[str]) -> pd.DataFrame:
 def _section(frame: pd.DataFrame) -> Section:
     classes = (
         ("wrong-result", "recall", frame["truth"] != "harmless"),
-        ("needs a harsh input", "recall", frame["truth"] == "harsh"),
+        (_HARSH, "recall", frame["truth"] == "harsh"),
         ("harmless", "false alarms", frame["truth"] == "harmless"),
     )
     rows = []
