@@ -112,7 +112,7 @@ def execute(
     run.written = {name for name, (_, use) in uses.items() if use.written}
     run.read = {name for name, (_, use) in uses.items() if use.read}
     if not variant.is_noisy:
-        run.noisy = noisy_runs(kernel, plan, seed, budget, sample, dataclasses.replace(run))
+        run.noisy = noisy_runs(kernel, plan, seed, budget, sample)
     return Execution(
         run,
         None if outcome.faults else work_of(kernel, outcome, plan.shape),
@@ -133,15 +133,12 @@ def noisy_runs(
     seed: int,
     budget: Budget,
     sample: Sequence[int] | None = None,
-    plain: Run | None = None,
 ) -> Callable[[int], Run | None]:
-    """For `Run.noisy`. `plain` saves running the first again."""
+    """For `Run.noisy`. All take one schedule, so that only rounding sets them apart."""
     roomy = dataclasses.replace(budget, steps=budget.steps * NOISY_COST)
 
     @functools.cache
     def run(number: int) -> Run | None:
-        if plain and not number:
-            return plain
         variant = Variant(is_noisy=number > 0)
         done = execute(kernel, plan, seed, roomy, sample, variant, races.FORGIVING[0], number).run
         return None if done.fault or done.skipped else done

@@ -118,11 +118,16 @@ def test_a_revision_never_imports_todays_module(tmp_path):
 
 
 def test_triton_edits_that_are_not_compiled_leave_a_gate_unjudged(tmp_path):
-    text = TRITON.replace("¦2»", "¦8»").replace("¦1.0»", "¦2.0»")
-    paths = write_pair(tmp_path, text, LAUNCH, ".py")
+    paths = write_pair(tmp_path, TRITON.replace("¦1.0»", "¦2.0»"), LAUNCH, ".py")
     (tmp_path / "settings.py").write_text(SETTINGS.format(2.5))
     shown = cli("diff", *paths, "--static", "--fail-on", "change", status=2).stdout
-    assert "not compiled: autotuning" in shown and "not compiled: `other`" in shown
+    assert "not compiled: `other`" in shown
+
+
+def test_an_edited_autotuning_configuration_is_a_change(tmp_path):
+    paths = write_pair(tmp_path, TRITON.replace("¦2»", "¦8»"), LAUNCH, ".py")
+    (tmp_path / "settings.py").write_text(SETTINGS.format(2.5))
+    assert "num_warps=8" in cli("diff", *paths, "--static", "--fail-on", "change", status=1).stdout
 
 
 def test_a_folders_triton_file_with_no_launch_is_named(tmp_path):
