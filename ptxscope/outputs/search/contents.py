@@ -44,7 +44,7 @@ HARSH = (
     _integers("over its whole range", Integers),
     _floats("full of ties", Integers(-2, 2)),
     _integers("full of duplicates", lambda low, high: Integers(0, min(high, 2))),
-    Contents("with repeated indices", False, lambda _: Repeated(3), for_indices=True),
+    Contents("full of repeated indices", False, lambda _: Repeated(3), for_indices=True),
     _floats("all negative", Normal(1, -1, -1)),
     _floats("all zeros", Among((0,))),
     _integers("all zeros", lambda low, high: Among((0,))),
