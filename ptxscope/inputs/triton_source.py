@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.support.files import read_bytes, utf16_form
+from ptxscope.support.python import parse_python
 
 _TUNER = re.compile(r"[\w.]*(autotune|heuristics)\b")
 
@@ -17,7 +18,7 @@ def definitions(path: Path) -> list[ast.FunctionDef]:
     if utf16_form(content):
         raise PtxscopeError(f"{path}: is UTF-16, which Python cannot read; save it as UTF-8")
     try:
-        return list(_jitted(ast.parse(content)))
+        return list(_jitted(parse_python(content)))
     except (SyntaxError, ValueError, RecursionError) as error:
         place = f"{path}:{getattr(error, 'lineno', None) or 1}"
         raise PtxscopeError(

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import simpleeval
 
+from ptxscope.support.python import parse_python
 from ptxscope.support.words import show_shape
 
 Expression: TypeAlias = int | float | str
@@ -46,7 +47,7 @@ _GROWING = {
 @functools.cache
 def _parse(text: str, is_condition: bool) -> ast.expr:
     try:
-        tree = ast.parse(text.strip(), mode="eval") if len(text) <= _LONGEST else None
+        tree = parse_python(text.strip(), mode="eval") if len(text) <= _LONGEST else None
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         tree = None
     if tree is None or not all(
