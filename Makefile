@@ -8,11 +8,12 @@ JIT := build/jit
 SITE := import sysconfig; print(sysconfig.get_path("purelib"))
 TOOLKIT := import importlib.metadata as m; print(m.version("cuda-toolkit"))
 
-CPP := $(wildcard ptxscope/emulator/core/*.cpp ptxscope/host/cudart/client/*.cpp)
-HEADERS := $(wildcard ptxscope/emulator/core/*.h ptxscope/host/cudart/client/*.h)
+CORE_DIR := ptxscope/emulator/core
+CPP := $(shell find $(CORE_DIR) ptxscope/host/cudart/client -name '*.cpp')
+HEADERS := $(shell find $(CORE_DIR) ptxscope/host/cudart/client -name '*.h')
 # clang-tidy cannot read these without PyTorch and the files that are generated for its release.
 BACKEND := $(wildcard ptxscope/host/torch/backend/*) $(shell find ptxscope/toolchain/include -name '*.h')
-CORE := setup.py $(wildcard ptxscope/emulator/core/*)
+CORE := setup.py $(shell find $(CORE_DIR) -type f)
 SANITIZED := build/sanitized
 
 .PHONY: demo test test-corpus test-conformance test-browser test-torch test-jit test-sanitizers tidy lint gpu add-gpu paper bench clean
@@ -30,7 +31,7 @@ test: lint
 
 # `make test` takes only a sample of the pairs, and of Triton's tensor-core code.
 test-corpus: .venv/.dev
-	WHOLE_CORPUS=1 $(BIN)/pytest -q -n auto tests/emulator/test_corpus.py tests/emulator/test_tensor_cores.py
+	WHOLE_CORPUS=1 $(BIN)/pytest -q -n auto tests/outputs/test_corpus.py tests/emulator/test_tensor_cores.py
 
 # `make test` takes only a sample of the cases that a GPU was recorded on.
 test-conformance: .venv/.dev
@@ -57,10 +58,10 @@ test-jit: .venv/.dev $(JIT)/.done
 test-sanitizers: .venv/.dev $(SANITIZED)/core.so
 	PTXSCOPE_CORE=$(abspath $(SANITIZED)/core.so) ASAN_OPTIONS=detect_leaks=0 \
 	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	  $(BIN)/pytest -q -n auto --dist loadfile tests/emulator --ignore tests/emulator/test_corpus.py
+	  $(BIN)/pytest -q -n auto --dist loadfile tests/emulator
 
 tidy: .venv/.dev
-	echo $(CPP) | xargs -n 1 -P 2 sh -c '$(BIN)/clang-tidy --quiet "$$0" -- -std=c++20'
+	echo $(CPP) | xargs -n 1 -P 2 sh -c '$(BIN)/clang-tidy --quiet "$$0" -- -std=c++20 -I$(CORE_DIR)'
 
 lint: .venv/.dev
 	$(BIN)/clang-format --dry-run --Werror $(CPP) $(HEADERS) $(BACKEND)
@@ -106,7 +107,7 @@ $(SANITIZED)/core.so: $(CORE)
 	mkdir -p $(SANITIZED)
 	printf '#include "%s"\n' $(filter %.cpp,$(CORE)) | $(CXX) -std=c++20 -O1 -g1 -shared -fPIC \
 	  -fno-strict-aliasing -ffp-contract=off -fsanitize=address,undefined -fno-sanitize-recover=all \
-	  -D_GLIBCXX_ASSERTIONS -x c++ - -o $@
+	  -D_GLIBCXX_ASSERTIONS -I$(CORE_DIR) -x c++ - -o $@
 
 # PyTorch is kept out of .venv, so that the other tests run without it. The rest comes from there.
 $(TORCH)/.done: | .venv/.dev

@@ -15,7 +15,7 @@ COMPILER = shlex.split(os.environ.get("CXX", "g++"))
 # Registers are read under many types, and a sum must never be fused with a product unasked.
 FLAGS = [
     *("-std=c++20", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing"),
-    *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
+    *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", f"-I{CORE}"),
 ]
 # On x86-64 the plain build is only for processors without AVX2, so it is built for less speed.
 VARIANTS = {"_core": ["-O3"]}
@@ -51,8 +51,8 @@ setup(
     ext_modules=[
         Extension(
             f"ptxscope.emulator.{name}",
-            sorted(map(str, CORE.glob("*.cpp"))),
-            depends=sorted(map(str, CORE.glob("*.h"))),
+            sorted(map(str, CORE.rglob("*.cpp"))),
+            depends=sorted(map(str, CORE.rglob("*.h"))),
             extra_compile_args=flags,
         )
         for name, flags in VARIANTS.items()

@@ -7,7 +7,7 @@ from ptxscope.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ptxscope.errors import PtxscopeError
-    from ptxscope.gate.gated import diff
+    from ptxscope.gate.diff import diff
     from ptxscope.ptx.model import Module
     from ptxscope.ptx.parser import parse_ptx
     from ptxscope.results import (

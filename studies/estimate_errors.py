@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import ptxscope
-from ptxscope.estimate.verdicts import judge
+from ptxscope.speed.verdicts import judge
 from ptxscope.sweeps.variants import records
 from ptxscope.sweeps.variants.records import VariantRecord
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import brentq
 
-from ptxscope.estimate.roofline import bound
 from ptxscope.hardware.descriptions import DeviceDescription
 from ptxscope.report import figures, plots
 from ptxscope.results import Bound
+from ptxscope.speed.roofline import bound
 
 LABEL = "MODEL on an invented device: 20 TFLOP/s, 1 TB/s, 5 µs a launch."
 

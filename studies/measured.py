@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from ptxscope.report import figures
 from ptxscope.results import Section
-from ptxscope.stats import predictions
-from ptxscope.stats.ranks import LEAST_ITEMS, Rate
+from ptxscope.speed.statistics import predictions
+from ptxscope.speed.statistics.ranks import LEAST_ITEMS, Rate
 from ptxscope.sweeps import analysis, frames
 
 STORED = Path(__file__).with_name("sweeps")  # a folder for each GPU

@@ -17,7 +17,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.signal import lfilter
 
-from ptxscope.stats import speed
+from ptxscope.gpu import speed
 from studies.tables import markdown_table
 
 KERNEL_US, PERIOD_S = 10.0, 100e-6

@@ -55,8 +55,8 @@ def diff(
       ptxscope diff --against main ops/norm.py --run "pytest tests/test_norm.py"
       ptxscope diff --against main ops/norm.py --bench "python bench_norm.py"
     """
+    from ptxscope.gate import diff as gated
     from ptxscope.gate import fail_on as gate
-    from ptxscope.gate import gated
     from ptxscope.report import reviews
 
     gates = gate.parse(fail_on)

@@ -11,9 +11,9 @@ from ptxscope.emulator import parallel, races, schedules, traffic
 from ptxscope.emulator.addresses import HEAP
 from ptxscope.emulator.device import Allocation, Array
 from ptxscope.emulator.faults import Fault, Obstacle, fault_of, obstacle_of, overtaking_of, race_of
-from ptxscope.emulator.modifiers import Unsupported
+from ptxscope.emulator.lowering.modifiers import Unsupported
+from ptxscope.emulator.lowering.program import Op
 from ptxscope.emulator.native import CoreError
-from ptxscope.emulator.program import Op
 from ptxscope.emulator.reports import Incident, Stop, Trouble, Use, text_of
 from ptxscope.emulator.runs import MOST_BLOCKS, Launch, Run, Runner, Schedule, Tally, sites_run
 from ptxscope.ptx.decode import decode

@@ -20,7 +20,7 @@ Filler: TypeAlias = Callable[[Array, int], range]
 # Each allocation starts in the middle of a slot of its own, so an overrun lands in no other.
 _SLOT_BITS = 40
 _SLOTS = range(1 << 8, 1 << 18)  # above the host's own addresses, and below the device heap
-_READ_ONLY, _UNDEFINED, _LAZY, _PADDED = 1, 2, 4, 8  # core/device.h's flags
+_READ_ONLY, _UNDEFINED, _LAZY, _PADDED = 1, 2, 4, 8  # core/memory/device.h's flags
 
 
 @dataclass(eq=False)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ptxscope.emulator.copies import adds_in_bulk
 from ptxscope.emulator.device import Allocation, Array
+from ptxscope.emulator.lowering.copies import adds_in_bulk
 from ptxscope.emulator.runs import Run
 from ptxscope.launch.dtypes import numpy_type
 

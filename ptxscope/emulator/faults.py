@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ptxscope.emulator import addresses
-from ptxscope.emulator.program import Op
+from ptxscope.emulator.lowering.program import Op
+from ptxscope.emulator.lowering.specials import coordinates
 from ptxscope.emulator.reports import (
     Access,
     Conflict,
@@ -17,12 +18,11 @@ from ptxscope.emulator.reports import (
     text_of,
 )
 from ptxscope.emulator.runs import Launch
-from ptxscope.emulator.specials import coordinates
 from ptxscope.launch.spec import Triple
 from ptxscope.ptx.model import Instruction
 from ptxscope.results import FaultKind
 
-_THREAD_BITS = 10  # as in core/ordering.h
+_THREAD_BITS = 10  # as in core/races/ordering.h
 _TITLE = re.compile(r"\w+(\.(async|bulk|tensor|reduce|mma_async|mma|cp|ld|st|\w+_group)\b(?!:))*")
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ptxscope.emulator.device import Allocation, Array, Device
-from ptxscope.emulator.layout import FUNCTIONS
-from ptxscope.emulator.modifiers import Unsupported
+from ptxscope.emulator.lowering.layout import FUNCTIONS
+from ptxscope.emulator.lowering.modifiers import Unsupported
 from ptxscope.inputs import names
 from ptxscope.ptx import data
 from ptxscope.ptx.model import Compound, Function, Module, Operand, Variable

@@ -15,7 +15,7 @@ Filler = ctypes.CFUNCTYPE(c_int64, c_uint64)
 
 
 class Settings(ctypes.Structure):
-    """As in core/run.h."""
+    """As in core/execution/run.h."""
 
     _fields_ = (
         ("grid", c_uint64 * 3),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ptxscope.emulator import endings
 from ptxscope.emulator.addresses import HEAP
-from ptxscope.emulator.copies import reduces_in_bulk
+from ptxscope.emulator.lowering.copies import reduces_in_bulk
 from ptxscope.emulator.reports import Access, Conflict, ConflictKind, RunReport, Trouble, text_of
 from ptxscope.emulator.runs import Run, Runner, Schedule
 

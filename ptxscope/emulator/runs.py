@@ -10,19 +10,20 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from ptxscope.emulator import native, noise, specials, traffic
+from ptxscope.emulator import native, traffic
 from ptxscope.emulator.device import Allocation, Array, Device
 from ptxscope.emulator.loading import LoadedModule
-from ptxscope.emulator.lowering import Lowered
-from ptxscope.emulator.modifiers import Unsupported
-from ptxscope.emulator.program import Op, Uniform
+from ptxscope.emulator.lowering import noise, specials
+from ptxscope.emulator.lowering.kernels import Lowered
+from ptxscope.emulator.lowering.modifiers import Unsupported
+from ptxscope.emulator.lowering.program import Op, Uniform
 from ptxscope.emulator.reports import RunReport, Stop, Trouble
 from ptxscope.emulator.residency import Residency
 from ptxscope.launch.spec import Triple
 
 MOST_BLOCKS = (1 << 22) - 1  # that one launch can run, since a thread's number has 32 bits
 _SLICE = 1 << 24  # steps between looks at Ctrl-C: some hundredths of a second
-_INTERLEAVINGS = ("warp", "lockstep", "thread", "seeded")  # in the order of core/run.h
+_INTERLEAVINGS = ("warp", "lockstep", "thread", "seeded")  # in the order of core/execution/run.h
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Budget:
 
 
 class Tally(NamedTuple):
-    """What one operation did, summed over the threads. As in core/run.h."""
+    """What one operation did, summed over the threads. As in core/execution/run.h."""
 
     threads: int
     skipped: int  # by its guard
@@ -52,9 +53,9 @@ def sites_run(tallies: Array) -> Array:
 class Schedule(NamedTuple):
     interleaving: str = "warp"
     is_reversed: bool = False  # the last block, warp and lane go first
-    is_adversarial: bool = False  # see core/history.h
+    is_adversarial: bool = False  # see core/races/history.h
     seed: int = 0
-    delayed: tuple[int, ...] = ()  # the sites where it holds warps up; see core/delays.h
+    delayed: tuple[int, ...] = ()  # the sites where it holds warps up; see core/execution/delays.h
     most_steps: int = 2**62
 
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ptxscope.emulator import addresses, endings, native, races
-from ptxscope.emulator.copies import reduces_in_bulk
 from ptxscope.emulator.device import Allocation, Array
-from ptxscope.emulator.program import Op
+from ptxscope.emulator.lowering.copies import reduces_in_bulk
+from ptxscope.emulator.lowering.program import Op
 from ptxscope.emulator.races import Verdict
 from ptxscope.emulator.reports import Access, Conflict, ConflictKind
 from ptxscope.emulator.runs import Run, Runner, Schedule, Tally

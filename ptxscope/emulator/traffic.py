@@ -1,4 +1,4 @@
-"""The core's counts of requests, and of the lines that they touched. See core/traffic.h."""
+"""The core's counts of requests, and of the lines that they touched. See core/memory/traffic.h."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ptxscope.emulator.device import Array
-from ptxscope.emulator.program import Op
+from ptxscope.emulator.lowering.program import Op
 
 SECTOR_BYTES = 32
 LINE_BYTES = 128

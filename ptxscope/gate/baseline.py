@@ -14,7 +14,7 @@ from ptxscope.compare import verdict as verdicts
 from ptxscope.compare.blame import Blame, located
 from ptxscope.compare.features import Features
 from ptxscope.errors import PtxscopeError
-from ptxscope.gate import counted
+from ptxscope.gate import counters as counted
 from ptxscope.gate.config import METRICS
 from ptxscope.inputs import names
 from ptxscope.inputs.sources import Sources

@@ -11,8 +11,8 @@ from ptxscope.gate.config import Config, Rules
 from ptxscope.gate.enforcing import Judged
 from ptxscope.gpu.discovery import Survey
 from ptxscope.inputs import git
+from ptxscope.inputs.arguments import Comparison, Named, Opener
 from ptxscope.inputs.git import Tree
-from ptxscope.inputs.opening import Comparison, Named, Opener
 from ptxscope.options import Options
 from ptxscope.results import COUNTER_NAMES, Benchmark, Check, Side, Violation
 from ptxscope.review import caveats, subjects

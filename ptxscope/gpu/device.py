@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pycuda.driver as cuda
 
-from ptxscope.gpu.extended import ExtendedEntry
+from ptxscope.gpu.launch_attributes import ExtendedEntry
 from ptxscope.gpu.messages import Gpu, Loadable, RunOnFiles
 from ptxscope.gpu.tensor_maps import encode_in_place
 from ptxscope.launch.buffers import Array, Buffer, Excerpt, link

@@ -12,11 +12,11 @@ import numpy as np
 import pycuda.driver as cuda
 
 from ptxscope.errors import PtxscopeError
+from ptxscope.gpu import speed
 from ptxscope.gpu.device import LoadedKernel, Region, launch, octets
 from ptxscope.gpu.messages import Gpu, Loadable, TimePair
 from ptxscope.launch.buffers import Buffer
 from ptxscope.results import Speed
-from ptxscope.stats import speed
 
 _WARM_UP_SECONDS = 0.3
 _HOLD_TIMEOUT_NS = 10**9

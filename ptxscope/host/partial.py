@@ -8,9 +8,9 @@ from ptxscope.emulator.checking import Outcome
 from ptxscope.emulator.races import FORWARD
 from ptxscope.emulator.reports import Stop
 from ptxscope.emulator.runs import Launch, Runner
-from ptxscope.estimate import strata
 from ptxscope.launch.spec import Triple
 from ptxscope.ptx.decode import decode
+from ptxscope.speed import strata
 
 _WAITING = ("deadlock", "endless")  # as a block may do for one that is not in the sample
 

@@ -14,7 +14,7 @@ from ptxscope.emulator import checking, residency
 from ptxscope.emulator.checking import Outcome
 from ptxscope.emulator.device import Device
 from ptxscope.emulator.faults import Obstacle
-from ptxscope.emulator.modifiers import Unsupported
+from ptxscope.emulator.lowering.modifiers import Unsupported
 from ptxscope.emulator.runs import Budget, Launch
 from ptxscope.hardware import descriptions
 from ptxscope.host.launches import HostLaunch, HostRead

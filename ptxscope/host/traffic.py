@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from msgspec.structs import astuple, replace
 
 from ptxscope.emulator.traffic import Counted, merged
-from ptxscope.estimate.counters import by_line
 from ptxscope.inputs.build import Kernel
 from ptxscope.results import Counters, LineCounters
+from ptxscope.speed.counters import by_line
 
 _MOST_PENDING = 32  # specialisations, each of which keeps its build alive
 

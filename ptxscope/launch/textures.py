@@ -17,7 +17,9 @@ MOST_TEXELS = {1: (1 << 17,), 2: (1 << 17, 1 << 16), 3: (1 << 14,) * 3}
 MOST_LINEAR_TEXELS = 1 << 28
 ROW_ALIGNMENT = 32  # bytes, of the pitch of a texture over plain memory
 
-_LAYOUT = struct.Struct("<QQ4s3I3B3B4?6x16s")  # `Texture` in emulator/core/textures.cpp
+_LAYOUT = struct.Struct(
+    "<QQ4s3I3B3B4?6x16s"
+)  # `Texture` in emulator/core/instructions/textures.cpp
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ import numpy as np
 from ptxscope.compare.blame import located
 from ptxscope.emulator import checking, races, residency
 from ptxscope.emulator.checking import Outcome
-from ptxscope.emulator.clusters import reaches_cluster
 from ptxscope.emulator.device import Allocation, Device, untouched_zeros
-from ptxscope.emulator.emitter import LoweringMode
 from ptxscope.emulator.faults import Fault, Obstacle
 from ptxscope.emulator.loading import LoadedModule
-from ptxscope.emulator.lowering import PLAIN, Lowered, lower
-from ptxscope.emulator.modifiers import Unsupported
+from ptxscope.emulator.lowering.clusters import reaches_cluster
+from ptxscope.emulator.lowering.emitter import LoweringMode
+from ptxscope.emulator.lowering.kernels import PLAIN, Lowered, lower
+from ptxscope.emulator.lowering.modifiers import Unsupported
 from ptxscope.emulator.runs import Budget, Launch, Schedule
 from ptxscope.inputs.build import Kernel
 from ptxscope.launch.buffers import STRETCH, Array, Buffer, link

@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Collection
 
-from ptxscope.emulator.clusters import reaches_cluster
 from ptxscope.emulator.device import Allocation
 from ptxscope.emulator.loading import LoadedModule
+from ptxscope.emulator.lowering.clusters import reaches_cluster
 from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.targets import target_of

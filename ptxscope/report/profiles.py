@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import structs
 
-from ptxscope.profiles.ratios import RATIOS, with_ratios
 from ptxscope.report.document import Bar, Bars, Block, Cell, Note, Span, Table
 from ptxscope.report.traffic import amount
 from ptxscope.results import KernelDiff, Profile, Profiles, Traffic
+from ptxscope.speed.profiles.ratios import RATIOS, with_ratios
 from ptxscope.support.words import plural
 
 _RATIO_ROWS = {

@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ptxscope.estimate.counters import traffic_of
-from ptxscope.estimate.sampling import sample
 from ptxscope.gpu.discovery import Survey
 from ptxscope.hardware import descriptions
 from ptxscope.hardware.descriptions import DeviceDescription
@@ -26,7 +24,9 @@ from ptxscope.review.estimates import Estimated, estimated
 from ptxscope.review.forecasts import forecast_of
 from ptxscope.review.signals import Signals
 from ptxscope.review.subjects import Subject
-from ptxscope.stats import agreement
+from ptxscope.speed.counters import traffic_of
+from ptxscope.speed.sampling import sample
+from ptxscope.speed.statistics import agreement
 
 _NEVER_ENDS = ("deadlock", "endless")
 

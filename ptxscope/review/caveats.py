@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ptxscope.inputs import binaries
+from ptxscope.inputs.arguments import Comparison, Named, triton_files
 from ptxscope.inputs.git import Tree
-from ptxscope.inputs.opening import Comparison, Named, triton_files
 from ptxscope.inputs.sources import Sources
 from ptxscope.launch import spec
 from ptxscope.options import Options

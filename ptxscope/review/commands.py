@@ -12,8 +12,8 @@ from ptxscope.gpu.discovery import Survey
 from ptxscope.gpu.messages import Gpu
 from ptxscope.hardware import descriptions
 from ptxscope.hardware.architectures import DEFAULT_ARCH, normalise
+from ptxscope.inputs.arguments import Comparison, Named, Opener
 from ptxscope.inputs.build import Kernel
-from ptxscope.inputs.opening import Comparison, Named, Opener
 from ptxscope.options import Options, ProgramOptions
 from ptxscope.recording import commands
 from ptxscope.recording.bench import gpu

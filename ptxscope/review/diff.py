@@ -8,8 +8,8 @@ from ptxscope.errors import PtxscopeError
 from ptxscope.gpu import discovery
 from ptxscope.gpu.discovery import Survey
 from ptxscope.inputs import git
+from ptxscope.inputs.arguments import Comparison, Named, Opener, Source, triton_files
 from ptxscope.inputs.build import Kernel
-from ptxscope.inputs.opening import Comparison, Named, Opener, Source, triton_files
 from ptxscope.launch import spec
 from ptxscope.options import Options
 from ptxscope.results import Diff, Rooflines
@@ -27,7 +27,7 @@ def diff_on(survey: Survey, old: Source, new: Source | None, chosen: Options) ->
         raise PtxscopeError("give OLD and NEW; or one input, with --against REV or --new-flags")
     exports = []
     if chosen.speed.profiles:
-        from ptxscope.profiles.summary import Export
+        from ptxscope.speed.profiles.summary import Export
 
         exports = [Export(path) for path in chosen.speed.profiles]
     with contextlib.closing(Opener(compiling)) as opener, contextlib.ExitStack() as stack:

@@ -6,10 +6,6 @@ from typing import NamedTuple
 
 from ptxscope.compare.blame import Blame
 from ptxscope.errors import PtxscopeError
-from ptxscope.estimate import findings, line_changes, model, verdicts
-from ptxscope.estimate.counters import traffic_of
-from ptxscope.estimate.demand import Demand
-from ptxscope.estimate.sampling import sample
 from ptxscope.hardware import descriptions
 from ptxscope.hardware.descriptions import DeviceDescription
 from ptxscope.options import Options
@@ -20,6 +16,10 @@ from ptxscope.results import Estimate, Finding, Origin, Speed, Traffic, TrafficD
 from ptxscope.review import signals
 from ptxscope.review.signals import Signals
 from ptxscope.review.subjects import Subject
+from ptxscope.speed import findings, line_changes, model, verdicts
+from ptxscope.speed.counters import traffic_of
+from ptxscope.speed.demand import Demand
+from ptxscope.speed.sampling import sample
 from ptxscope.toolchain import tools
 
 _GUESSED = "a guessed launch says nothing of speed; give a launch file, or --run"

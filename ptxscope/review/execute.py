@@ -18,12 +18,12 @@ from ptxscope.emulator import checking, residency
 from ptxscope.emulator.device import Array
 from ptxscope.emulator.faults import Fault
 from ptxscope.emulator.loading import LoadedModule
-from ptxscope.emulator.modifiers import Unsupported
+from ptxscope.emulator.lowering.modifiers import Unsupported
 from ptxscope.emulator.runs import Launch
 from ptxscope.errors import PtxscopeError
 from ptxscope.inputs import triton
+from ptxscope.inputs.arguments import Opener, Source
 from ptxscope.inputs.build import Kernel
-from ptxscope.inputs.opening import Opener, Source
 from ptxscope.inputs.targets import target_of
 from ptxscope.launch import spec
 from ptxscope.launch.plan import bind

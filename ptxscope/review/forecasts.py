@@ -1,11 +1,11 @@
 """One side's time by the model."""
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.estimate import model
-from ptxscope.estimate.demand import Demand
-from ptxscope.estimate.sampling import Sample
 from ptxscope.hardware.descriptions import DeviceDescription
 from ptxscope.results import Forecast
+from ptxscope.speed import model
+from ptxscope.speed.demand import Demand
+from ptxscope.speed.sampling import Sample
 
 
 def forecast_of(sample: Sample | str, device: DeviceDescription) -> Forecast | str:

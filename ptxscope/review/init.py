@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.inputs import triton, triton_draft
+from ptxscope.inputs.arguments import Opener
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.load import Input
-from ptxscope.inputs.opening import Opener
 from ptxscope.inputs.targets import target_of
 from ptxscope.launch import draft
 from ptxscope.launch.spec import LaunchSpec

@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.inputs.opening import Opener
+from ptxscope.inputs.arguments import Opener
 from ptxscope.launch import draft
 from ptxscope.launch.spec import LaunchSpec
 from ptxscope.options import Options

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ptxscope.compare.code import describe
 from ptxscope.errors import PtxscopeError
 from ptxscope.gpu.discovery import Survey
-from ptxscope.inputs.opening import Opener, Source
+from ptxscope.inputs.arguments import Opener, Source
 from ptxscope.options import Options
 from ptxscope.results import Finding, Inspection, KernelInfo
 from ptxscope.review import code, subjects

@@ -7,9 +7,9 @@ from ptxscope.compare import verdict
 from ptxscope.compare.pairing import Pairing, pair_kernels
 from ptxscope.errors import PtxscopeError
 from ptxscope.inputs import triton_source
+from ptxscope.inputs.arguments import Comparison
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.load import Input
-from ptxscope.inputs.opening import Comparison
 from ptxscope.launch import spec
 from ptxscope.launch.spec import LaunchPair
 from ptxscope.support.files import decode, read_bytes

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ptxscope.profiles.summary import Export
 from ptxscope.results import KernelDiff, Profiles
 from ptxscope.review.subjects import Subject
+from ptxscope.speed.profiles.summary import Export
 
 
 def with_profiles(

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ptxscope.estimate import roofline
-from ptxscope.estimate.workload import Workload, workload
 from ptxscope.gpu.discovery import Survey
 from ptxscope.hardware import descriptions
 from ptxscope.hardware.descriptions import DeviceDescription
@@ -18,7 +16,9 @@ from ptxscope.results import Bound, KernelRooflines, Roofline, Speed, Timing
 from ptxscope.review import caveats, signals
 from ptxscope.review.signals import Signals
 from ptxscope.review.subjects import Subject
-from ptxscope.stats import agreement
+from ptxscope.speed import roofline
+from ptxscope.speed.statistics import agreement
+from ptxscope.speed.workload import Workload, workload
 
 Loads = tuple[Workload | str, Workload | str]  # each side's, or why it is not known
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from ptxscope.errors import PtxscopeError
 from ptxscope.gpu.messages import Gpu
 from ptxscope.inputs import cuda, names
+from ptxscope.inputs.arguments import Comparison, Named, Opener, kernel_files, python_files
 from ptxscope.inputs.build import Build, Kernel
 from ptxscope.inputs.load import Input
-from ptxscope.inputs.opening import Comparison, Named, Opener, kernel_files, python_files
 from ptxscope.options import Options
 from ptxscope.recording import commands
 from ptxscope.recording.commands import Recording

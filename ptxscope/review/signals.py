@@ -25,7 +25,7 @@ from ptxscope.results import Executed, Finding, Outputs, Speed
 from ptxscope.review import unrun
 from ptxscope.review.code import Code
 from ptxscope.review.subjects import Subject
-from ptxscope.stats import agreement
+from ptxscope.speed.statistics import agreement
 from ptxscope.support.words import first_few, show_shape
 
 

@@ -15,9 +15,9 @@ from ptxscope.compare.pairing import pair_kernels
 from ptxscope.errors import PtxscopeError
 from ptxscope.gpu.messages import Gpu
 from ptxscope.hardware.architectures import DEFAULT_ARCH, capability, closest, normalise
+from ptxscope.inputs.arguments import Comparison
 from ptxscope.inputs.build import Build, Kernel, Loaded
 from ptxscope.inputs.load import Input
-from ptxscope.inputs.opening import Comparison
 from ptxscope.inputs.parsing import load_parser_during
 from ptxscope.inputs.triton import CompileRequest
 from ptxscope.launch import spec

@@ -9,8 +9,8 @@ from pathlib import Path
 from ptxscope.compare import verdict
 from ptxscope.compare.blame import located
 from ptxscope.inputs import triton_source
+from ptxscope.inputs.arguments import Comparison
 from ptxscope.inputs.build import Kernel
-from ptxscope.inputs.opening import Comparison
 from ptxscope.inputs.sources import Place
 from ptxscope.inputs.triton_source import PythonFunction
 from ptxscope.results import Side

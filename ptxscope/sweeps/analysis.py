@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ptxscope.results import Report, Section
-from ptxscope.stats import ranks
+from ptxscope.speed.statistics import ranks
 from ptxscope.sweeps import estimates
 from ptxscope.sweeps.frames import DELTAS, GATES, Merged
 

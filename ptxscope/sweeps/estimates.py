@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ptxscope.stats import ranks
-from ptxscope.stats.predictions import APART
+from ptxscope.speed.statistics import ranks
+from ptxscope.speed.statistics.predictions import APART
 
 
 def scores(timings: pd.DataFrame) -> Iterator[dict[str, Any]]:

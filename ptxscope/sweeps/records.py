@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.gate import gated
+from ptxscope.gate import diff as gated
 from ptxscope.outputs.labels import Label
 from ptxscope.outputs.observations import Observation, SideFault, gap
 from ptxscope.results import Diff, KernelDiff, Outputs

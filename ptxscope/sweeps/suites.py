@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import msgspec
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.estimate import roofline
 from ptxscope.hardware.descriptions import DeviceDescription
 from ptxscope.results import Bound, Section
+from ptxscope.speed import roofline
 from ptxscope.support import documents
 from ptxscope.support.files import read_text
 from ptxscope.support.words import show_shape

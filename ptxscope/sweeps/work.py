@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ptxscope.gate import gated
+from ptxscope.gate import diff as gated
 from ptxscope.options import Options
 from ptxscope.support import scratch
 from ptxscope.support.files import read_bytes

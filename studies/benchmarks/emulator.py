@@ -15,9 +15,9 @@ import ptxscope
 from ptxscope.compare import verdict
 from ptxscope.emulator.runs import Budget
 from ptxscope.gpu.discovery import Survey
+from ptxscope.inputs.arguments import Comparison
 from ptxscope.inputs.build import BuildSettings, Kernel
 from ptxscope.inputs.load import Input
-from ptxscope.inputs.opening import Comparison
 from ptxscope.inputs.targets import target_of
 from ptxscope.launch import spec
 from ptxscope.launch.buffers import Array

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ptxscope.report import figures
 from ptxscope.results import Section
-from ptxscope.stats import ranks
+from ptxscope.speed.statistics import ranks
 from ptxscope.sweeps import analysis
 from studies.mutants.mutations import Mutant
 from studies.mutants.review import GATES

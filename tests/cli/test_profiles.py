@@ -7,8 +7,8 @@ import pytest
 
 import ptxscope
 from ptxscope.errors import PtxscopeError
-from ptxscope.profiles.matching import matches
-from ptxscope.profiles.summary import Export
+from ptxscope.speed.profiles.matching import matches
+from ptxscope.speed.profiles.summary import Export
 from tests.cli.in_process import cli
 from tests.support import write_pair
 

@@ -12,7 +12,7 @@ from ptxscope import parse_ptx
 from ptxscope.emulator.checking import check
 from ptxscope.emulator.device import Allocation, Device
 from ptxscope.emulator.loading import LoadedModule
-from ptxscope.emulator.lowering import PLAIN, lower
+from ptxscope.emulator.lowering.kernels import PLAIN, lower
 from ptxscope.emulator.runs import Launch
 from tests.conformance.cases import values
 from tests.conformance.cases.kernel import module

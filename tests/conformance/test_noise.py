@@ -4,8 +4,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from ptxscope.emulator.approximations import ALLOWED
-from ptxscope.emulator.emitter import LoweringMode
+from ptxscope.emulator.lowering.approximations import ALLOWED
+from ptxscope.emulator.lowering.emitter import LoweringMode
 from tests.conformance.compare import emulated
 from tests.conformance.recording import recordings
 

@@ -9,7 +9,7 @@ import numpy as np
 from ptxscope import parse_ptx
 from ptxscope.emulator.device import Allocation, Device
 from ptxscope.emulator.loading import LoadedModule
-from ptxscope.emulator.lowering import lower
+from ptxscope.emulator.lowering.kernels import lower
 from ptxscope.emulator.runs import Budget, Launch
 from ptxscope.inputs.build import BuildSettings
 from ptxscope.inputs.load import Input

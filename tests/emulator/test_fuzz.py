@@ -17,8 +17,8 @@ from ptxscope import parse_ptx
 from ptxscope.emulator.checking import check
 from ptxscope.emulator.device import Allocation, Device
 from ptxscope.emulator.loading import LoadedModule
-from ptxscope.emulator.lowering import lower
-from ptxscope.emulator.modifiers import Unsupported
+from ptxscope.emulator.lowering.kernels import lower
+from ptxscope.emulator.lowering.modifiers import Unsupported
 from ptxscope.emulator.runs import Budget, Launch
 from ptxscope.launch.tensor_maps import FIELDS, TensorMap
 from ptxscope.ptx.model import Compound, Instruction

@@ -8,7 +8,7 @@ import pytest
 
 import ptxscope
 from ptxscope.emulator.checking import check
-from ptxscope.emulator.formats import FLOATS
+from ptxscope.emulator.lowering.formats import FLOATS
 from tests.emulator.running import ptx_kernel, ptx_launch
 
 THREADS = 1024

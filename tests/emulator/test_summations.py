@@ -17,7 +17,7 @@ import triton.language as tl
 
 import ptxscope
 from ptxscope.emulator.checking import check
-from ptxscope.emulator.lowering import lower
+from ptxscope.emulator.lowering.kernels import lower
 from tests.conformance.compare import emulated
 from tests.conformance.recording import recordings
 from tests.emulator import tritons

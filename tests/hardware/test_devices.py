@@ -3,12 +3,12 @@ import itertools
 import pytest
 
 from ptxscope import PtxscopeError
-from ptxscope.emulator.products import ELEMENTS, flops_type
-from ptxscope.estimate.products import rated_as
+from ptxscope.emulator.lowering.products import ELEMENTS, flops_type
 from ptxscope.hardware import descriptions
 from ptxscope.hardware.architectures import capability
 from ptxscope.hardware.rates import Speeds, rates_of
 from ptxscope.review import diff as review
+from ptxscope.speed.products import rated_as
 from tests.support import cli, cli_json, pair
 
 LAPTOP = """name: Laptop

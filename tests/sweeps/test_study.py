@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 from matplotlib.text import Annotation
 
+from ptxscope.gpu import speed
 from ptxscope.report import figures
 from ptxscope.report.data import to_json
-from ptxscope.stats import speed
 from ptxscope.sweeps import frames, records
 from studies import measured, paper, timing_errors
 from tests.sweeps.test_sweep import holds

@@ -2,7 +2,7 @@
 // gives null or -1, and `ptxscope_error` says why.
 #include <algorithm>
 
-#include "run.h"
+#include "execution/run.h"
 
 #define PTXSCOPE_API extern "C" __attribute__((visibility("default")))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ptxscope.emulator import prologues
 from ptxscope.emulator.checking import Outcome
 from ptxscope.emulator.device import Allocation
-from ptxscope.emulator.lowering import Lowered, lower
+from ptxscope.emulator.lowering.kernels import Lowered, lower
 from ptxscope.emulator.reports import Use
 from ptxscope.emulator.runs import Launch
 from ptxscope.host.device.memory import CudaMemory

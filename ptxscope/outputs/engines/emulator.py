@@ -4,8 +4,8 @@ import dataclasses
 from collections import Counter
 from typing import NamedTuple
 
-from ptxscope.emulator.emitter import LoweringMode
-from ptxscope.emulator.floats import COARSE_FUNCTIONS
+from ptxscope.emulator.lowering.emitter import LoweringMode
+from ptxscope.emulator.lowering.floats import COARSE_FUNCTIONS
 from ptxscope.emulator.runs import Budget
 from ptxscope.options import RunOptions
 from ptxscope.outputs import values

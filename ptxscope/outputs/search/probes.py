@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ptxscope.emulator.emitter import LoweringMode
+from ptxscope.emulator.lowering.emitter import LoweringMode
 from ptxscope.emulator.runs import Budget
 from ptxscope.errors import PtxscopeError
 from ptxscope.inputs.build import Kernel

@@ -9,7 +9,7 @@ import numpy as np
 
 from ptxscope.emulator.device import Allocation, Device
 from ptxscope.emulator.faults import Obstacle
-from ptxscope.emulator.modifiers import Unsupported
+from ptxscope.emulator.lowering.modifiers import Unsupported
 from ptxscope.emulator.native import CoreError
 from ptxscope.emulator.races import FORWARD
 from ptxscope.emulator.reports import Trouble

@@ -13,8 +13,6 @@ from ptxscope.emulator.checking import Outcome
 from ptxscope.emulator.device import Array
 from ptxscope.emulator.faults import Obstacle
 from ptxscope.emulator.runs import Launch
-from ptxscope.estimate import strata
-from ptxscope.estimate.sampling import sample_in_place
 from ptxscope.hardware.descriptions import DeviceDescription
 from ptxscope.host import partial
 from ptxscope.host.launches import HostLaunch, HostRead
@@ -23,6 +21,8 @@ from ptxscope.inputs.build import Kernel
 from ptxscope.launch.plan import Plan
 from ptxscope.results import Forecast
 from ptxscope.review.forecasts import forecast_of
+from ptxscope.speed import strata
+from ptxscope.speed.sampling import sample_in_place
 
 _SAMPLED_BLOCKS = 8
 _SKIPPED = Outcome(is_complete=True)

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import asdict
 
-from ptxscope.estimate.verdicts import judge
 from ptxscope.hardware import descriptions
 from ptxscope.results import Forecast, Metrics, Section
-from ptxscope.stats import predictions
-from ptxscope.stats.ranks import LEAST_ITEMS, Rate
+from ptxscope.speed.statistics import predictions
+from ptxscope.speed.statistics.ranks import LEAST_ITEMS, Rate
+from ptxscope.speed.verdicts import judge
 from ptxscope.support.words import plural
 from ptxscope.sweeps.analysis import section
 from ptxscope.sweeps.variants import records

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from ptxscope.compare import metrics
 from ptxscope.errors import PtxscopeError
+from ptxscope.inputs.arguments import Named, Opener
 from ptxscope.inputs.build import Kernel
-from ptxscope.inputs.opening import Named, Opener
 from ptxscope.inputs.triton import CompileRequest
 from ptxscope.launch import spec
 from ptxscope.launch.expressions import Shape

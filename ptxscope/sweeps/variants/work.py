@@ -6,16 +6,16 @@ from functools import partial
 from pathlib import Path
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.estimate.counters import traffic_of
-from ptxscope.estimate.demand import Demand
-from ptxscope.estimate.model import forecast
-from ptxscope.estimate.sampling import sample
 from ptxscope.hardware.descriptions import DeviceDescription
 from ptxscope.options import Options
 from ptxscope.outputs import jobs
 from ptxscope.outputs.calls import CallPair
 from ptxscope.outputs.engines import emulator
 from ptxscope.results import Counters, Forecast
+from ptxscope.speed.counters import traffic_of
+from ptxscope.speed.demand import Demand
+from ptxscope.speed.model import forecast
+from ptxscope.speed.sampling import sample
 from ptxscope.sweeps import tasks
 from ptxscope.sweeps.tasks import Machine
 from ptxscope.sweeps.variants import building

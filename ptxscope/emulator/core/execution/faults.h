@@ -1,0 +1,58 @@
+// What a kernel can do wrong.
+#pragma once
+
+#include <string>
+
+#include "memory/memory.h"
+
+namespace ptxscope {
+
+constexpr u32 kNoSite = ~0U;
+
+// emulator/reports.py has the same order.
+enum class Trouble : u8 {
+  out_of_bounds,
+  read_only,
+  outside_views,
+  misaligned,
+  bad_target,
+  bad_free,
+  stale_read,
+  undefined_result,
+  undefined_address,
+  undefined_branch,
+  outside_mask,
+  partial_warp,
+  split_barrier,
+  bad_barrier,
+  stuck_at_barrier,
+  stuck_in_warp,
+  stuck_polling,
+  endless,
+  assertion,
+  trap,
+  async_race,
+  not_resident,
+};
+
+struct Fault {
+  Trouble trouble;
+  u32 site;
+  u32 thread;
+  u64 address = 0;  // generic
+  u32 bytes = 0;    // of the access; for an undefined result, how many of them are defined
+  Extent local{};   // the variable that a local address is nearest to
+  // An assert's condition; or a message to stand for the trouble's own, with the fields that
+  // emulator/faults.py fills in. The line of the other site follows it, and then the remedy.
+  std::string text{};
+  u32 other_site = kNoSite;
+  u32 other_thread = 0;
+  std::string remedy{};
+};
+
+// Thrown for what the emulator does not know, where only a run can tell.
+struct Unknown {
+  std::string reason;
+};
+
+}  // namespace ptxscope

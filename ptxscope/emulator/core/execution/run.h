@@ -1,0 +1,158 @@
+// One execution of a launch under one schedule: its blocks and warps, and what it has found.
+#pragma once
+
+#include <optional>
+#include <set>
+
+#include "execution/delays.h"
+#include "memory/traffic.h"
+
+namespace ptxscope {
+
+// emulator/runs.py has the same order.
+enum class Interleaving : u8 {
+  by_warp,    // each warp runs until it must wait
+  lockstep,   // warps take turns at every access, so that a missing barrier does no harm
+  by_thread,  // each thread runs until it must wait, so that no update is lost
+  seeded,     // as by warp, but see delays.h
+};
+
+// What one launch and one run of it are given. emulator/native.py has the same fields.
+struct Settings {
+  std::array<u64, 3> grid, block;
+  u64 blocks;         // how many to run
+  const u64* sample;  // their numbers in the grid, cluster by cluster; null for all
+  u64 cluster_blocks;
+  const u64* uniforms;  // for each rank in a cluster
+  const u64* shared;    // the offset and size of each variable
+  u64 shared_variables;
+  const u8* traced;  // null, or by site: whether its racy reads give undefined bits
+  u64 interleaving;
+  u64 is_reversed;
+  u64 is_adversarial;
+  u64 seed;
+  const u8* delayed;      // null, or by site: whether a seeded schedule holds warps up there
+  u64 resident_blocks;    // the most that the device holds at once; 0 for no limit
+  u64 stops_at_suspects;  // after the first block, since the run will be repeated anyway
+  u64 max_steps;
+  u64 max_bytes;
+  u64 heap_bytes;
+  u64 counts_traffic;
+  u64 cached_lines;  // in L1. With any, warps take short turns, as on a GPU
+};
+
+struct Tally {
+  u64 threads = 0;
+  u64 skipped = 0;    // by its guard
+  u64 requested = 0;  // bytes of global memory
+  u64 distinct = 0;   // those that it was the first to read, or to write
+  u64 warps = 0;      // the times that some of a warp's threads came
+  u64 flops = 0;      // where only a run can tell how many
+};
+
+class Run {
+ public:
+  Run(Device& device, const Program& lowered, Evidence& found, const Settings& given);
+
+  // Takes about this many more steps, and says whether it has ended.
+  bool advance(u64 slice);
+  [[nodiscard]] std::string report() const;
+  [[nodiscard]] u64 finished() const { return finished_; }
+
+  [[nodiscard]] bool is_seeded() const {
+    return Interleaving(settings.interleaving) == Interleaving::seeded;
+  }
+
+  // A fault after which the run goes on, so that the values can still be compared.
+  void note(const Fault& fault);
+  [[nodiscard]] bool has_noted(Trouble trouble) const;
+  // The register decides something, so no bit of it may be undefined.
+  void require_defined(Warp& warp, const Op& op, u32 slot, Mask lanes, Trouble use) {
+    const Mask tainted = warp.registers.tainted(slot) & lanes;
+    if (tainted != 0) note({use, op.site, warp.order.thread(lowest(tainted))});
+  }
+  template <class Visit>
+  void for_lanes_in_turn(Mask lanes, Visit visit) {
+    if (is_seeded()) {
+      const Mask later = bit(delays.below(kLanes)) - 1;
+      for_lanes(lanes & ~later, visit);
+      return for_lanes(lanes & later, visit);
+    }
+    if (settings.is_reversed == 0) return for_lanes(lanes, visit);
+    for (; lanes != 0; lanes &= ~bit(highest(lanes))) visit(highest(lanes));
+  }
+  u32 tick();  // for a synchronisation; gives the new time
+  u32 open_channel();
+  [[nodiscard]] u64 shared_address(u32 offset) const;  // generic, with its variable's number
+  void suspect(const Page& page, u32 offset, u32 bytes);
+
+  const Program& program;
+  Evidence& evidence;
+  Settings settings;
+  std::array<Extent, kSharedVariables> shared_variables{};
+  std::vector<u8> traced;
+  // Unwritten memory is undefined, except in a run that follows racy reads instead.
+  u8 unwritten_bits;
+  Memory memory;
+  u32 now = 1;
+  u64 steps = 0;
+  u64 changes = 0;  // counts the stores that changed memory
+  u64 clock_reads = 0;
+  // It made a strong access, or one to another block, so another schedule may show more.
+  bool is_synchronising = false;
+  bool used_atomic_result = false;
+  std::vector<Tally> tallies;
+  Delays delays;
+  std::optional<Traffic> traffic;
+  std::map<std::tuple<ConflictKind, u32, u32>, Conflict> conflicts;
+  // The first read of a `cp.async` that was still under way. Some kernels read ahead and drop
+  // what they get, so it is noted only once undefined bits matter.
+  std::optional<Fault> early_read;
+  std::string printed;
+  u32 current_site = 0;
+  Extras extras;
+
+ private:
+  [[nodiscard]] u64 room() const;  // for more clusters on the device
+  void admit();
+  void shuffle();
+  void start(Cluster& cluster, u64 first_place);
+  void start(Block& block, u64 place);
+  void take_turn();
+  void finish();
+  void check_results();
+
+  std::vector<u64> sample_, uniforms_;
+  u32 shared_bytes_ = 0;
+  std::vector<std::unique_ptr<Cluster>> resident_, spare_;
+  size_t turn_ = 0;  // how many resident clusters have yet to run in this cycle
+  u64 first_unstarted_ = 0, end_unstarted_ = 0, finished_ = 0;  // blocks
+  u32 channels_ = 0;
+  bool any_finished_ = true;
+  std::unordered_map<u64, std::vector<bool>> suspects_;
+  std::vector<Fault> faults_;         // the first of each trouble; for a bad access, at each site
+  std::vector<bool> has_bad_access_;  // by site
+  Stop stop_ = Stop::none;
+  std::string unknown_;
+  bool has_ended_ = false;
+};
+
+// Runs the warp's ready lanes until they all wait, or for a while. In interpreter.cpp.
+void run_warp(Run& run, Warp& warp);
+
+// In rounds.cpp.
+void run_round(Run& run, Cluster& cluster);   // gives the warps of one of its blocks a turn
+bool repeats(Cluster& cluster, u64 changes);  // an earlier state, with memory as it was
+Fault looping(const Cluster& cluster, Trouble trouble);
+
+// In mbarriers.cpp: at the end of a block, no copy may still be writing its shared memory.
+void require_copies_awaited(Run& run, Block& block);
+
+// In barriers.cpp.
+void meet(Run& run, Warp& warp, Mask lanes, bool orders_memory);
+void converge(Run& run, Warp& warp, const Op& op, Mask lanes);
+void arrive(Run& run, Warp& warp, Mask lanes);
+void exit_lanes(Run& run, Warp& warp, Mask lanes);
+Fault deadlock_of(const Block& block);
+
+}  // namespace ptxscope

@@ -1,0 +1,102 @@
+// The arithmetic that every tensor-core instruction shares: D = A * B + C.
+#pragma once
+
+#include <vector>
+
+#include "execution/registers.h"
+#include "instructions/noise.h"
+
+namespace ptxscope {
+
+// emulator/lowering/products.py has the same order.
+enum class Element : u8 {
+  f16,
+  bf16,
+  tf32,
+  f32,
+  f64,
+  e4m3,
+  e5m2,
+  e2m3,
+  e3m2,
+  e2m1,
+  ue8m0,
+  b1,
+  s4,
+  u4,
+  s8,
+  u8,
+  s32,
+  s32_saturated,
+};
+
+u32 bits_of(Element element);
+double least_normal(Element element);
+
+// Two to a value's exponent, which is no less than that of `least`; 0 for zero. An infinity or a
+// NaN gets a power that is finite, but above all others.
+inline double power_of(double value, double least) {
+  const auto power = bit_cast<double>(bit_cast<u64>(value) & u64{0x7ff} << 52);
+  return value == 0 ? 0 : std::min(std::max(power, least), 0x1p200);
+}
+
+// emulator/lowering/summations.py says what each means, and has the same order.
+enum class Method : u8 { fused, grouped, widened, scalar, chained, differing };
+
+struct Summation {
+  static constexpr size_t kFields = 5;
+
+  explicit Summation(const u32* fields);
+  static bool is_valid(const u32* fields);
+
+  Method method;
+  u32 block, kept_bits, reach;
+  Rounding rounding;
+};
+
+// A code has its element in its low bits; the rest are ignored. Neither takes f64.
+void decode(Element element, const u32* codes, double* values, size_t size, Noise noise = {});
+void encode(Element element, const double* values, u32* codes, size_t size, Noise noise);
+
+// A or B. Its lines are the rows of A, or the columns of B; there are a multiple of eight.
+struct Factor {
+  static constexpr u32 kMostDepth = 256;
+
+  u32 lines = 0, depth = 0;
+  std::vector<u32> codes;      // by depth, then by line
+  std::vector<double> values;  // likewise
+  std::vector<double> powers;  // likewise, by `power_of`
+  std::vector<u8> picks;       // likewise, for a sparse A: the depth in B that each element meets
+  std::vector<u8> spoilt;      // by line: whether any bit in it is undefined
+  bool is_spoilt = false;
+
+  void reshape(u32 new_lines, u32 new_depth);
+  void spoil(u32 line) {
+    spoilt[line] = 1;
+    is_spoilt = true;
+  }
+  void decode_as(Element element, const Summation& how, Noise noise, bool negates = false);
+  // Makes it the sparse A of sixteen rows that a warp's metadata describes. `bits` are those that
+  // an element takes in a register.
+  void pick_by(Registers& registers, Register metadata, u32 selector, u32 bits);
+  // Each stretch of the depth has one scale for each line.
+  void scale_by(const Factor& scales, const Summation& how);
+};
+
+// A block keeps one, so that a product allocates nothing.
+struct Product {
+  Factor a, b, scales;
+  std::vector<u32> codes;    // of C and then of D, by the outer factor's line, then the inner's
+  std::vector<double> sums;  // likewise
+
+  // `k` is the depth of B, half of which a sparse A stores.
+  void reshape(u32 m, u32 n, u32 k, bool is_sparse = false);
+  // Adds to `sums`, and gives the steps that this is worth.
+  u64 accumulate(const Factor& outer, const Factor& inner, Element sum, const Summation& how,
+                 Noise noise);
+
+ private:
+  std::vector<double> addends_;
+};
+
+}  // namespace ptxscope

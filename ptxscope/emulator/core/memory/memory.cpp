@@ -1,0 +1,181 @@
+#include "memory/memory.h"
+
+#include <new>
+
+namespace ptxscope {
+
+bool ByteSet::meets(const ByteSet& other) const {
+  u64 common = 0;
+  for (size_t n = 0; n < words.size(); ++n) common |= words[n] & other.words[n];
+  return common != 0;
+}
+
+u32 ByteSet::start() const {
+  for (size_t n = 0; size != 0 && n < words.size(); ++n) {
+    if (words[n] != 0) return n * kWordBits + __builtin_ctzll(words[n]);
+  }
+  return kPageBytes;
+}
+
+u32 ByteSet::end() const {
+  for (size_t n = words.size(); size != 0 && n > 0; --n) {
+    if (words[n - 1] != 0) return n * kWordBits - __builtin_clzll(words[n - 1]);
+  }
+  return 0;
+}
+
+void Page::renew(u32 start, u32 end, u8 undefined_bits) {
+  own_data.resize(start);
+  own_undefined.resize(start);
+  own_data.resize(end, 0);
+  own_undefined.resize(end, undefined_bits);
+  data = own_data.data();
+  undefined = own_undefined.data();
+  size = end;
+}
+
+Buffer::Buffer(std::shared_ptr<Allocation> whole)
+    : allocation(std::move(whole)),
+      table(static_cast<GlobalPage**>(
+                std::calloc((allocation->size >> kPageShift) + 1, sizeof(void*))),
+            &std::free) {
+  if (!table) throw std::bad_alloc();
+}
+
+void Memory::reserve(u64 bytes) {
+  used_ += bytes;
+  if (used_ > budget_) throw Stop::memory;
+}
+
+const std::vector<bool>* Memory::watched(u64 page_address) const {
+  const auto found = evidence_.watched.find(page_address);
+  return found == evidence_.watched.end() ? nullptr : &found->second;
+}
+
+Buffer* Memory::look_up(u64 address) {
+  auto found = holder_of(address >= Heap::kStart ? heap.blocks : device_.allocations, address);
+  if (!found) return nullptr;
+  Buffer& buffer = buffers.try_emplace(found->address, found).first->second;
+  buffer.is_screened = buffer.is_screened || address >= Heap::kStart ||
+                       evidence_.written_buffers.count(found->address) != 0;
+  buffer.is_marked = buffer.is_marked || evidence_.marked_buffers.count(found->address) != 0;
+  return recent_[address >> kRecentShift & (recent_.size() - 1)] = &buffer;
+}
+
+Page& Memory::open(Buffer& buffer, u64 number) {
+  const Allocation& allocation = *buffer.allocation;
+  const u64 offset = number << kPageShift;
+  if (allocation.is(Allocation::kLazy)) {
+    const s64 filled = device_.fill(allocation.address + offset);
+    if (filled < 0) throw Stop::filler;
+    reserve(filled);
+  }
+  GlobalPage& page = *buffer.pages.emplace_back(std::make_unique<GlobalPage>());
+  page.data = allocation.data + offset;
+  page.address = allocation.address + offset;
+  page.size = allocation.bytes_in(number);
+  page.buffer = &buffer;
+  page.watched = watched(page.address);
+  if (tracks_unwritten_) page.own_undefined = allocation.undefined(number);
+  if (!page.own_undefined.empty()) page.undefined = page.own_undefined.data();
+  reserve(sizeof(GlobalPage) + page.own_undefined.size());
+  return *(buffer.table.get()[number] = &page);
+}
+
+void Memory::make_writable(Page& page) {
+  Buffer& buffer = *page.buffer;
+  if (!buffer.is_screened) evidence_.written_buffers.insert(buffer.allocation->address);
+  if (buffer.has_unscreened_reads) throw Stop::restart;
+  buffer.is_screened = true;
+  reserve(page.size);
+  page.own_data.assign(page.data, page.data + page.size);
+  page.data = page.own_data.data();
+}
+
+void Memory::admit_agents(Buffer& buffer) {
+  buffer.has_unscreened_reads = buffer.has_unscreened_reads || !buffer.is_screened;
+  if (!buffer.is_screened || buffer.is_marked) return;
+  evidence_.marked_buffers.insert(buffer.allocation->address);
+  if (buffer.has_unmarked_accesses) throw Stop::restart;
+  buffer.is_marked = true;
+}
+
+void Memory::record_undefined(Page& page, const UndefinedStore& store) {
+  if (page.undefined == nullptr) {
+    reserve(page.size);
+    page.own_undefined.resize(page.size);
+    page.undefined = page.own_undefined.data();
+  }
+  if (page.buffer != nullptr && page.undefined_stores.size() < kPageBytes) {
+    reserve(sizeof(UndefinedStore));
+    page.undefined_stores.push_back(store);
+  }
+}
+
+void Memory::fit_cells(Page& page, u32 access_bytes, bool for_writes) {
+  release(page.cells.footprint());
+  page.cells.refit(page.size, access_bytes, for_writes);
+  reserve(page.cells.footprint());
+}
+
+u64 Memory::allocate(u64 bytes, u64 limit) {
+  if (bytes >= Heap::kSpacing / 2 || heap.used + bytes > limit) return 0;
+  reserve(sizeof(Allocation) + bytes);
+  const u64 address = heap.next += Heap::kSpacing;
+  auto block = std::make_shared<Allocation>(address, nullptr, bytes, 0, Allocation::kUndefined);
+  block->heap_storage.resize(bytes);
+  block->data = block->heap_storage.data();
+  heap.blocks.emplace(address, block);
+  heap.used += bytes;
+  return address;
+}
+
+bool Memory::free(u64 address) {
+  const auto found = heap.blocks.find(address);
+  if (found == heap.blocks.end()) return false;
+  heap.used -= found->second->size;
+  heap.blocks.erase(found);
+  recent_ = {};
+  return true;
+}
+
+// Just the bytes that it wrote, since another run may have written the rest of a page.
+void Memory::commit() {
+  for (auto& [address, buffer] : buffers) {
+    Allocation& whole = *buffer.allocation;
+    for (const auto& page : buffer.pages) {
+      if (page->written.size == 0) continue;
+      const u64 start = page->address - address;
+      std::vector<u8> undefined = page->own_undefined;
+      if (page->written.size == page->size) {
+        std::memcpy(whole.data + start, page->data, page->size);
+      } else {
+        undefined = whole.undefined(start >> kPageShift);
+        undefined.resize(page->size);
+        for (u32 at = 0; at < page->size; ++at) {
+          if (!page->written.holds(at)) continue;
+          whole.data[start + at] = page->data[at];
+          undefined[at] = page->undefined == nullptr ? 0 : page->undefined[at];
+        }
+      }
+      whole.set_undefined(start >> kPageShift, std::move(undefined));
+    }
+  }
+  device_.heap = heap;
+}
+
+bool Memory::disturbs(const Memory& other) const {
+  for (const auto& [address, buffer] : buffers) {
+    const auto theirs = other.buffers.find(address);
+    if (theirs == other.buffers.end()) continue;
+    for (const auto& page : buffer.pages) {
+      const GlobalPage* same = theirs->second.table.get()[(page->address - address) >> kPageShift];
+      if (same != nullptr &&
+          (page->written.meets(same->read) || page->written.meets(same->written)))
+        return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace ptxscope

@@ -1,0 +1,172 @@
+// A run's own view of memory. What it writes stays in private pages until it is committed, so a
+// launch can be run again under another schedule, and an interrupted one changes nothing.
+#pragma once
+
+#include "memory/device.h"
+#include "races/history.h"
+#include "races/marks.h"
+#include "races/screen.h"
+
+namespace ptxscope {
+
+// A generic address has one of these bits if it lies in shared or local memory.
+constexpr u64 kSharedWindow = u64{1} << 60;
+constexpr u64 kLocalWindow = u64{1} << 61;
+
+// A shared address is the real offset, and above it the number of its variable. So alignment and
+// banks are as on a GPU, yet an overrun into the next variable is caught. Above both is its block's
+// rank in the cluster, in the bits where CUTLASS and Triton expect it.
+constexpr u32 kSharedOffsetBits = 18;
+constexpr u32 kSharedOffsets = (1U << kSharedOffsetBits) - 1;
+constexpr u32 kSharedRankShift = 24;
+constexpr u32 kSharedVariables = 64;
+constexpr u32 kReservedSharedBytes = 1024;  // at its start, for cooperative groups; they are zeros
+
+inline u32 rank_in(u64 shared_address) { return u32(shared_address) >> kSharedRankShift; }
+
+// A local address is the number of its variable on the thread's stack, then an offset from the
+// middle of that number's range.
+constexpr u32 kLocalOffsetBits = 20;
+constexpr u32 kLocalOrigin = 1U << (kLocalOffsetBits - 1);
+
+struct Extent {
+  u32 start = 0;
+  u32 size = 0;
+};
+
+// A store of undefined bits, which is a fault if they are still there at the end.
+struct UndefinedStore {
+  u32 offset, bytes, thread, site;
+};
+
+// A set of a page's bytes.
+class ByteSet {
+ public:
+  static constexpr u32 kWordBits = 64;
+
+  // Gives how many are new.
+  u32 add(u32 offset, u32 bytes) {
+    u32 added = 0;
+    for (const u32 end = offset + bytes; offset < end;) {
+      const u32 length = std::min(kWordBits - offset % kWordBits, end - offset);
+      const u64 bits = ~u64{0} >> (kWordBits - length) << offset % kWordBits;
+      u64& word = words[offset / kWordBits];
+      if ((bits & ~word) != 0) {
+        added += __builtin_popcountll(bits & ~word);
+        word |= bits;
+      }
+      offset += length;
+    }
+    size += added;
+    return added;
+  }
+  [[nodiscard]] bool holds(u32 offset) const {
+    return (words[offset / kWordBits] >> offset % kWordBits & 1) != 0;
+  }
+  [[nodiscard]] bool meets(const ByteSet& other) const;
+  [[nodiscard]] u32 start() const;  // of the first; a whole page if it is empty
+  [[nodiscard]] u32 end() const;    // of the last; 0 if it is empty
+
+  u32 size = 0;
+  std::array<u64, kPageBytes / kWordBits> words{};
+};
+
+struct Buffer;
+
+// A page of global memory, a block's shared memory, or a thread's local memory.
+struct Page {
+  u8* data = nullptr;
+  u8* undefined = nullptr;  // a set bit is one that nothing has written; null for none
+  Cells cells;
+  const std::vector<bool>* watched = nullptr;  // the words whose history is kept
+  u64 address = 0;
+  u32 size = 0;
+  Buffer* buffer = nullptr;  // null unless it is global
+  std::vector<u8> own_data, own_undefined;
+  std::unordered_map<u32, History> histories;
+  std::unordered_map<u32, Released> releases;
+  std::vector<UndefinedStore> undefined_stores;
+  std::vector<Marks> marks;  // by granule; empty until needed
+
+  // For shared and local memory: all from `start` on becomes zeros with these undefined bits.
+  void renew(u32 start, u32 end, u8 undefined_bits);
+};
+
+struct GlobalPage : Page {
+  ByteSet read, written;
+};
+
+// An allocation that the run has touched.
+struct Buffer {
+  explicit Buffer(std::shared_ptr<Allocation> whole);
+
+  std::shared_ptr<Allocation> allocation;
+  // By number. It comes from calloc, so the part for untouched pages takes no memory.
+  std::unique_ptr<GlobalPage*, decltype(&std::free)> table;
+  std::vector<std::unique_ptr<GlobalPage>> pages;
+  // Most buffers are only read, and need no cells. One that turns out to be written after such
+  // reads has the run started again.
+  bool is_screened = false;
+  bool has_unscreened_reads = false;
+  // Likewise, threads leave marks only on a screened one that agents touch.
+  bool is_marked = false;
+  bool has_unmarked_accesses = false;
+  u32 widest_store = 0;    // in bytes
+  bool is_strong = false;  // some access to it is atomic or volatile
+};
+
+// Ends a run that the emulator cannot take further. emulator/reports.py has the same order.
+enum class Stop : u8 { none, unknown, steps, memory, depth, split_warp, filler, restart };
+
+class Memory {
+ public:
+  Memory(Device& device, Evidence& evidence, u64 budget, bool tracks_unwritten)
+      : heap(device.heap),
+        device_(device),
+        evidence_(evidence),
+        budget_(budget),
+        tracks_unwritten_(tracks_unwritten) {}
+
+  Buffer* buffer_at(u64 address) {
+    Buffer* recent = recent_[address >> kRecentShift & (recent_.size() - 1)];
+    const bool holds =
+        recent != nullptr && address - recent->allocation->address < recent->allocation->size;
+    return holds ? recent : look_up(address);
+  }
+  Page& page_at(Buffer& buffer, u64 offset) {
+    Page* page = buffer.table.get()[offset >> kPageShift];
+    return page != nullptr ? *page : open(buffer, offset >> kPageShift);
+  }
+  void make_writable(Page& page);
+  void admit_agents(Buffer& buffer);
+  void record_undefined(Page& page,
+                        const UndefinedStore& store);  // ahead of a store of undefined bits
+  void fit_cells(Page& page, u32 access_bytes, bool for_writes);
+  void reserve(u64 bytes);  // throws Stop::memory past the budget
+  void release(u64 bytes) { used_ -= bytes; }
+  [[nodiscard]] const std::vector<bool>* watched(u64 page_address) const;
+
+  u64 allocate(u64 bytes, u64 limit);  // 0 if the heap is full
+  bool free(u64 address);
+  void commit();
+  // Whether it wrote any byte that another run, of other blocks, touched.
+  [[nodiscard]] bool disturbs(const Memory& other) const;
+
+  std::map<u64, Buffer> buffers;
+  Heap heap;
+
+ private:
+  static constexpr u32 kRecentShift = 40;  // the spacing of the buffers that Python places
+
+  Buffer* look_up(u64 address);
+  Page& open(Buffer& buffer, u64 number);
+
+  Device& device_;
+  Evidence& evidence_;
+  u64 budget_;
+  u64 used_ = 0;
+  bool tracks_unwritten_;
+  std::array<Buffer*, 16> recent_{};
+};
+
+}  // namespace ptxscope

@@ -1,0 +1,101 @@
+// The second half of the race check: every access to one word that may still conflict with
+// another. It finds the conflicts; emulator/races.py decides which of them matter.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <tuple>
+#include <unordered_set>
+
+#include "races/ordering.h"
+
+namespace ptxscope {
+
+constexpr u32 kWordBytes = 4;
+
+struct Access {
+  u32 thread = 0;
+  u32 time = 0;
+  u32 site = 0;
+  u32 bits = 0;   // of the word, those that it touches
+  u32 value = 0;  // for a write, the word with its bits in place
+  Order order = Order::weak;
+  Scope scope = Scope::gpu;
+  bool is_atomic = false;
+};
+
+// emulator/reports.py has the same order.
+enum class ConflictKind : u8 {
+  read,       // a read that may or may not see a write
+  overwrite,  // two writes of different values
+  repeat,     // writes of one value, or a read that sees that value whichever comes first
+  volatiles,  // unordered, but morally strong and so no race by the ISA
+};
+
+struct Conflict {
+  ConflictKind kind;
+  u64 address;
+  Access earlier, later;
+};
+
+// What the runs of one launch have found so far.
+struct Evidence {
+  std::unordered_map<u64, std::vector<bool>> watched;  // by page, then by word
+  std::unordered_set<u64> racy_reads;
+  std::unordered_set<u64> written_buffers, marked_buffers;
+
+  static u64 key(u32 site, u32 thread, u64 address) {
+    constexpr u64 kOdd = 0x9e3779b97f4a7c15;  // multiplying by it spreads the bits
+    const u64 mixed = (u64{site} << 32 | thread) * kOdd;
+    return (mixed ^ mixed >> 29) + address;
+  }
+};
+
+// One access in the making, and where its conflicts go.
+struct Accessor {
+  const WarpOrder& order;
+  u32 lane;
+  u64 address;
+  // Takes the outcome that the plain order of events would not: a volatile read gives the value
+  // before an unordered write, once; and of racing writes, the first with another value stays.
+  bool is_adversarial;
+  Evidence& evidence;
+  std::map<std::tuple<ConflictKind, u32, u32>, Conflict>& conflicts;  // the first for two sites
+  u64& steps;
+
+  [[nodiscard]] bool follows(const Access& access) const {
+    return order.knows(lane, access.thread, Group::thread, access.time);
+  }
+};
+
+class History {
+ public:
+  static constexpr u64 kTypicalBytes = 512;
+
+  // Each takes the word that memory holds. They give the word to read, and the word to leave.
+  u32 read(const Accessor& by, const Access& access, u32 word);
+  u32 write(const Accessor& by, const Access& access, u32 word);
+  void forget_before(u32 time);
+
+ private:
+  struct Write : Access {
+    u32 previous = 0;
+    bool is_current = true;  // it is the last write, or only atomics have come since
+    bool sticks = false;
+    std::unordered_map<u32, u32> observers;  // when each thread first read it, morally strongly
+  };
+  struct Read : Access {
+    std::optional<Access> source;  // a write that it is ordered after
+  };
+
+  static bool is_ordered(const Accessor& by, const Write& write);
+  void remember(const Read& read);
+  void check_reads(const Accessor& by, const Access& access);
+
+  std::vector<Write> writes_;
+  std::vector<Read> reads_;
+  size_t distinct_reads_ = 0;
+  u32 horizon_ = 0;
+};
+
+}  // namespace ptxscope

@@ -1,0 +1,86 @@
+"""Random rounding, which measures how much a kernel's results owe to the way that it rounds.
+
+Each inexact result is moved by up to one last place either way, and then rounded to nearest. That
+is unbiased, so the mean of many runs nears the exact result, and their spread is the kernel's own
+error. Unlike a choice between the two neighbours, it also shows a term too small to change a sum.
+The draw is a hash of the value, so lanes that compute one total still agree. noise.h does the
+arithmetic.
+"""
+
+from ptxscope.emulator.lowering.emitter import Emitter
+from ptxscope.emulator.lowering.program import FIXED, Draft, Label, Op, Register, Uniform
+from ptxscope.launch.side_run import LOUD_RUNS, WIDE_RUNS
+
+# The fields of a seed, as in noise.h. It fits in the operand of a 16-bit atomic.
+_ON, _NARROW_TOO, _LOUD, _PHASE_SHIFT, _GROUP_SHIFT, _CANCELLING_SHIFT = 1, 2, 4, 3, 5, 9
+_PHASES = 0, 2, 1, 3  # each two runs draw opposite signs, and each four from every quarter
+_GROUPS = 16
+_SINGLE = 24
+_PRECISIONS = 8, 11, _SINGLE, 53  # of the types that have sums
+
+
+def _name(precision: int, is_doubted: bool) -> str:
+    return f"%noise{precision}.{is_doubted}"
+
+
+def seeds(run: int) -> dict[str, int]:
+    """The special registers of the run with this number."""
+    group, turn = divmod(run - 1, len(_PHASES))
+    common = _ON | _PHASES[turn] << _PHASE_SHIFT | group % _GROUPS << _GROUP_SHIFT
+    common |= (0 if run in WIDE_RUNS else _NARROW_TOO) | (_LOUD if run in LOUD_RUNS else 0)
+
+    def cancelling(precision: int, is_doubted: bool) -> int:
+        if run in LOUD_RUNS:
+            return precision - (8 if precision >= _SINGLE else 3)
+        return is_doubted * (max(precision, _SINGLE) if run in WIDE_RUNS else precision)
+
+    return {
+        _name(precision, is_doubted): common
+        | cancelling(precision, is_doubted) << _CANCELLING_SHIFT
+        for precision in _PRECISIONS
+        for is_doubted in (False, True)
+    }
+
+
+def seed(code: Emitter, precision: int = _SINGLE, is_doubted: bool = False) -> Register:
+    """A sum that cancels is exact, but only as good as its terms, which others may round.
+
+    If it `is_doubted`, it is moved by their last place, at this precision. A loud run doubts all.
+    """
+    return code.uniform(Uniform("special", _name(precision, is_doubted)))
+
+
+def _turn(code: Emitter) -> Register:
+    """How often a thread has been here. Without it, a sum that one draw stalls would stay so."""
+    counter = code.draft.register(False)
+    code.draft.counters.append(counter)
+    code.emit("add.b32", [counter], [counter, code.uniform(1)])
+    return counter
+
+
+def start_counters(draft: Draft, entry: Label) -> Label:
+    """Gives the place at which threads now start."""
+    if not draft.counters:
+        return entry
+    draft.labels[entry, "counters"] = len(draft.ops)
+    draft.ops += (Op("mov.b32", [each], [0]) for each in draft.counters)
+    draft.ops += Op("branch", targets=[entry]), Op("exit")
+    return entry, "counters"
+
+
+def narrowed(code: Emitter, value: Register, held: str, described: Register) -> Register:
+    """To the format that is so described for `round.f64`."""
+    return code.pure(f"random_round.{held}", value, described, seed(code), _turn(code))
+
+
+def seed_of_atomic(code: Emitter) -> Register:
+    """Threads need not agree on these sums, so each has a seed of its own."""
+    salt = _turn(code)
+    for name in ("%tid.x", "%tid.y", "%ctaid.x", "%ctaid.y"):
+        salt = code.pure("mad.b32", salt, code.uniform(37), 2 * FIXED.index(name))
+    return code.bitwise("xor", seed(code), code.with_constant("shl", salt, _CANCELLING_SHIFT))
+
+
+def shaken(code: Emitter, value: Register, held: str, size: Register) -> Register:
+    """Plus or minus `size`."""
+    return code.pure(f"shake.{held}", value, size, seed(code))

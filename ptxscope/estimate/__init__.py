@@ -1,1 +1,0 @@
-"""What can be said of speed without timing."""

@@ -1,0 +1,1 @@
+"""Counters, the time model, rooflines, profiles and statistics."""
