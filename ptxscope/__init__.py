@@ -110,7 +110,7 @@ _HOMES = {
     "PtxscopeError": "errors",
     "Module": "ptx.model",
     "parse_ptx": "ptx.parser",
-    "diff": "gate.gated",
+    "diff": "gate.diff",
     "inspect": "review.inspect",
     **dict.fromkeys(("execute", "KernelFault", "KernelOutcome"), "review.execute"),
     "verify": "review.verification.verify",

@@ -14,7 +14,7 @@ from ptxscope.ptx.model import Compound, Operand
 
 # In the order of tensor_moves.cpp, each with the registers that one repeat of it takes.
 _MOVES = {"32x32b": 1, "16x32bx2": 1, "16x64b": 1, "16x128b": 2, "16x256b": 4}
-# In the order of core/instructions/tcgen05.cpp, each with an element that stands for it in the counts.
+# In the order of tcgen05.cpp, each with an element that stands for it in the counts.
 _KINDS = {
     "f16": "f16",
     "tf32": "tf32",
