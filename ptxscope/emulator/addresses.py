@@ -8,8 +8,9 @@ from ptxscope.emulator.lowering.clusters import reaches_cluster
 from ptxscope.emulator.lowering.layout import LOCAL_WINDOW, SHARED_OFFSET_BITS, SHARED_WINDOW
 from ptxscope.emulator.lowering.specials import RANK_SHIFT
 from ptxscope.emulator.runs import Launch
+from ptxscope.support.core_interface import CORE
 
-HEAP = range(1 << 58, SHARED_WINDOW)  # as in core/memory/device.h
+HEAP = range(CORE.kHeapStart, SHARED_WINDOW)
 _FAR = 1 << 30  # bytes from a buffer, where an offset has more likely wrapped than overrun
 # The addresses that carry one shared variable's number. More overrun it than fall short of it.
 _VARIABLE_RANGE = 1 << SHARED_OFFSET_BITS

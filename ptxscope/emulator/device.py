@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxscope.emulator import native
+from ptxscope.support import core_interface
+from ptxscope.support.core_interface import CORE
 
 Array: TypeAlias = NDArray[Any]
 # It is given the allocation's bytes and an offset, fills a stretch round that, and says which.
@@ -20,7 +22,6 @@ Filler: TypeAlias = Callable[[Array, int], range]
 # Each allocation starts in the middle of a slot of its own, so an overrun lands in no other.
 _SLOT_BITS = 40
 _SLOTS = range(1 << 8, 1 << 18)  # above the host's own addresses, and below the device heap
-_READ_ONLY, _UNDEFINED, _LAZY, _PADDED = 1, 2, 4, 8  # core/memory/device.h's flags
 
 
 @dataclass(eq=False)
@@ -76,7 +77,8 @@ class Device:
         self.filler_error: BaseException | None = None
         self._slots = itertools.islice(itertools.cycle(_SLOTS), skipped_slots, None)
         fill = weakref.WeakMethod(self._fill)
-        self.handle = native.CoreHandle("device", native.Filler(lambda address: fill()(address)))  # type: ignore[misc]
+        filler = core_interface.c_type("Filler")(lambda address: fill()(address))  # type: ignore[misc]
+        self.handle = native.CoreHandle("device", filler)
 
     def add(self, allocation: Allocation) -> Allocation:
         """Its bytes stay the caller's. One with no address is given one, aligned as CUDA's are."""
@@ -84,10 +86,10 @@ class Device:
         if not allocation.address:
             allocation.address = self.free_address(size)
         flags = {
-            _READ_ONLY: allocation.space != "global" or not allocation.data.flags.writeable,
-            _UNDEFINED: allocation.is_unwritten,
-            _LAZY: allocation.filler is not None,
-            _PADDED: allocation.is_padded,
+            CORE.kReadOnly: allocation.space != "global" or not allocation.data.flags.writeable,
+            CORE.kUndefined: allocation.is_unwritten,
+            CORE.kLazy: allocation.filler is not None,
+            CORE.kPadded: allocation.is_padded,
         }
         native.call(
             "device_map",

@@ -21,8 +21,8 @@ from ptxscope.emulator.runs import Launch
 from ptxscope.launch.spec import Triple
 from ptxscope.ptx.model import Instruction
 from ptxscope.results import FaultKind
+from ptxscope.support.core_interface import CORE
 
-_THREAD_BITS = 10  # as in core/races/ordering.h
 _TITLE = re.compile(r"\w+(\.(async|bulk|tensor|reduce|mma_async|mma|cp|ld|st|\w+_group)\b(?!:))*")
 
 
@@ -121,7 +121,7 @@ def _spelt(position: Triple, sizes: Triple) -> str:
 
 
 def _thread(launch: Launch, number: int) -> _Thread:
-    place, within = divmod(number, 1 << _THREAD_BITS)
+    place, within = divmod(number, 1 << CORE.kBlockShift)
     position = coordinates(within, launch.block)
     block = coordinates(launch.order[place], launch.grid)
     name = f"thread {_spelt(position, launch.block)} of block {_spelt(block, launch.grid)}"

@@ -1,68 +1,35 @@
-"""What the core says of a run. The enumerations are in the order of its headers."""
-
-import enum
+"""What the core says of a run."""
 
 from msgspec import Struct
 
-
-class Trouble(enum.IntEnum):
-    OUT_OF_BOUNDS = 0
-    READ_ONLY = enum.auto()
-    OUTSIDE_VIEWS = enum.auto()
-    MISALIGNED = enum.auto()
-    BAD_TARGET = enum.auto()
-    BAD_FREE = enum.auto()
-    STALE_READ = enum.auto()
-    UNDEFINED_RESULT = enum.auto()
-    UNDEFINED_ADDRESS = enum.auto()
-    UNDEFINED_BRANCH = enum.auto()
-    OUTSIDE_MASK = enum.auto()
-    PARTIAL_WARP = enum.auto()
-    SPLIT_BARRIER = enum.auto()
-    BAD_BARRIER = enum.auto()
-    STUCK_AT_BARRIER = enum.auto()
-    STUCK_IN_WARP = enum.auto()
-    STUCK_POLLING = enum.auto()
-    ENDLESS = enum.auto()
-    ASSERTION = enum.auto()
-    TRAP = enum.auto()
-    ASYNC_RACE = enum.auto()
-    NOT_RESIDENT = enum.auto()
+from ptxscope.support.core_interface import CoreEnum
 
 
-class Stop(enum.IntEnum):
+class Trouble(CoreEnum):
+    """What a kernel can do wrong."""
+
+
+class Stop(CoreEnum):
     """Why the emulator could not go on."""
 
-    NONE = 0
-    UNKNOWN = enum.auto()
-    STEPS = enum.auto()
-    MEMORY = enum.auto()
-    DEPTH = enum.auto()
-    SPLIT_WARP = enum.auto()
-    FILLER = enum.auto()
-    RESTART = enum.auto()  # it needs more checks on a buffer than it had made
+
+class ConflictKind(CoreEnum):
+    """How two unordered accesses meet."""
 
 
-class ConflictKind(enum.IntEnum):
-    READ = 0  # a read that may or may not see a write
-    OVERWRITE = enum.auto()  # two writes of different values
-    REPEAT = enum.auto()  # writes of one value, or a read that sees it whichever comes first
-    VOLATILES = enum.auto()  # unordered, but morally strong and so no race by the ISA
-
-
-class Access(Struct, frozen=True, array_like=True):
+class Access(Struct, frozen=True):
     site: int  # the operation's index in the program
     thread: int  # its block's place in the launch, then ten bits for its place in the block
 
 
-class Conflict(Struct, frozen=True, array_like=True):
+class Conflict(Struct, frozen=True):
     kind: ConflictKind
     address: int
     earlier: Access
     later: Access
 
 
-class Incident(Struct, frozen=True, array_like=True):
+class Incident(Struct, frozen=True):
     trouble: Trouble
     site: int
     thread: int
@@ -76,7 +43,7 @@ class Incident(Struct, frozen=True, array_like=True):
     remedy: str
 
 
-class Use(Struct, frozen=True, array_like=True):
+class Use(Struct, frozen=True):
     """Of one allocation, in distinct bytes."""
 
     address: int
@@ -87,7 +54,7 @@ class Use(Struct, frozen=True, array_like=True):
     is_strong: int = 0  # some access is atomic or volatile
 
 
-class RunReport(Struct, frozen=True, array_like=True):
+class RunReport(Struct, frozen=True):
     finished_blocks: int
     steps: int
     stop: Stop

@@ -20,10 +20,12 @@ from ptxscope.emulator.lowering.program import Op, Uniform
 from ptxscope.emulator.reports import RunReport, Stop, Trouble
 from ptxscope.emulator.residency import Residency
 from ptxscope.launch.spec import Triple
+from ptxscope.support import core_interface
+from ptxscope.support.core_interface import CORE
 
-MOST_BLOCKS = (1 << 22) - 1  # that one launch can run, since a thread's number has 32 bits
+# That one launch can run, since a thread's number has 32 bits.
+MOST_BLOCKS = (1 << 32 - CORE.kBlockShift) - 1
 _SLICE = 1 << 24  # steps between looks at Ctrl-C: some hundredths of a second
-_INTERLEAVINGS = ("warp", "lockstep", "thread", "seeded")  # in the order of core/execution/run.h
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Budget:
 
 
 class Tally(NamedTuple):
-    """What one operation did, summed over the threads. As in core/execution/run.h."""
+    """What one operation did, summed over the threads."""
 
     threads: int
     skipped: int  # by its guard
@@ -190,7 +192,8 @@ class Runner:
         sample = None if is_plain else np.array(launch.order, np.uint64)
         marks = None if traced is None else self._by_site(traced)
         delayed = self._by_site(schedule.delayed) if schedule.delayed else None
-        settings = native.Settings(
+        settings = core_interface.struct(
+            "Settings",
             grid=launch.grid,
             block=launch.block,
             blocks=launch.blocks,
@@ -200,7 +203,7 @@ class Runner:
             shared=shared.ctypes.data,
             shared_variables=len(extents),
             traced=None if marks is None else marks.ctypes.data,
-            interleaving=_INTERLEAVINGS.index(schedule.interleaving),
+            interleaving=core_interface.names("Interleaving").index(schedule.interleaving),
             is_reversed=schedule.is_reversed,
             is_adversarial=schedule.is_adversarial,
             seed=schedule.seed,
@@ -210,11 +213,18 @@ class Runner:
             max_steps=min(launch.budget.steps, schedule.most_steps),
             max_bytes=min(launch.budget.megabytes << 20, 2**62),
             heap_bytes=launch.device.heap_bytes,
-            counts_traffic=launch.counts_traffic,
-            cached_lines=launch.cached_lines,
+            is_for_counts=launch.cached_lines > 0,
         )
+        counters = None
+        if launch.counts_traffic:
+            counters = native.CoreHandle("traffic", len(program.ops), launch.cached_lines)
         handle = native.CoreHandle(
-            "run", launch.device.handle, program.handle, self.evidence, settings
+            "run",
+            launch.device.handle,
+            program.handle,
+            self.evidence,
+            counters,
+            ctypes.byref(settings),
         )
         while not native.call("run_advance", handle, _SLICE):
             if launch.progress:
@@ -222,7 +232,7 @@ class Runner:
         if error := launch.device.filler_error:
             launch.device.filler_error = None
             raise error
-        done = Run(launch, handle)
+        done = Run(launch, handle, counters)
         self.steps += done.report.steps
         if done.report.stop != Stop.RESTART:
             return done
@@ -237,8 +247,10 @@ class Runner:
 class Run:
     """One that has ended. What it wrote reaches the device only when it is committed."""
 
-    def __init__(self, launch: Launch, handle: native.CoreHandle) -> None:
-        self.launch, self._handle = launch, handle
+    def __init__(
+        self, launch: Launch, handle: native.CoreHandle, counters: native.CoreHandle | None
+    ) -> None:
+        self.launch, self._handle, self._counters = launch, handle, counters
         self.report = msgspec.json.decode(native.call("run_report", handle), type=RunReport)
 
     @property
@@ -254,10 +266,15 @@ class Run:
 
     def tallies(self) -> Array:
         """A row for each site, with the fields of a `Tally`."""
+        fields = core_interface.field_names("Tally")
         # `ctypes.cast`, which passing an array's `.ctypes` also uses, leaves a cycle behind.
-        shape = len(self.launch.kernel.program.ops), len(Tally._fields)
+        shape = len(self.launch.kernel.program.ops), len(fields)
         table = ctypes.string_at(native.call("run_tallies", self._handle), 8 * math.prod(shape))
-        return np.frombuffer(table, np.int64).reshape(shape).copy()
+        return (
+            np.frombuffer(table, np.int64)
+            .reshape(shape)
+            .take([*map(fields.index, Tally._fields)], 1)
+        )
 
     @functools.cached_property
     def ops(self) -> dict[int, Op]:
@@ -276,14 +293,16 @@ class Run:
         return [known[e.address] for e in self.report.uses if e.written and e.address in known]
 
     def requests(self) -> Array:
-        return self._rows("run_requests", traffic.REQUESTS)
+        return self._rows("traffic_requests", traffic.REQUESTS)
 
     def lines(self) -> Array:
-        return self._rows("run_lines", traffic.LINE)
+        return self._rows("traffic_lines", traffic.LINE)
 
     def _rows(self, function: str, row: np.dtype[Any]) -> Array:
-        rows = np.zeros(native.call(function, self._handle, None), row)
-        native.call(function, self._handle, rows.ctypes.data)
+        if not self._counters:
+            return np.zeros(0, row)
+        rows = np.zeros(native.call(function, self._counters, None), row)
+        native.call(function, self._counters, rows.ctypes.data)
         return rows
 
     def written_pages(self, allocation: Allocation) -> Array:

@@ -1,15 +1,17 @@
-"""The core's counts of requests, and of the lines that they touched. See core/memory/traffic.h."""
+"""The core's counts of requests, and of the lines that they touched. See core/interface.h."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ptxscope.emulator.device import Array
 from ptxscope.emulator.lowering.program import Op
+from ptxscope.support import core_interface
+from ptxscope.support.core_interface import CORE
 
-SECTOR_BYTES = 32
-LINE_BYTES = 128
+SECTOR_BYTES: int = CORE.kSectorBytes
+LINE_BYTES: int = CORE.kLineBytes
 WIDTHS = (4, 8, 16)  # wavefronts are counted as if the access had at least each of these
 
 _COUNTS = (
@@ -17,17 +19,16 @@ _COUNTS = (
     *("missed_lines", "missed_requests", "partial_sectors", "turns", "blocks", "warps"),
 )
 _BY_WIDTH = ("wavefronts", "ideal_wavefronts")
-REQUESTS = np.dtype(
-    [
-        *((name, np.int64) for name in ("site", "is_shared", *_COUNTS)),
-        *((name, np.int64, len(WIDTHS)) for name in _BY_WIDTH),
-        ("worst_excess", np.int64),
-        ("worst_lanes", np.int64),
-        ("worst_addresses", np.int64, 32),
-    ]
-)
-_OF_LINE = ("address", "read", "written", "cached", "arrival", "written_words")
-LINE = np.dtype([(name, np.int64) for name in (*_OF_LINE, "address_turns", "sector_turns")])
+
+
+def _row_type(name: str) -> np.dtype[Any]:
+    """Signed, so that differences of counts do not wrap."""
+    fields = np.dtype(core_interface.c_type(name)).descr
+    return np.dtype([(field, np.int64, *shape) for field, _, *shape in fields])
+
+
+REQUESTS = _row_type("Requests")
+LINE = _row_type("Line")
 
 
 class Counted(NamedTuple):

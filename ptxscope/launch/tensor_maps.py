@@ -1,11 +1,16 @@
 """A tensor map's 128 bytes, for the emulator. NVIDIA's layout is opaque, so this one is ours."""
 
+import ctypes
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-SIZE = 128
-MOST_RANK = 5
+from ptxscope.support import core_interface
+from ptxscope.support.core_interface import CORE
+
+_LAYOUT = core_interface.c_type("TensorMap")
+SIZE = ctypes.sizeof(_LAYOUT)
+MOST_RANK: int = CORE.kMostRank
 
 # In the orders of the driver's CUtensorMapDataType, CUtensorMapSwizzle and CUtensorMapInterleave.
 # Each type has its width in bits, and the number that `tensormap.replace` knows it by.
@@ -43,21 +48,26 @@ _PADDED_SWIZZLES = {
     "16u6_align16b": ("none", "128B", "128B_atom_32B", "128B_atom_64B"),
 }
 
-# Each field's offset, and the format and number of its items; the core has the
-# same. Only the address can look like a pointer. The word after it is spare, since some libraries
-# clear a bit of it in the driver's own maps.
+
+def _field(name: str) -> tuple[int, str, int]:
+    """Its offset, and the format and number of its items."""
+    field, count = getattr(_LAYOUT, name), getattr(dict(_LAYOUT._fields_)[name], "_length_", 1)
+    return field.offset, {1: "B", 4: "I", 8: "Q"}[field.size // count], count
+
+
+# By the names that `tensormap.replace` has for them.
 FIELDS = {
-    "global_address": (0, "Q", 1),
-    "global_stride": (16, "Q", MOST_RANK - 1),
-    "global_dim": (48, "Q", MOST_RANK),
-    "box_dim": (88, "I", MOST_RANK),
-    "element_stride": (108, "B", MOST_RANK),
-    "rank": (113, "B", 1),  # less one
-    "elemtype": (114, "B", 1),
-    "interleave_layout": (115, "B", 1),
-    "swizzle_mode": (116, "B", 1),
-    "swizzle_atomicity": (117, "B", 1),
-    "fill_mode": (118, "B", 1),
+    "global_address": _field("address"),
+    "global_stride": _field("strides"),
+    "global_dim": _field("sizes"),
+    "box_dim": _field("box"),
+    "element_stride": _field("steps"),
+    "rank": _field("last_axis"),
+    "elemtype": _field("type"),
+    "interleave_layout": _field("interleave"),
+    "swizzle_mode": _field("swizzle"),
+    "swizzle_atomicity": _field("atomicity"),
+    "fill_mode": _field("fills_nan"),
 }
 
 

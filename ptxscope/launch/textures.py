@@ -3,11 +3,11 @@
 CUDA keeps these objects opaque, so the layout is our own and means nothing to a GPU.
 """
 
-import struct
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 from ptxscope.launch.dtypes import is_float, numpy_type
+from ptxscope.support import core_interface
 
 AddressMode = Literal["wrap", "clamp", "mirror", "border"]  # in `cudaTextureAddressMode`'s order
 CHANNEL_TYPES = ("int8", "int16", "int32", "uint8", "uint16", "uint32", "float16", "float32")
@@ -16,10 +16,6 @@ CHANNEL_COUNTS = (1, 2, 4)
 MOST_TEXELS = {1: (1 << 17,), 2: (1 << 17, 1 << 16), 3: (1 << 14,) * 3}
 MOST_LINEAR_TEXELS = 1 << 28
 ROW_ALIGNMENT = 32  # bytes, of the pitch of a texture over plain memory
-
-_LAYOUT = struct.Struct(
-    "<QQ4s3I3B3B4?6x16s"
-)  # `Texture` in emulator/core/instructions/textures.cpp
 
 
 @dataclass(frozen=True)
@@ -68,18 +64,23 @@ def encode(texels: Texels, sampler: Sampler | None) -> bytes:
         mode if sampler.has_normalized_coordinates or mode == "border" else "clamp"
         for mode in sampler.address_modes
     )
-    return _LAYOUT.pack(
-        texels.address,
-        texels.row_pitch,
-        b"surf" if is_surface else b"text",
-        *texels.sizes,
-        "iuf".index(numpy_type(texels.dtype).kind),
-        numpy_type(texels.dtype).itemsize,
-        texels.channels,
-        *map(get_args(AddressMode).index, modes),
-        sampler.filters,
-        sampler.has_normalized_coordinates,
-        sampler.gives_floats(texels.dtype),
-        texels.is_linear,
-        sampler.border,
+    dtype = numpy_type(texels.dtype)
+    kind = {"i": "signed", "u": "unsigned", "f": "real"}[dtype.kind]
+    encoded = core_interface.struct(
+        "TextureObject",
+        texels=texels.address,
+        pitch=texels.row_pitch,
+        tag=b"surf" if is_surface else b"text",
+        sizes=tuple(texels.sizes),
+        format=core_interface.names("Format").index(kind),
+        channel_bytes=dtype.itemsize,
+        channels=texels.channels,
+        modes=tuple(map(core_interface.names("AddressMode").index, modes)),
+        filters=bool(sampler.filters),
+        has_normalized_coordinates=bool(sampler.has_normalized_coordinates),
+        gives_floats=bool(sampler.gives_floats(texels.dtype)),
+        is_linear=bool(texels.is_linear),
+        padding=(),
+        border=tuple(memoryview(sampler.border).cast("I")),
     )
+    return bytes(encoded)

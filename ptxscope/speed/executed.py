@@ -14,7 +14,7 @@ _TEXTURE_ACCESSES = ("tex", "tld4", "suld", "sust")
 
 @dataclass(slots=True)
 class Requests:
-    """To one space. The fields are those of core/memory/traffic.h."""
+    """To one space. The fields are those of `Requests` in the core's interface.h."""
 
     requests: float
     lanes: float

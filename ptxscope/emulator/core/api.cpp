@@ -1,14 +1,11 @@
-// The C interface that emulator/native.py calls. No exception crosses it: a function that fails
-// gives null or -1, and `ptxscope_error` says why.
+// The functions that interface.h declares.
 #include <algorithm>
 
+#include "counters/traffic.h"
 #include "execution/run.h"
 
-#define PTXSCOPE_API extern "C" __attribute__((visibility("default")))
-
+namespace ptxscope {
 namespace {
-
-using namespace ptxscope;
 
 std::string& last_text() {
   thread_local std::string text;
@@ -49,10 +46,12 @@ Allocation& holding(Device& device, u64 address, u64 length) {
 
 }  // namespace
 
-PTXSCOPE_API const char* ptxscope_error() { return last_text().c_str(); }
+// With C linkage, a definition that differs from its declaration does not compile.
+extern "C" {
 
-// Whether this processor can run the build for AVX2.
-PTXSCOPE_API int ptxscope_has_avx2() {
+const char* ptxscope_error() { return last_text().c_str(); }
+
+int ptxscope_has_avx2() {
 #if defined(__x86_64__)
   return int(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
              __builtin_cpu_supports("bmi2"));
@@ -61,87 +60,89 @@ PTXSCOPE_API int ptxscope_has_avx2() {
 #endif
 }
 
-PTXSCOPE_API Device* ptxscope_device_new(Filler fill) {
+Device* ptxscope_device_new(Filler fill) {
   return guarded<Device*>(nullptr, [&] { return new Device{{}, {}, fill}; });
 }
-PTXSCOPE_API void ptxscope_device_free(Device* device) { delete device; }
+void ptxscope_device_free(Device* device) { delete device; }
 
-PTXSCOPE_API int ptxscope_device_map(Device* device, u64 address, u8* data, u64 size, u32 lead,
-                                     u32 flags) {
+int ptxscope_device_map(Device* device, u64 address, u8* data, u64 size, u32 lead, u32 flags) {
   return attempt([&] {
     device->allocations[address] = std::make_shared<Allocation>(address, data, size, lead, flags);
   });
 }
-PTXSCOPE_API int ptxscope_device_set_padded(Device* device, u64 address, int is_padded) {
+int ptxscope_device_set_padded(Device* device, u64 address, int is_padded) {
   return attempt([&] {
     u32& flags = device->allocations.at(address)->flags;
-    flags = is_padded != 0 ? flags | Allocation::kPadded : flags & ~Allocation::kPadded;
+    flags = is_padded != 0 ? flags | kPadded : flags & ~kPadded;
   });
 }
-PTXSCOPE_API int ptxscope_device_set_viewed(Device* device, u64 address, const u8* viewed) {
+int ptxscope_device_set_viewed(Device* device, u64 address, const u8* viewed) {
   return attempt([&] { device->allocations.at(address)->viewed = viewed; });
 }
-PTXSCOPE_API int ptxscope_device_unmap(Device* device, u64 address) {
+int ptxscope_device_unmap(Device* device, u64 address) {
   return attempt([&] { device->allocations.erase(address); });
 }
-PTXSCOPE_API int ptxscope_device_read_undefined(Device* device, u64 address, u64 length, u8* bits) {
+int ptxscope_device_read_undefined(Device* device, u64 address, u64 length, u8* bits) {
   return attempt([&] {
     const Allocation& allocation = holding(*device, address, length);
     allocation.read_undefined(address - allocation.address, length, bits);
   });
 }
-PTXSCOPE_API int ptxscope_device_write_undefined(Device* device, u64 address, u64 length,
-                                                 const u8* bits) {
+int ptxscope_device_write_undefined(Device* device, u64 address, u64 length, const u8* bits) {
   return attempt([&] {
     Allocation& allocation = holding(*device, address, length);
     allocation.write_undefined(address - allocation.address, length, bits);
   });
 }
 
-PTXSCOPE_API Program* ptxscope_program_new(const s64* words, u64 length, const char* names) {
-  return guarded<Program*>(nullptr, [&] { return new Program({words, words + length}, names); });
+Program* ptxscope_program_new(const EncodedProgram* encoded) {
+  return guarded<Program*>(nullptr, [&] { return new Program(*encoded); });
 }
-PTXSCOPE_API void ptxscope_program_free(Program* program) { delete program; }
+void ptxscope_program_free(Program* program) { delete program; }
 
-PTXSCOPE_API Evidence* ptxscope_evidence_new() {
+Evidence* ptxscope_evidence_new() {
   return guarded<Evidence*>(nullptr, [] { return new Evidence; });
 }
-PTXSCOPE_API void ptxscope_evidence_free(Evidence* evidence) { delete evidence; }
-PTXSCOPE_API s64 ptxscope_evidence_racy_reads(const Evidence* evidence) {
+void ptxscope_evidence_free(Evidence* evidence) { delete evidence; }
+s64 ptxscope_evidence_racy_reads(const Evidence* evidence) {
   return s64(evidence->racy_reads.size());
 }
 
-PTXSCOPE_API Run* ptxscope_run_new(Device* device, const Program* program, Evidence* evidence,
-                                   const Settings* settings) {
-  return guarded<Run*>(nullptr, [&] { return new Run(*device, *program, *evidence, *settings); });
+Traffic* ptxscope_traffic_new(u64 sites, u64 cached_lines) {
+  return guarded<Traffic*>(nullptr, [&] { return new Traffic(sites, cached_lines); });
 }
-PTXSCOPE_API void ptxscope_run_free(Run* run) { delete run; }
+void ptxscope_traffic_free(Traffic* traffic) { delete traffic; }
+s64 ptxscope_traffic_requests(const Traffic* traffic, Requests* into) {
+  return copied(traffic->requests, into);
+}
+s64 ptxscope_traffic_lines(const Traffic* traffic, Line* into) {
+  return copied(traffic->lines, into);
+}
 
-PTXSCOPE_API int ptxscope_run_advance(Run* run, u64 steps) {
+Run* ptxscope_run_new(Device* device, const Program* program, Evidence* evidence, Traffic* traffic,
+                      const Settings* settings) {
+  return guarded<Run*>(nullptr,
+                       [&] { return new Run(*device, *program, *evidence, traffic, *settings); });
+}
+void ptxscope_run_free(Run* run) { delete run; }
+
+int ptxscope_run_advance(Run* run, u64 steps) {
   return guarded(-1, [&] { return int(run->advance(steps)); });
 }
-PTXSCOPE_API s64 ptxscope_run_finished_blocks(const Run* run) { return s64(run->finished()); }
-PTXSCOPE_API const char* ptxscope_run_report(const Run* run) {
+s64 ptxscope_run_finished_blocks(const Run* run) { return s64(run->finished()); }
+const char* ptxscope_run_report(const Run* run) {
   return guarded<const char*>(nullptr, [&] { return (last_text() = run->report()).c_str(); });
 }
-PTXSCOPE_API const Tally* ptxscope_run_tallies(const Run* run) { return run->tallies.data(); }
-// Each gives the number of rows, and copies them unless `into` is null.
-PTXSCOPE_API s64 ptxscope_run_requests(const Run* run, Requests* into) {
-  return run->traffic ? copied(run->traffic->requests, into) : 0;
-}
-PTXSCOPE_API s64 ptxscope_run_lines(const Run* run, Line* into) {
-  return run->traffic ? copied(run->traffic->lines, into) : 0;
-}
-PTXSCOPE_API int ptxscope_run_commit(Run* run) {
+const Tally* ptxscope_run_tallies(const Run* run) { return run->tallies.data(); }
+int ptxscope_run_commit(Run* run) {
   return attempt([&] { run->memory.commit(); });
 }
 
-PTXSCOPE_API int ptxscope_run_disturbs(const Run* run, const Run* other) {
+int ptxscope_run_disturbs(const Run* run, const Run* other) {
   return int(run->memory.disturbs(other->memory));
 }
 
-// The numbers of the pages that it wrote in one allocation; with null `numbers`, just how many.
-PTXSCOPE_API s64 ptxscope_run_written_pages(const Run* run, u64 address, u64* numbers) {
+s64 ptxscope_run_written_pages(const Run* run, u64 address, u64* numbers) {
   const auto found = run->memory.buffers.find(address);
   if (found == run->memory.buffers.end()) return 0;
   s64 total = 0;
@@ -153,9 +154,8 @@ PTXSCOPE_API s64 ptxscope_run_written_pages(const Run* run, u64 address, u64* nu
   return total;
 }
 
-// Those pages of an allocation as the run leaves them, each padded to a whole page.
-PTXSCOPE_API int ptxscope_run_read_pages(const Run* run, Device* device, u64 address,
-                                         const u64* numbers, u64 length, u8* into) {
+int ptxscope_run_read_pages(const Run* run, Device* device, u64 address, const u64* numbers,
+                            u64 length, u8* into) {
   return attempt([&] {
     const auto found = run->memory.buffers.find(address);
     for (u64 n = 0; n < length; ++n) {
@@ -167,3 +167,6 @@ PTXSCOPE_API int ptxscope_run_read_pages(const Run* run, Device* device, u64 add
     }
   });
 }
+
+}  // extern "C"
+}  // namespace ptxscope

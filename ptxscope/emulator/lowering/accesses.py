@@ -9,12 +9,11 @@ from ptxscope.emulator.lowering.modifiers import Modifiers
 from ptxscope.emulator.lowering.operands import Address, Operands, Rule, as_s64, bits_of
 from ptxscope.emulator.lowering.program import Register, Uniform
 from ptxscope.ptx.model import Compound, Operand
+from ptxscope.support.core_interface import CORE
 
 _MOST_BYTES = 32
 _ATOMICS = ("add", "and", "or", "xor", "exch", "cas", "inc", "dec", "min", "max")
-# The bits of core/instructions/atomics.cpp's AtomicMode.
-_FLUSHES_GLOBAL, _IS_TICKET, _COMPARES, _REPLACES = 1, 2, 4, 8
-_SWAPS = {"cas": _COMPARES, "exch": _REPLACES}
+_SWAPS = {"cas": CORE.kCompares, "exch": CORE.kReplaces}
 
 
 def load(code: Operands, address: Address, bits: int, count: int, **fields: Any) -> list[Register]:
@@ -140,8 +139,8 @@ def _atomic(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
     is_ticket = bool(olds) and names_no_order and name in ("add", "inc", "dec") and not is_float
     code.draft.acquires |= is_ticket
     mode = _SWAPS.get(name, 0)
-    mode |= _IS_TICKET if is_ticket else 0
-    mode |= _FLUSHES_GLOBAL if kind == "f32" else 0
+    mode |= CORE.kIsTicket if is_ticket else 0
+    mode |= CORE.kFlushesGlobal if kind == "f32" else 0
     is_typed = is_float or (name in ("min", "max") and kind in ("s32", "s64"))
     operation = f"atom.{name}.{kind}" if is_typed else f"atom.{name}"
     if code.variant.is_noisy and is_float and name == "add":

@@ -1,20 +1,21 @@
 """Bulk copies, tensor copies, and asynchronous stores to another block."""
 
+import re
 from collections.abc import Sequence
 
 from ptxscope.emulator.lowering.modifiers import Modifiers
 from ptxscope.emulator.lowering.operands import Operands, Rule, bits_of
 from ptxscope.emulator.lowering.program import Op, Register
 from ptxscope.ptx.model import Compound, Operand
+from ptxscope.support import core_interface
+from ptxscope.support.core_interface import CORE
 
-# As in core/instructions/bulk_copies.h and .cpp. An H100 keeps the subnormals of a bulk sum of f32.
-_REDUCTIONS = (None, "add", "min", "max", "inc", "dec", "and", "or", "xor")
+_REDUCTIONS = ("add", "min", "max", "inc", "dec", "and", "or", "xor")
+# An H100 keeps the subnormals of a bulk sum of f32.
 _TYPES = {
-    **dict.fromkeys(("b32", "u32"), 2),
-    **dict.fromkeys(("b64", "u64"), 4),
-    **{"s32": 3, "s64": 5, "f16": 6, "f32": 7, "f64": 9, "bf16": 10},
+    kind: core_interface.names("ElementType").index(re.sub(r"^b(?=\d)", "u", kind))
+    for kind in ("b32", "u32", "s32", "b64", "u64", "s64", "f16", "bf16", "f32", "f64")
 }
-_MULTICASTS, _SIGNALS_PAIR, _HAS_FOUR_ROWS = 16, 32, 64
 _COPIES = ("bulk_load", "bulk_store", "tensor_store", "async_store")  # those that may reduce
 _FOUR_ROWS_COORDINATES = 5  # a column, and the rows
 
@@ -29,16 +30,17 @@ def _address(code: Operands, operand: Operand, space: str | None) -> Register:
     return code.generic(code.address(operand, space))
 
 
-def _reduction(op: Modifiers) -> int:
+def _reduction(op: Modifiers) -> bytes:
+    """Its name, which is the operation's table; empty for a plain copy."""
     op.take("noftz")
     reduces = op.take("reduce") or op.name == "red"
-    return _REDUCTIONS.index(op.need(*filter(None, _REDUCTIONS)) if reduces else None)
+    return op.need(*_REDUCTIONS).encode() if reduces else b""
 
 
 def _multicast(code: Operands, op: Modifiers, rest: Sequence[Operand]) -> tuple[Register, int]:
     """The ranks, and the mode."""
     if op.take("multicast::cluster"):
-        return code.read(rest[0], "b16"), _MULTICASTS
+        return code.read(rest[0], "b16"), CORE.kMulticasts
     return code.uniform(0), 0
 
 
@@ -76,30 +78,28 @@ def _range(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
         [target, _address(code, operands[3], "shared"), ranks, source, size],
         space=source_space,
         mode=mode | kind,
-        immediate=reduction,
+        table=reduction,
         remedy=_WAIT_ON_MBARRIER,
     )
 
 
 def reduces_in_bulk(op: Op) -> bool:
-    return op.name in _COPIES and _REDUCTIONS[op.immediate] is not None
+    return op.name in _COPIES and bool(op.table)
 
 
 def adds_in_bulk(op: Op) -> bool:
-    return op.name in ("bulk_store", "tensor_store") and op.immediate == _REDUCTIONS.index("add")
+    return op.name in ("bulk_store", "tensor_store") and op.table == b"add"
 
 
-def _store(code: Operands, name: str, sources: list[Register], mode: int, reduction: int) -> None:
+def _store(code: Operands, name: str, sources: list[Register], mode: int, reduction: bytes) -> None:
     order = "relaxed" if reduction else "weak"
-    code.emit(
-        name, (), sources, mode=mode, immediate=reduction, order=order, remedy=_WAIT_FOR_GROUP
-    )
+    code.emit(name, (), sources, mode=mode, table=reduction, order=order, remedy=_WAIT_FOR_GROUP)
 
 
 def _tensor(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
     rank, reduction = int(op.need("1d", "2d", "3d", "4d", "5d")[0]), _reduction(op)
     op.take("tile")
-    mode = _HAS_FOUR_ROWS if op.take("tile::gather4", "tile::scatter4") else 0
+    mode = CORE.kHasFourRows if op.take("tile::gather4", "tile::scatter4") else 0
     is_store = op.need("bulk_group", _ON_MBARRIER) == "bulk_group"
     given, tile = operands[:2] if is_store else (operands[1], operands[0])
     if not (isinstance(given, Compound) and given.kind == "tensor"):
@@ -113,7 +113,7 @@ def _tensor(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
         _store(code, "tensor_store", [shared, *box], mode, reduction)
         return
     if op.take("cta_group::1", "cta_group::2") == "cta_group::2":
-        mode |= _SIGNALS_PAIR
+        mode |= CORE.kSignalsPair
     ranks, multicasts = _multicast(code, op, operands[3:])
     sources = [shared, _address(code, operands[2], "shared"), ranks, *box]
     code.emit("tensor_load", (), sources, mode=mode | multicasts, remedy=_WAIT_ON_MBARRIER)
@@ -135,7 +135,7 @@ def _remote_store(code: Operands, op: Modifiers, operands: Sequence[Operand]) ->
         order="release",
         size=bits_of(kind) // 8,
         mode=_TYPES[kind],
-        immediate=_reduction(op),
+        table=_reduction(op),
         remedy="wait on the store's mbarrier first",
     )
 

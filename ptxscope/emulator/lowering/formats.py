@@ -8,9 +8,10 @@ from typing import NamedTuple
 from ptxscope.emulator.lowering import noise
 from ptxscope.emulator.lowering.emitter import Emitter
 from ptxscope.emulator.lowering.program import Register
+from ptxscope.support import core_interface
 
-IEEE_ROUNDINGS = ("rn", "rz", "rm", "rp")  # those that the core's arithmetic takes
-ROUNDINGS = (*IEEE_ROUNDINGS, "rna")  # in the order of core/instructions/formats.h
+ROUNDINGS = core_interface.names("Rounding")
+IEEE_ROUNDINGS = ROUNDINGS[: ROUNDINGS.index("rna")]  # those that the core's arithmetic takes
 TF32_BITS = 0xFFFFE000  # those of an f32 that a tf32 keeps
 
 

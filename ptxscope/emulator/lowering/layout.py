@@ -1,4 +1,4 @@
-"""Where a kernel's parameters and shared variables lie. memory.h explains the addresses."""
+"""Where a kernel's parameters and shared variables lie. core/interface.h explains the addresses."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,16 +7,18 @@ from ptxscope.emulator.lowering.modifiers import Unsupported
 from ptxscope.ptx import counts
 from ptxscope.ptx.decode import names_in
 from ptxscope.ptx.model import Function, Module, Variable
+from ptxscope.support.core_interface import CORE
 
-SHARED_WINDOW = 1 << 60
-LOCAL_WINDOW = 1 << 61
+SHARED_WINDOW: int = CORE.kSharedWindow
+LOCAL_WINDOW: int = CORE.kLocalWindow
 FUNCTIONS = 1 << 62  # where function pointers point
-SHARED_OFFSET_BITS = 18
-_MOST_SHARED_VARIABLES = 64
+SHARED_OFFSET_BITS: int = CORE.kSharedOffsetBits
 _DYNAMIC_ALIGNMENT = 16
 # Cooperative groups keep their scratch in the first kilobyte. Leaving it free on every target
 # changes no bank and no alignment.
-_RESERVED = Variable("%reserved_smem_offset_1", "shared", "b8", dimensions=(1024,))
+_RESERVED = Variable(
+    "%reserved_smem_offset_1", "shared", "b8", dimensions=(CORE.kReservedSharedBytes,)
+)
 
 
 class SharedVariable(NamedTuple):
@@ -86,7 +88,7 @@ class Layout:
             if not variable.size:
                 end = aligned(end, max(variable.alignment, _DYNAMIC_ALIGNMENT))
                 dynamic += [SharedVariable(key, end, 0)] if key in used else []
-        if len(static) >= _MOST_SHARED_VARIABLES:
+        if len(static) >= CORE.kSharedVariables:
             raise Unsupported("it has too many shared variables")
         if static or dynamic:
             self.shared = [dynamic[0] if dynamic else SharedVariable("", end, 0), *static]

@@ -21,11 +21,11 @@ from ptxscope.emulator.lowering.program import WARP, Register
 from ptxscope.emulator.lowering.summations import Method
 from ptxscope.emulator.lowering.warps import converge
 from ptxscope.ptx.model import Operand
+from ptxscope.support import core_interface
+from ptxscope.support.core_interface import CORE
 
 _LANE = np.arange(WARP)
 _KINDS = ("f8f6f4", "mxf8f6f4", "mxf4", "mxf4nvf4")
-_BY_INDEX = 3  # among the shuffles of warps.cpp
-_LANE_BITS = 64  # that a place in matrices.cpp's table counts for each lane of a register
 _QUAD_SHAPE = (8, 8, 4)  # in f16, a warp makes four such products, each in two quads of lanes
 _QUAD_PAIR = _LANE // 4 % 4
 
@@ -84,7 +84,9 @@ def _quad_layout(own: _Fragment) -> tuple[Array, Array]:
 
 def _scale_places(lanes: Array, stretches: int, register: int) -> Array:
     """`lanes` has the one that holds each line's scales, in its low bytes."""
-    return np.asarray((register * WARP + lanes) * _LANE_BITS + 8 * np.arange(stretches)[:, None])
+    return np.asarray(
+        (register * WARP + lanes) * CORE.kPlaceBits + 8 * np.arange(stretches)[:, None]
+    )
 
 
 @functools.cache
@@ -107,7 +109,11 @@ def _places(fragments: tuple[_Fragment, ...], stretches: int, pair: int | None) 
         element, holder = np.divmod(places, len(lanes))
         register, part = np.divmod(element, own.in_register)
         padding = 2 if own.kind == "e2m1" and own.bits == 8 else 0  # in the middle of its byte
-        bit = ((first + register) * WARP + lanes[holder]) * _LANE_BITS + part * own.bits + padding
+        bit = (
+            ((first + register) * WARP + lanes[holder]) * CORE.kPlaceBits
+            + part * own.bits
+            + padding
+        )
         found[own.matrix] = bit.reshape(own.rows, own.columns)
         first += own.registers
     m, n = found["c"].shape
@@ -130,7 +136,7 @@ def _chosen_scales(code: Operands, data: Operand, selector: Operand, holders: in
     )
     results = value, _ = code.temporary(), code.temporary()
     sources = [code.read(data, "b32"), lane, code.uniform(WARP - 1), code.uniform(-1)]
-    code.emit("shuffle", results, sources, mode=_BY_INDEX)
+    code.emit("shuffle", results, sources, mode=core_interface.names("Shuffle").index("idx"))
     return code.pure("shr.u32", value, code.with_constant("shl", byte, 3))
 
 
@@ -176,7 +182,7 @@ def _multiply(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> Non
     sources += [sparsity.metadata] if sparsity else []
     sums = "f32" if addend == "f32" else written
     fields = [*shape, stretches, *map(element_number, (left, right, scale, addend, sums, written))]
-    fields += [*((fragments[0].bits, sparsity.selector) if sparsity else (0, 0)), *how]
+    fields += [*((fragments[0].bits, sparsity.selector) if sparsity else (0, 0)), *how.encoded()]
 
     def product(pair: int | None) -> list[Register]:
         if not (places := _places(fragments, stretches, pair)):

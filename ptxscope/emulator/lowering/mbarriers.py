@@ -6,8 +6,7 @@ from ptxscope.emulator.lowering.modifiers import Modifiers
 from ptxscope.emulator.lowering.operands import Operands, Rule
 from ptxscope.emulator.lowering.program import Register
 from ptxscope.ptx.model import Operand
-
-_DROPS, _MUST_NOT_COMPLETE = 1, 2  # the bits of core/instructions/mbarriers.cpp's ArrivalMode
+from ptxscope.support.core_interface import CORE
 
 
 def _address(code: Operands, op: Modifiers, operand: Operand) -> Register:
@@ -27,8 +26,8 @@ def _invalidate(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> N
 
 
 def _arrive(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
-    mode = _DROPS if op.need("arrive", "arrive_drop") == "arrive_drop" else 0
-    mode |= _MUST_NOT_COMPLETE if op.take("noComplete") else 0
+    mode = CORE.kDrops if op.need("arrive", "arrive_drop") == "arrive_drop" else 0
+    mode |= CORE.kMustNotComplete if op.take("noComplete") else 0
     none, one = code.uniform(0), code.uniform(1)
     given = code.read(operands[2], "u32") if operands[2:] else one
     counts = (one, given, none) if op.take("expect_tx") else (given, none, none)

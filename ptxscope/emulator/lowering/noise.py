@@ -10,9 +10,8 @@ arithmetic.
 from ptxscope.emulator.lowering.emitter import Emitter
 from ptxscope.emulator.lowering.program import FIXED, Draft, Label, Op, Register, Uniform
 from ptxscope.launch.side_run import LOUD_RUNS, WIDE_RUNS
+from ptxscope.support.core_interface import CORE
 
-# The fields of a seed, as in noise.h. It fits in the operand of a 16-bit atomic.
-_ON, _NARROW_TOO, _LOUD, _PHASE_SHIFT, _GROUP_SHIFT, _CANCELLING_SHIFT = 1, 2, 4, 3, 5, 9
 _PHASES = 0, 2, 1, 3  # each two runs draw opposite signs, and each four from every quarter
 _GROUPS = 16
 _SINGLE = 24
@@ -26,8 +25,8 @@ def _name(precision: int, is_doubted: bool) -> str:
 def seeds(run: int) -> dict[str, int]:
     """The special registers of the run with this number."""
     group, turn = divmod(run - 1, len(_PHASES))
-    common = _ON | _PHASES[turn] << _PHASE_SHIFT | group % _GROUPS << _GROUP_SHIFT
-    common |= (0 if run in WIDE_RUNS else _NARROW_TOO) | (_LOUD if run in LOUD_RUNS else 0)
+    common = CORE.kNoiseOn | _PHASES[turn] << CORE.kPhaseShift | group % _GROUPS << CORE.kGroupShift
+    common |= (0 if run in WIDE_RUNS else CORE.kNarrowToo) | (CORE.kLoud if run in LOUD_RUNS else 0)
 
     def cancelling(precision: int, is_doubted: bool) -> int:
         if run in LOUD_RUNS:
@@ -36,7 +35,7 @@ def seeds(run: int) -> dict[str, int]:
 
     return {
         _name(precision, is_doubted): common
-        | cancelling(precision, is_doubted) << _CANCELLING_SHIFT
+        | cancelling(precision, is_doubted) << CORE.kCancellingShift
         for precision in _PRECISIONS
         for is_doubted in (False, True)
     }
@@ -77,8 +76,8 @@ def seed_of_atomic(code: Emitter) -> Register:
     """Threads need not agree on these sums, so each has a seed of its own."""
     salt = _turn(code)
     for name in ("%tid.x", "%tid.y", "%ctaid.x", "%ctaid.y"):
-        salt = code.pure("mad.b32", salt, code.uniform(37), 2 * FIXED.index(name))
-    return code.bitwise("xor", seed(code), code.with_constant("shl", salt, _CANCELLING_SHIFT))
+        salt = code.pure("mad.b32", salt, code.uniform(37), FIXED[name])
+    return code.bitwise("xor", seed(code), code.with_constant("shl", salt, CORE.kCancellingShift))
 
 
 def shaken(code: Emitter, value: Register, held: str, size: Register) -> Register:

@@ -142,7 +142,7 @@ class Operands(Emitter):
     def _named(self, name: str, bits: int) -> Register:
         """A special register, or the address of a variable or function."""
         if name in FIXED:
-            return 2 * FIXED.index(name)
+            return FIXED[name]
         if name in LANE_VALUES:
             return self.by_lane(map(LANE_VALUES[name], range(WARP)))
         if is_uniform(name):

@@ -10,8 +10,9 @@ from ptxscope.emulator.lowering.operands import Operands, Rule
 from ptxscope.emulator.lowering.program import Register
 from ptxscope.emulator.lowering.warps import converge
 from ptxscope.ptx.model import Operand
+from ptxscope.support import core_interface
 
-# In the order of products.h: each one's bits, and the kind of FLOP that it is multiplied in.
+# Each one's bits, and the kind of FLOP that it is multiplied in.
 ELEMENTS = {
     "f16": (16, "f16"),
     "bf16": (16, "bf16"),
@@ -47,7 +48,7 @@ def element_bits(op: Modifiers, kind: str) -> int:
 
 
 def element_number(kind: str) -> int:
-    return list(ELEMENTS).index(kind)
+    return core_interface.names("Element").index(kind.replace(".", "_"))
 
 
 def flops_type(kind: str) -> str:

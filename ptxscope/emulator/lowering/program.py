@@ -1,5 +1,6 @@
 """The core's operations as they are emitted, and their assembly into the form that it reads."""
 
+import ctypes
 import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -10,17 +11,20 @@ import numpy as np
 from ptxscope.emulator import native
 from ptxscope.hardware.architectures import DEFAULT_ARCH, capability
 from ptxscope.ptx.model import Instruction
+from ptxscope.support import core_interface
+from ptxscope.support.core_interface import CORE
 
-WARP = 32
+WARP: int = CORE.kLanes
 # Twice a register's number, and 1 more if it has 64 bits. Numbers become slots at assembly.
 Register: TypeAlias = int
 Label: TypeAlias = Hashable
 
-# In the order of core/execution/program.h and core/execution/registers.h.
-SPACES = (None, "global", "shared", "local")
-ORDERS = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel")
-SCOPES = {"cta": 0, "cluster": 1, "gpu": 2, "sys": 2}
-FIXED = ("", "", *(f"%{name}.{axis}" for name in ("tid", "ctaid") for axis in "xyz"), "%warpid")
+# The special registers that the core sets.
+FIXED: dict[str, Register] = {
+    "%warpid": 2 * CORE.kWarpId,
+    **{f"%tid.{axis}": 2 * (CORE.kThreadX + n) for n, axis in enumerate("xyz")},
+    **{f"%ctaid.{axis}": 2 * (CORE.kBlockX + n) for n, axis in enumerate("xyz")},
+}
 
 
 def is_wide(register: Register) -> bool:
@@ -69,7 +73,7 @@ class Draft:
     lane_constants: dict[tuple[int, ...], Register] = field(default_factory=dict)
     temporaries: set[Register] = field(default_factory=set)  # used within one instruction
     counters: list[Register] = field(default_factory=list)  # that start at zero
-    registers: int = len(FIXED)
+    registers: int = CORE.kFirstConstant
     acquires: bool = False
 
     def register(self, wide: bool) -> Register:
@@ -91,30 +95,51 @@ class Program:
         slots = _Slots(draft)
         names = {name: n for n, name in enumerate(dict.fromkeys(op.name for op in draft.ops))}
         place = slots.places.__getitem__
-        words = [slots.count, slots.first_variable, draft.acquires, len(draft.uniforms)]
-        words += map(place, draft.uniforms.values())
-        words.append(len(draft.lane_constants))
-        for values, register in draft.lane_constants.items():
-            words += (place(register) // 2, *values)
-        words += (len(draft.ops), draft.labels[self._entry])
-        for op in draft.ops:
-            table = op.table or [draft.labels[target] for target in op.targets]
-            words += (names[op.name], place(op.guard) // 2, op.negated, SPACES.index(op.space))
-            words += (ORDERS.index(op.order), SCOPES[op.scope], op.size, op.mode, op.immediate)
-            words += (len(op.results), *map(place, op.results))
-            words += (len(op.sources), *map(place, op.sources), len(table), *table)
-        array = np.array(words, np.int64)
-        return native.CoreHandle(
-            "program", array.ctypes, array.size, f"{' '.join(names)} ".encode()
+        ops, operands = draft.ops, list[int]()
+        for op in ops:
+            operands += map(place, (*op.results, *op.sources))
+            operands += op.table or (draft.labels[target] for target in op.targets)
+        spaces, orders, scopes = map(core_interface.names, ("Space", "Order", "Scope"))
+        rows = np.zeros(len(ops), core_interface.c_type("EncodedOp"))
+        rows["operation"] = [names[op.name] for op in ops]
+        rows["guard"] = [place(op.guard) for op in ops]
+        rows["space"] = [spaces.index(op.space or "generic") for op in ops]
+        rows["order"] = [orders.index(op.order) for op in ops]
+        rows["scope"] = [scopes.index("gpu" if op.scope == "sys" else op.scope) for op in ops]
+        for name in ("negated", "size", "mode", "immediate"):
+            rows[name] = np.array([getattr(op, name) for op in ops], np.int64)
+        rows["results"] = [len(op.results) for op in ops]
+        rows["sources"] = [len(op.sources) for op in ops]
+        rows["table"] = [len(op.table or op.targets) for op in ops]
+        words = np.array(operands, np.int64)
+        uniforms = np.array([*map(place, draft.uniforms.values())], np.int64)
+        by_lane = [(place(own), *values) for values, own in draft.lane_constants.items()]
+        lane_constants = np.array(by_lane, np.int64)
+        encoded = core_interface.struct(
+            "EncodedProgram",
+            names=f"{' '.join(names)} ".encode(),
+            ops=rows.ctypes.data,
+            op_count=len(rows),
+            operands=words.ctypes.data,
+            operand_count=len(words),
+            uniforms=uniforms.ctypes.data,
+            uniform_count=len(uniforms),
+            lane_constants=lane_constants.ctypes.data,
+            lane_constant_count=len(lane_constants),
+            entry=draft.labels[self._entry],
+            slots=slots.count,
+            first_variable_slot=slots.first_variable,
+            acquires=draft.acquires,
         )
+        return native.CoreHandle("program", ctypes.byref(encoded))
 
 
 class _Slots:
     """Registers that live within one straight run share slots, which keeps a warp in the cache."""
 
     def __init__(self, draft: Draft) -> None:
-        self.places = {2 * slot: 2 * slot for slot in range(len(FIXED))}
-        self.count = len(FIXED)
+        self.places = {2 * slot: 2 * slot for slot in range(CORE.kFirstConstant)}
+        self.count = CORE.kFirstConstant
         for register in (*draft.uniforms.values(), *draft.lane_constants.values()):
             self.places[register] = self._new(register)
         self.first_variable = self.count

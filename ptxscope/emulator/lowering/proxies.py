@@ -9,13 +9,12 @@ from ptxscope.emulator.lowering.operands import Address, Operands, Rule
 from ptxscope.emulator.lowering.program import WARP
 from ptxscope.launch import tensor_maps
 from ptxscope.ptx.model import Operand
+from ptxscope.support.core_interface import CORE
 
-# The bits of core/races/proxies.cpp's Crossing.
-_SHARED_TO_ASYNC, _GLOBAL_TO_ASYNC, _RELEASES_MAP, _ACQUIRES_MAP = 1, 2, 4, 8
 _TO_ASYNC = {
-    "shared": _SHARED_TO_ASYNC,
-    "global": _GLOBAL_TO_ASYNC,
-    None: _SHARED_TO_ASYNC | _GLOBAL_TO_ASYNC,
+    "shared": CORE.kSharedToAsync,
+    "global": CORE.kGlobalToAsync,
+    None: CORE.kSharedToAsync | CORE.kGlobalToAsync,
 }
 _TO_TENSOR_MAP = "tensormap::generic"
 
@@ -27,11 +26,11 @@ def _fence(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
         mode = _TO_ASYNC[op.opcode.space]
     elif proxy == "async::generic":
         op.ignore("sync_restrict::")
-        mode = _SHARED_TO_ASYNC
+        mode = CORE.kSharedToAsync
     elif op.opcode.order == "acquire":
-        mode, address = _ACQUIRES_MAP, code.generic(code.address(operands[0], None))
+        mode, address = CORE.kAcquiresMap, code.generic(code.address(operands[0], None))
     else:
-        mode = _RELEASES_MAP
+        mode = CORE.kReleasesMap
     code.emit("proxy_fence", (), [address], mode=mode)
 
 
@@ -62,7 +61,7 @@ def _copy_and_release(code: Operands, op: Modifiers, operands: Sequence[Operand]
     )
     accesses.store(code, target, 32, accesses.load(code, source, 32, 1))
     warps.converge(code, orders_memory=True)
-    code.emit("proxy_fence", (), [code.uniform(0)], mode=_RELEASES_MAP)
+    code.emit("proxy_fence", (), [code.uniform(0)], mode=CORE.kReleasesMap)
 
 
 TABLE: dict[str, Rule] = {

@@ -6,8 +6,11 @@ from collections.abc import Callable
 
 from ptxscope.emulator.lowering.program import WARP
 from ptxscope.launch.spec import Triple
+from ptxscope.support.core_interface import CORE
 
-RANK_SHIFT = 24  # where a shared address has its block's rank in the cluster
+RANK_SHIFT: int = (
+    CORE.kSharedRankShift
+)  # where a shared address has its block's rank in the cluster
 LANE_VALUES: dict[str, Callable[[int], int]] = {
     "%laneid": lambda lane: lane,
     "%lanemask_eq": lambda lane: 1 << lane,

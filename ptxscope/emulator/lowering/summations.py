@@ -4,24 +4,19 @@ Those of sm_90 were measured on an H100. The others are published, and docs/tens
 them. Which instructions ptxas builds out of others was read from its machine code.
 """
 
-from enum import IntEnum
 from typing import NamedTuple
 
 from ptxscope.emulator.lowering.formats import IEEE_ROUNDINGS
 from ptxscope.emulator.lowering.modifiers import Modifiers
 from ptxscope.emulator.lowering.operands import Operands
 from ptxscope.emulator.lowering.products import ELEMENTS
+from ptxscope.support.core_interface import CoreEnum, field_names
 
 _WHOLE_DEPTH = 256
 
 
-class Method(IntEnum):
-    FUSED = 0  # a block's products and the sum so far are aligned, cut, added and rounded once
-    GROUPED = 1  # likewise, but each sixteen products are one term, aligned by their scales alone
-    WIDENED = 2  # FP8 as two fused blocks of f16 from zero, with C added last
-    SCALAR = 3  # each block is summed in f32 arithmetic, and then added to the sum so far
-    CHAINED = 4  # one fma after another in f64, which is exact for integers
-    DIFFERING = 5  # counts the bits that differ
+class Method(CoreEnum):
+    """How products are summed."""
 
 
 class Summation(NamedTuple):
@@ -30,6 +25,9 @@ class Summation(NamedTuple):
     kept_bits: int = 0  # below the greatest exponent in a block
     reach: int = 0  # how far that exponent may lie below the result's least normal one
     rounding: int = 0  # of a chain
+
+    def encoded(self) -> list[int]:
+        return [getattr(self, name) for name in field_names("EncodedSummation")]
 
 
 class _TensorCore(NamedTuple):

@@ -11,10 +11,11 @@ from ptxscope.emulator.lowering.products import gather_warp
 from ptxscope.emulator.lowering.program import Register
 from ptxscope.emulator.lowering.warps import converge
 from ptxscope.ptx.model import Compound, Operand
+from ptxscope.support import core_interface
 
-# In the order of tensor_moves.cpp, each with the registers that one repeat of it takes.
+# Each with the registers that one repeat of it takes.
 _MOVES = {"32x32b": 1, "16x32bx2": 1, "16x64b": 1, "16x128b": 2, "16x256b": 4}
-# In the order of tcgen05.cpp, each with an element that stands for it in the counts.
+# Each with an element that stands for it in the counts.
 _KINDS = {
     "f16": "f16",
     "tf32": "tf32",
@@ -23,7 +24,6 @@ _KINDS = {
     "mxf8f6f4": "e4m3",
     "mxf4": "e2m1",
 }
-_LOADS, _STORES = 0, 1  # as in tensor_memory.h
 _BF16_INPUT = 1 << 7  # in an instruction descriptor
 # By shape and multicast: a row's chunks, and which 32 rows each quarter of the lanes gets.
 _COPIES = {
@@ -80,7 +80,11 @@ def _move(code: Operands, op: Modifiers, operands: Sequence[Operand], is_load: b
     if len(registers) != _MOVES[shape] * repeats or not isinstance(split, int):
         raise op.unknown()
     gather_warp(code, op, orders_memory=True)
-    fields = {"mode": list(_MOVES).index(shape), "immediate": split, "size": is_packed}
+    fields = {
+        "mode": core_interface.names("MoveShape").index(f"s{shape}"),
+        "immediate": split,
+        "size": is_packed,
+    }
     sources = [_tensor_address(code, address)]
     if is_load:
         code.emit(
@@ -123,8 +127,8 @@ def _multiply(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> Non
         code.read(form, "b32"),
         code.read(adds, "pred"),
     ]
-    table = [list(_KINDS).index(kind), _is_address(a), stretches, halvings]
-    table += summations.summation(code, op, _KINDS[kind], is_scaled_fp4=kind == "mxf4")
+    table = [core_interface.names("MmaKind").index(kind), _is_address(a), stretches, halvings]
+    table += summations.summation(code, op, _KINDS[kind], is_scaled_fp4=kind == "mxf4").encoded()
     code.emit(
         "tensor_mma", (), [*sources, *scales, *masks], mode=blocks, table=table, remedy=_REMEDY
     )
@@ -165,8 +169,12 @@ TABLE = products.by_second_word(
         "relinquish_alloc_permit": _relinquish,
         "ld": functools.partial(_move, is_load=True),
         "st": functools.partial(_move, is_load=False),
-        "wait::ld": lambda code, op, _: _wait(code, op, _LOADS),
-        "wait::st": lambda code, op, _: _wait(code, op, _STORES),
+        "wait::ld": lambda code, op, _: _wait(
+            code, op, core_interface.names("TensorUse").index("load")
+        ),
+        "wait::st": lambda code, op, _: _wait(
+            code, op, core_interface.names("TensorUse").index("store")
+        ),
         "mma": _multiply,
         "cp": _copy,
         "commit": _commit,

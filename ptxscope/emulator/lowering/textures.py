@@ -10,10 +10,10 @@ from ptxscope.emulator.lowering.modifiers import Modifiers, Unsupported
 from ptxscope.emulator.lowering.operands import Address, Operands, Rule, bits_of
 from ptxscope.emulator.lowering.program import Register
 from ptxscope.ptx.model import Compound, Operand
+from ptxscope.support import core_interface
 
-# In the orders of core/instructions/textures.cpp.
-_BY_INDEX, _SAMPLE, _GATHER = range(3)
-_BOUNDARIES = ("trap", "clamp", "zero")
+_FETCHES = core_interface.names("Fetch")
+_BOUNDARIES = core_interface.names("Boundary")
 _SIZES = ("width", "height", "depth")
 _CHANNELS = ("r", "g", "b", "a")
 _LEVEL_OPERANDS = {None: 0, "base": 0, "level": 1, "grad": 2}
@@ -54,13 +54,13 @@ def _fetch(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
     handle, coordinates, axes = _place(code, op, operands[1], coordinate_type)
     offsets = [code.read(each, "s32") for vector in extras for each in code.items(vector)[:axes]]
     values = [code.temporary() for _ in _CHANNELS]
-    plain_fetch = _SAMPLE if coordinate_type == "f32" else _BY_INDEX
+    plain_fetch = "sample" if coordinate_type == "f32" else "by_index"
     code.emit(
         "ld.texture",
         values,
         [handle, *coordinates, *_padded(code, offsets)],
         space="global",
-        mode=_GATHER if op.name == "tld4" else plain_fetch,
+        mode=_FETCHES.index("gather" if op.name == "tld4" else plain_fetch),
         immediate=axes,
         table=[channel],
     )

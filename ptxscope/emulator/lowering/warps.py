@@ -7,11 +7,11 @@ from ptxscope.emulator.lowering.modifiers import Modifiers
 from ptxscope.emulator.lowering.operands import Operands, Rule
 from ptxscope.emulator.lowering.program import Register
 from ptxscope.ptx.model import Operand
+from ptxscope.support import core_interface
 
-# In the orders of core/execution/barriers.cpp and core/instructions/warps.cpp.
-_BARRIERS = ("sync", "arrive", "popc", "and", "or")
-_SHUFFLES = ("up", "down", "bfly", "idx")
-_REDUCTIONS = ("add", "and", "or", "xor", "min.u32", "max.u32", "min.s32", "max.s32")
+_BARRIERS = core_interface.names("BarrierMode")
+_SHUFFLES = core_interface.names("Shuffle")
+_REDUCTIONS = core_interface.names("Reduction")
 
 
 def converge(code: Operands, members: Operand = -1, orders_memory: bool = False) -> Register:
@@ -95,9 +95,9 @@ def _match(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
 
 def _reduce(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
     op.need("sync")
-    name, kind = op.need(*_REDUCTIONS[:4], "min", "max"), op.type(["u32", "s32", "b32"])
+    name, kind = op.need("add", "and", "or", "xor", "min", "max"), op.type(["u32", "s32", "b32"])
     members = converge(code, operands[2])
-    mode = _REDUCTIONS.index(name if name in _REDUCTIONS else f"{name}.{kind}")
+    mode = _REDUCTIONS.index(name if name in _REDUCTIONS else f"{name}_{kind}")
     code.write(
         operands[0], _across(code, "reduce", code.read(operands[1], kind), members, mode), kind
     )

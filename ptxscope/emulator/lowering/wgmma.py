@@ -108,7 +108,7 @@ def _multiply(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> Non
     fields = [n, *map(element_number, (left, right, sums))]
     fields += [*(each != 1 for each in signs), *(each != 0 for each in transposes)]
     fields += [bool(sparsity), sparsity.selector if sparsity else 0]
-    fields += summations.summation(code, op, left)
+    fields += summations.summation(code, op, left).encoded()
     code.emit(
         "wgmma",
         results := [code.temporary() for _ in totals],

@@ -4,10 +4,6 @@
 namespace ptxscope {
 namespace {
 
-// A barrier's mode; emulator/lowering/warps.py has the same order. Its immediate says if it is
-// aligned.
-enum class BarrierMode : u8 { sync, arrive, popc, all, any };
-
 const Op& op_at(const Run& run, const Warp& warp, u32 lane) {
   return run.program.ops[warp.site[lane]];
 }
@@ -52,7 +48,7 @@ void leave_barrier(Run& run, Warp& warp, const Barrier& barrier) {
     if (op.results.empty()) return;
     const auto mode = BarrierMode(op.mode);
     const bool holds =
-        mode == BarrierMode::all ? barrier.votes == barrier.threads : barrier.votes > 0;
+        mode == BarrierMode::and_ ? barrier.votes == barrier.threads : barrier.votes > 0;
     warp.registers.set(op.results[0], lane,
                        mode == BarrierMode::popc ? barrier.votes : -u32(holds));
   });

@@ -9,32 +9,6 @@ namespace ptxscope {
 
 constexpr u32 kNoSite = ~0U;
 
-// emulator/reports.py has the same order.
-enum class Trouble : u8 {
-  out_of_bounds,
-  read_only,
-  outside_views,
-  misaligned,
-  bad_target,
-  bad_free,
-  stale_read,
-  undefined_result,
-  undefined_address,
-  undefined_branch,
-  outside_mask,
-  partial_warp,
-  split_barrier,
-  bad_barrier,
-  stuck_at_barrier,
-  stuck_in_warp,
-  stuck_polling,
-  endless,
-  assertion,
-  trap,
-  async_race,
-  not_resident,
-};
-
 struct Fault {
   Trouble trouble;
   u32 site;

@@ -17,7 +17,7 @@ void compute(const Op& op, void* result, const void* a, const void* b, const voi
   if (op.mode == 0) return op.pure(result, a, b, c, d);
   set_rounding(Rounding(op.mode));
   op.pure(result, a, b, c, d);
-  set_rounding(Rounding::nearest);
+  set_rounding(Rounding::rn);
 }
 
 // The undefined bits of a pure operation's result, in the lanes where a source has some.
@@ -145,7 +145,7 @@ class Turn {
         warp_(warp),
         interleaving_(Interleaving(run.settings.interleaving)),
         is_reversed_(run.settings.is_reversed != 0),
-        turn_ops_(run.settings.cached_lines != 0 ? kShortTurnOps : kTurnOps) {}
+        turn_ops_(run.settings.is_for_counts != 0 ? kShortTurnOps : kTurnOps) {}
 
   void take() {
     while (warp_.ready() != 0 && !is_over_) {
@@ -166,7 +166,7 @@ class Turn {
       }
       return site;
     };
-    const bool is_serial = interleaving_ == Interleaving::by_thread;
+    const bool is_serial = interleaving_ == Interleaving::thread;
     site_ = is_serial ? warp_.site[first_of(ready)] : least(ready);
     group_ = ready & lanes_where([&](u32 lane) { return warp_.site[lane] == site_; });
     join_ = is_serial || group_ == ready ? ~0U : least(ready & ~group_);
@@ -182,7 +182,7 @@ class Turn {
       is_over_ = run_.delays.holds_up(warp_, op, group_);
       return !is_over_;
     }
-    if (interleaving_ == Interleaving::by_thread) {
+    if (interleaving_ == Interleaving::thread) {
       move_to(warp_, group_, site_);
       group_ = bit(first_of(group_));
       return true;
@@ -208,8 +208,7 @@ class Turn {
     Tally* tallies = run_.tallies.data();
     while (site_ < join_) {
       const Op& op = ops[site_];
-      if (op.flow == Flow::access && interleaving_ != Interleaving::by_warp && !may_access(op))
-        break;
+      if (op.flow == Flow::access && interleaving_ != Interleaving::warp && !may_access(op)) break;
       ++ops_;
       tallies[site_].threads += count(group_);
       ++tallies[site_].warps;

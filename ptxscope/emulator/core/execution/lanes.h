@@ -1,20 +1,13 @@
-// Fixed-width integers, and sets of a warp's lanes.
+// Sets of a warp's lanes.
 #pragma once
 
 #include <array>
-#include <cstdint>
 #include <cstring>
+
+#include "interface.h"
 
 namespace ptxscope {
 
-using u8 = std::uint8_t;
-using u16 = std::uint16_t;
-using u32 = std::uint32_t;
-using u64 = std::uint64_t;
-using s32 = std::int32_t;
-using s64 = std::int64_t;
-
-constexpr u32 kLanes = 32;
 constexpr u32 kWarpgroupWarps = 4;
 using Mask = u32;
 constexpr Mask kAllLanes = ~0U;

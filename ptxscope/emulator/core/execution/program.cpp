@@ -1,6 +1,7 @@
 #include "execution/program.h"
 
 #include <map>
+#include <span>
 #include <stdexcept>
 
 namespace ptxscope {
@@ -55,56 +56,42 @@ const Operation& operation_named(std::string_view name) {
   return found->second;
 }
 
-class Reader {
- public:
-  explicit Reader(const std::vector<s64>& words) : words_(words) {}
+u32 below(u64 number, u64 limit) {
+  require(number < limit, "a number is out of range");
+  return u32(number);
+}
 
-  s64 next() {
-    require(at_ < words_.size(), "the program ends early");
-    return words_[at_++];
-  }
-  u32 below(u64 limit) {
-    const u64 word = next();
-    require(word < limit, "a number is out of range");
-    return u32(word);
-  }
-  u32 length() { return below(words_.size()); }
-  template <class Enum>
-  Enum up_to(Enum last) {
-    return Enum(below(u32(last) + 1));
-  }
-  std::vector<Register> registers(u32 slots) {
-    std::vector<Register> found(length());
-    for (Register& each : found) {
-      const u32 word = below(u64{2} * slots);
-      each = {word / 2, word % 2 != 0};
-    }
-    return found;
-  }
+template <class Enum>
+Enum up_to(u64 number, Enum last) {
+  return Enum(below(number, u32(last) + 1));
+}
 
- private:
-  const std::vector<s64>& words_;
-  size_t at_ = 0;
-};
+Register register_of(u64 word, u32 slots) { return {below(word / 2, slots), word % 2 != 0}; }
 
-Op read_op(Reader& reader, const Operation& operation, u32 slots) {
+// Takes the operation's own from the front of `operands`.
+Op decoded(const EncodedOp& given, std::span<const u64>& operands, const Operation& operation,
+           u32 slots) {
+  auto take = [&](u64 length) {
+    const auto own = operands.first(below(length, operands.size() + 1));
+    operands = operands.subspan(length);
+    return own;
+  };
   Op op;
   op.pure = operation.pure;
   op.spread = operation.spread;
   op.handler = operation.handler;
   op.flow = operation.flow;
-  op.guard = reader.below(slots);
-  op.negated = reader.next() != 0;
-  op.space = reader.up_to(Space::local);
-  op.order = reader.up_to(Order::acq_rel);
-  op.scope = reader.up_to(Scope::gpu);
-  op.size = reader.below(kMostElementBytes + 1);
-  op.mode = u32(reader.next());
-  op.immediate = reader.next();
-  op.results = reader.registers(slots);
-  op.sources = reader.registers(slots);
-  op.table.resize(reader.length());
-  for (u32& entry : op.table) entry = u32(reader.next());
+  op.guard = register_of(given.guard, slots).slot;
+  op.negated = given.negated != 0;
+  op.space = up_to(given.space, Space::local);
+  op.order = up_to(given.order, Order::acq_rel);
+  op.scope = up_to(given.scope, Scope::gpu);
+  op.size = below(given.size, kMostElementBytes + 1);
+  op.mode = u32(given.mode);
+  op.immediate = given.immediate;
+  for (const u64 word : take(given.results)) op.results.push_back(register_of(word, slots));
+  for (const u64 word : take(given.sources)) op.sources.push_back(register_of(word, slots));
+  for (const u64 word : take(given.table)) op.table.push_back(u32(word));
   require(op.results.size() >= operation.results && op.sources.size() >= operation.sources &&
               (operation.is_valid == nullptr || operation.is_valid(op)),
           "wrong operands for " + operation.name);
@@ -118,27 +105,32 @@ Op read_op(Reader& reader, const Operation& operation, u32 slots) {
 
 }  // namespace
 
-Program::Program(const std::vector<s64>& words, std::string_view names) {
+Program::Program(const EncodedProgram& given) {
+  std::string_view names = given.names;
   std::vector<const Operation*> operations;
   for (size_t end = 0; (end = names.find(' ')) != std::string_view::npos;) {
     operations.push_back(&operation_named(names.substr(0, end)));
     has_agents = has_agents || operations.back()->is_agent;
     names.remove_prefix(end + 1);
   }
-  Reader reader(words);
-  slots = std::max<u32>(reader.below(kMostSlots), kFirstConstant);
-  first_variable_slot = reader.below(slots + 1);
-  acquires = reader.next() != 0;
-  uniforms = reader.registers(slots);
-  lane_constants.resize(reader.length());
-  for (auto& [slot, values] : lane_constants) {
-    slot = reader.below(slots);
-    for (u32& value : values) value = u32(reader.next());
+  slots = std::max<u32>(below(given.slots, kMostSlots), kFirstConstant);
+  first_variable_slot = below(given.first_variable_slot, slots + 1);
+  acquires = given.acquires != 0;
+  for (u64 n = 0; n < given.uniform_count; ++n)
+    uniforms.push_back(register_of(given.uniforms[n], slots));
+  for (u64 n = 0; n < given.lane_constant_count; ++n) {
+    const u64* own = given.lane_constants + n * (1 + kLanes);
+    auto& [slot, values] = lane_constants.emplace_back();
+    slot = register_of(own[0], slots).slot;
+    std::copy_n(own + 1, kLanes, values.begin());
   }
-  ops.resize(reader.length());
-  entry = reader.below(ops.size());
+  ops.resize(given.op_count);
+  entry = below(given.entry, ops.size());
+  std::span operands(given.operands, given.operand_count);
   for (u32 site = 0; site < ops.size(); ++site) {
-    Op& op = ops[site] = read_op(reader, *operations[reader.below(operations.size())], slots);
+    const EncodedOp& own = given.ops[site];
+    const Operation& operation = *operations[below(own.operation, operations.size())];
+    Op& op = ops[site] = decoded(own, operands, operation, slots);
     op.site = site;
     if (op.flow == Flow::branch) require(op.table.size() == 1, "a branch needs one target");
     if (op.flow == Flow::branch || op.flow == Flow::table || op.flow == Flow::call) {

@@ -1,5 +1,4 @@
-// A lowered kernel. emulator/lowering/program.py writes it, and has these enumerations in the same
-// order.
+// A lowered kernel, which emulator/lowering/program.py writes.
 #pragma once
 
 #include <string>
@@ -14,9 +13,6 @@ class Run;
 struct Warp;
 struct Op;
 
-enum class Space : u8 { generic, global, shared, local };
-enum class Order : u8 { weak, volatile_, relaxed, acquire, release, acq_rel };
-enum class Scope : u8 { cta, cluster, gpu };
 constexpr u32 kScopes = 3;
 
 inline bool acquires(Order order) { return order == Order::acquire || order == Order::acq_rel; }
@@ -66,7 +62,7 @@ struct Op {
 
 struct Program {
   // Throws std::invalid_argument unless every slot, target and table is in range.
-  Program(const std::vector<s64>& words, std::string_view names);
+  explicit Program(const EncodedProgram& given);
 
   std::vector<Op> ops;
   u32 entry = 0;

@@ -19,9 +19,6 @@ struct alignas(32) Slot {
   PerLane<u32> lanes;
 };
 
-// The slots that every program starts with; emulator/lowering/program.py has the same order.
-enum FixedSlot : u8 { kZero = 0, kThreadX = 2, kBlockX = 5, kWarpId = 8, kFirstConstant = 9 };
-
 class Registers {
  public:
   // The spare slot lets the last one be read as a wide register.

@@ -1,4 +1,4 @@
-// What a run found, as the JSON arrays that emulator/reports.py reads.
+// What a run found, as the JSON that emulator/reports.py reads.
 #include "execution/run.h"
 
 namespace ptxscope {
@@ -12,11 +12,18 @@ std::string json(T number) {
   return std::to_string(u64(number));
 }
 
-template <class... T>
-std::string array(const T&... items) {
+struct Field {
+  template <class T>
+  Field(const char* name, const T& value)
+      : text(std::string(1, '"') + name + "\":" + json(value)) {}
+
   std::string text;
-  ((text += (text.empty() ? "" : ",") + json(items)), ...);
-  return "[" + text + "]";
+};
+
+std::string object(std::initializer_list<Field> fields) {
+  std::string text;
+  for (const Field& field : fields) text += (text.empty() ? "{" : ",") + field.text;
+  return text + "}";
 }
 
 template <class Range, class Show>
@@ -35,15 +42,28 @@ std::string hexadecimal(const std::string& bytes) {
 }
 
 std::string show_fault(const Fault& fault) {
-  return array(fault.trouble, fault.site, fault.thread, fault.address, fault.bytes,
-               fault.local.start, fault.local.size, hexadecimal(fault.text), fault.other_site,
-               fault.other_thread, hexadecimal(fault.remedy));
+  return object({{"trouble", fault.trouble},
+                 {"site", fault.site},
+                 {"thread", fault.thread},
+                 {"address", fault.address},
+                 {"size", fault.bytes},
+                 {"local_offset", fault.local.start},
+                 {"local_size", fault.local.size},
+                 {"text", hexadecimal(fault.text)},
+                 {"other_site", fault.other_site},
+                 {"other_thread", fault.other_thread},
+                 {"remedy", hexadecimal(fault.remedy)}});
+}
+
+std::string show_access(u32 site, u32 thread) {
+  return object({{"site", site}, {"thread", thread}});
 }
 
 std::string show_conflict(const Conflict& conflict) {
-  return array(conflict.kind, conflict.address,
-               array(conflict.earlier.site, conflict.earlier.thread),
-               array(conflict.later.site, conflict.later.thread));
+  return object({{"kind", conflict.kind},
+                 {"address", conflict.address},
+                 {"earlier", show_access(conflict.earlier.site, conflict.earlier.thread)},
+                 {"later", show_access(conflict.later.site, conflict.later.thread)}});
 }
 
 std::string show_use(const Buffer& buffer) {
@@ -60,18 +80,33 @@ std::string show_use(const Buffer& buffer) {
     start = std::min(start, before + std::min(page->read.start(), page->written.start()));
     end = std::max(end, before + reached);
   }
-  return array(buffer.allocation->address, read, written, end, start, buffer.is_strong);
+  return object({{"address", buffer.allocation->address},
+                 {"read", read},
+                 {"written", written},
+                 {"end", end},
+                 {"start", start},
+                 {"is_strong", buffer.is_strong}});
 }
 
 }  // namespace
 
 std::string Run::report() const {
-  return array(finished_, steps, stop_, current_site, !suspects_.empty(), is_synchronising,
-               used_atomic_result, clock_reads != 0, each(faults_, show_fault),
-               each(conflicts, [](const auto& item) { return show_conflict(item.second); }),
-               each(memory.buffers, [](const auto& item) { return show_use(item.second); }),
-               hexadecimal(printed), hexadecimal(unknown_),
-               each(delays.held, [](const auto& item) { return array(item.first, item.second); }));
+  return object(
+      {{"finished_blocks", finished_},
+       {"steps", steps},
+       {"stop", stop_},
+       {"last_site", current_site},
+       {"has_suspects", !suspects_.empty()},
+       {"is_synchronising", is_synchronising},
+       {"used_atomic_result", used_atomic_result},
+       {"read_clock", clock_reads != 0},
+       {"incidents", each(faults_, show_fault)},
+       {"conflicts", each(conflicts, [](const auto& item) { return show_conflict(item.second); })},
+       {"uses", each(memory.buffers, [](const auto& item) { return show_use(item.second); })},
+       {"printed", hexadecimal(printed)},
+       {"unknown", hexadecimal(unknown_)},
+       {"held",
+        each(delays.held, [](const auto& item) { return show_access(item.first, item.second); })}});
 }
 
 }  // namespace ptxscope

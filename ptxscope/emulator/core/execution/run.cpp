@@ -72,9 +72,11 @@ void set_constants(Warp& warp, const Program& program, const Settings& settings)
 
 }  // namespace
 
-Run::Run(Device& device, const Program& lowered, Evidence& found, const Settings& given)
+Run::Run(Device& device, const Program& lowered, Evidence& found, MemoryObserver* watching,
+         const Settings& given)
     : program(lowered),
       evidence(found),
+      observer(watching),
       settings(given),
       unwritten_bits(given.traced == nullptr ? 0xff : 0),
       memory(device, found, given.max_bytes, given.traced == nullptr),
@@ -90,7 +92,6 @@ Run::Run(Device& device, const Program& lowered, Evidence& found, const Settings
   }
   uniforms_.assign(given.uniforms, given.uniforms + given.cluster_blocks * lowered.uniforms.size());
   settings.uniforms = uniforms_.data();
-  if (given.counts_traffic != 0) traffic.emplace(lowered.ops.size(), given.cached_lines);
   if (given.sample != nullptr) sample_.assign(given.sample, given.sample + given.blocks);
   if (given.traced != nullptr) traced.assign(given.traced, given.traced + lowered.ops.size());
   for (u64 n = 0; n < given.shared_variables; ++n) {
@@ -294,8 +295,8 @@ void Run::take_turn() {
 void Run::check_results() {
   const bool is_racy = !traced.empty();
   for (const auto& [address, buffer] : memory.buffers) {
-    if (address >= Heap::kStart && !(is_racy && memory.heap.blocks.contains(address))) continue;
-    const bool may_pad = !is_racy && buffer.allocation->is(Allocation::kPadded);
+    if (address >= kHeapStart && !(is_racy && memory.heap.blocks.contains(address))) continue;
+    const bool may_pad = !is_racy && buffer.allocation->is(kPadded);
     for (const auto& page : buffer.pages) {
       for (const UndefinedStore& store : page->undefined_stores) {
         for (u32 at = store.offset; at < store.offset + store.bytes; ++at) {

@@ -5,54 +5,14 @@
 #include <set>
 
 #include "execution/delays.h"
-#include "memory/traffic.h"
+#include "memory/observer.h"
 
 namespace ptxscope {
 
-// emulator/runs.py has the same order.
-enum class Interleaving : u8 {
-  by_warp,    // each warp runs until it must wait
-  lockstep,   // warps take turns at every access, so that a missing barrier does no harm
-  by_thread,  // each thread runs until it must wait, so that no update is lost
-  seeded,     // as by warp, but see delays.h
-};
-
-// What one launch and one run of it are given. emulator/native.py has the same fields.
-struct Settings {
-  std::array<u64, 3> grid, block;
-  u64 blocks;         // how many to run
-  const u64* sample;  // their numbers in the grid, cluster by cluster; null for all
-  u64 cluster_blocks;
-  const u64* uniforms;  // for each rank in a cluster
-  const u64* shared;    // the offset and size of each variable
-  u64 shared_variables;
-  const u8* traced;  // null, or by site: whether its racy reads give undefined bits
-  u64 interleaving;
-  u64 is_reversed;
-  u64 is_adversarial;
-  u64 seed;
-  const u8* delayed;      // null, or by site: whether a seeded schedule holds warps up there
-  u64 resident_blocks;    // the most that the device holds at once; 0 for no limit
-  u64 stops_at_suspects;  // after the first block, since the run will be repeated anyway
-  u64 max_steps;
-  u64 max_bytes;
-  u64 heap_bytes;
-  u64 counts_traffic;
-  u64 cached_lines;  // in L1. With any, warps take short turns, as on a GPU
-};
-
-struct Tally {
-  u64 threads = 0;
-  u64 skipped = 0;    // by its guard
-  u64 requested = 0;  // bytes of global memory
-  u64 distinct = 0;   // those that it was the first to read, or to write
-  u64 warps = 0;      // the times that some of a warp's threads came
-  u64 flops = 0;      // where only a run can tell how many
-};
-
 class Run {
  public:
-  Run(Device& device, const Program& lowered, Evidence& found, const Settings& given);
+  Run(Device& device, const Program& lowered, Evidence& found, MemoryObserver* watching,
+      const Settings& given);
 
   // Takes about this many more steps, and says whether it has ended.
   bool advance(u64 slice);
@@ -88,6 +48,7 @@ class Run {
 
   const Program& program;
   Evidence& evidence;
+  MemoryObserver* observer;  // null for none
   Settings settings;
   std::array<Extent, kSharedVariables> shared_variables{};
   std::vector<u8> traced;
@@ -103,7 +64,6 @@ class Run {
   bool used_atomic_result = false;
   std::vector<Tally> tallies;
   Delays delays;
-  std::optional<Traffic> traffic;
   std::map<std::tuple<ConflictKind, u32, u32>, Conflict> conflicts;
   // The first read of a `cp.async` that was still under way. Some kernels read ahead and drop
   // what they get, so it is noted only once undefined bits matter.

@@ -105,7 +105,7 @@ void run_load(Run& run, Warp& warp, const Op& op, Mask lanes) {
   }
   transfer.aim(op.sources[0], op.immediate, lanes);
   transfer.locate(op.space, lanes, bytes);
-  transfer.count_traffic(Direction::load);
+  transfer.announce(Direction::load);
   if (op.order != Order::weak) {
     run.is_synchronising = true;
     transfer.note_poll();
@@ -131,7 +131,7 @@ void run_store(Run& run, Warp& warp, const Op& op, Mask lanes) {
   transfer.aim(op.sources[0], op.immediate, lanes);
   transfer.locate(op.space, lanes, elements * sizeof(T));
   transfer.make_writable();
-  transfer.count_traffic(Direction::store);
+  transfer.announce(Direction::store);
   const Mask watched = transfer.check_writes(transfer.found);
   Mask tainted = 0;
   for (size_t n = 0; n < elements; ++n) tainted |= registers.tainted(op.sources[n + 1].slot);

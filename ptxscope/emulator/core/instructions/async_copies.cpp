@@ -27,7 +27,7 @@ void write_shared(Run& run, Warp& warp, const AsyncCopy& copy, Mask lanes, bool 
   transfer.needs_proxy_fence = false;
   transfer.address = copy.address;
   transfer.locate(Space::shared, lanes, copy.op->size);
-  if (!has_arrived) transfer.count_traffic(Direction::store);
+  if (!has_arrived) transfer.announce(Direction::store);
   const Mask watched = transfer.check_writes(transfer.found);
   std::array<u8, kMostAccessBytes> in_flight{};
   in_flight.fill(run.unwritten_bits);
@@ -62,7 +62,7 @@ void start_copy(Run& run, Warp& warp, const Op& op, Mask lanes) {
     Transfer source(run, warp, op, bytes);
     source.aim(op.sources[1], 0, alike);
     source.locate(Space::global, alike, op.size);
-    source.count_traffic(Direction::load);
+    source.announce(Direction::load);
     Mask exposed = 0;  // in a buffer that the kernel writes
     source.for_pages(source.found, [&](const Page& page, Mask on_it) {
       exposed |= page.buffer->is_screened ? on_it : 0;

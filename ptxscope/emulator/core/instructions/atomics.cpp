@@ -5,14 +5,6 @@
 namespace ptxscope {
 namespace {
 
-// emulator/lowering/accesses.py has the same bits.
-enum AtomicMode : u8 {
-  kFlushesGlobal = 1,  // atom.add.f32 flushes subnormals there, but not in shared memory
-  kIsTicket = 2,       // it acquires, unless it adds zero; see docs/cpu.md
-  kCompares = 4,
-  kReplaces = 8,
-};
-
 u64 flushed(u64 bits) { return bit_cast<u32>(flush(bit_cast<float>(u32(bits)))); }
 
 using u128 = __uint128_t;
@@ -77,7 +69,7 @@ void run_atomic(Run& run, Warp& warp, const Op& op, Mask lanes, UpdateOf<T> upda
   transfer.aim(op.sources[0], op.immediate, lanes);
   transfer.locate(op.space, lanes, op.size);
   transfer.make_writable();
-  transfer.count_traffic(Direction::atomic);
+  transfer.announce(Direction::atomic);
   transfer.check_reads(transfer.found);
   transfer.check_writes(transfer.found);
   run.for_lanes_in_turn(transfer.found,

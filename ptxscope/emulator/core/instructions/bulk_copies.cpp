@@ -96,14 +96,11 @@ void wait_for_bulk(Run& run, Warp& warp, const Op& op, Mask lanes) {
 }  // namespace
 
 Combining combining_of(const Op& op, ElementType type) {
-  // emulator/lowering/copies.py has the same order.
-  constexpr std::array<const char*, 9> kReductions{"",    "add", "min", "max", "inc",
-                                                   "dec", "and", "or",  "xor"};
   constexpr std::array<const char*, 13> kSuffixes{"",      "",     "",        ".s32",     "",
                                                   ".s64",  ".f16", ".f32",    ".f32.ftz", ".f64",
                                                   ".bf16", ".f32", ".f32.ftz"};
-  if (op.immediate == 0) return {};
-  const std::string name = kReductions[u64(op.immediate) % kReductions.size()];
+  if (op.table.empty()) return {};
+  const std::string name(op.table.begin(), op.table.end());
   Update update =
       u32(type) < kSuffixes.size() ? update_named(name + kSuffixes[u32(type)]) : nullptr;
   const bool needs_no_type =

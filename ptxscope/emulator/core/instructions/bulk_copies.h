@@ -10,29 +10,10 @@ namespace ptxscope {
 
 constexpr u32 kBulkAlignment = 16;
 
-// In the order of `tensormap.replace`; emulator/lowering/copies.py has the same.
-enum class ElementType : u8 {
-  u8,
-  u16,
-  u32,
-  s32,
-  u64,
-  s64,
-  f16,
-  f32,
-  f32_ftz,
-  f64,
-  bf16,
-  tf32,
-  tf32_ftz,
-  b4,
-  b4_padded,
-  b6_padded,
-};
 constexpr std::array<u32, 16> kElementBits{8,  16, 32, 32, 64, 64, 16, 32,
                                            32, 64, 16, 32, 32, 4,  4,  6};
 
-// For an operation whose immediate is its reduction, or 0. Throws Unknown if the ISA has no such.
+// For an operation whose table spells its reduction, if any. Throws Unknown if the ISA has no such.
 Combining combining_of(const Op& op, ElementType type);
 
 // A thread's bulk groups. Their sources are free sooner than their destinations are written.
@@ -40,9 +21,6 @@ struct BulkGroups {
   Queue read, written;
 };
 BulkGroups& bulk_groups_of(const Issuer& by);
-
-// The bits of a copy's mode, above its ElementType; emulator/lowering/copies.py has the same.
-enum CopyMode : u8 { kTypeBits = 15, kMulticasts = 16, kSignalsPair = 32, kHasFourRows = 64 };
 
 // A copy to shared memory. Its first sources are its address, its mbarrier, and the ranks of the
 // blocks that it is multicast to.

@@ -13,10 +13,7 @@ constexpr u32 kSign = 0x80000000;
 constexpr u32 kInfinity = 0x7f800000;
 constexpr u32 kHalfNan = 0x7fff;
 
-// emulator/lowering/floats.py has the same order.
-enum class Rounding : u8 { nearest, zero, down, up, away };
-
-// Of the host's own arithmetic, which has all but `away`.
+// Of the host's own arithmetic, which has all but `rna`.
 inline void set_rounding(Rounding mode) {
   constexpr std::array<int, 4> kModes{FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD};
   std::fesetround(kModes[u32(mode) % kModes.size()]);
@@ -106,13 +103,13 @@ inline double round_to(double value, int precision, int least_exponent, Rounding
   double units = std::ldexp(value, -unit);
   if (units == 0) units = std::copysign(0.25, value);  // too small even to scale
   switch (mode) {
-    case Rounding::zero:
+    case Rounding::rz:
       return std::ldexp(std::trunc(units), unit);
-    case Rounding::down:
+    case Rounding::rm:
       return std::ldexp(std::floor(units), unit);
-    case Rounding::up:
+    case Rounding::rp:
       return std::ldexp(std::ceil(units), unit);
-    case Rounding::away:
+    case Rounding::rna:
       return std::ldexp(std::round(units), unit);
     default:
       return std::ldexp(std::nearbyint(units), unit);

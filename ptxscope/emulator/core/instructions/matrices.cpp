@@ -63,7 +63,6 @@ struct Fragments {
   static constexpr size_t kOwnFields = 12;
   static constexpr size_t kFields = kOwnFields + Summation::kFields;
   static constexpr size_t kMostSources = 32;
-  static constexpr u32 kLaneBitsEach = 64;
 
   explicit Fragments(const std::vector<u32>& table)
       : m(table[0]),
@@ -103,11 +102,10 @@ bool is_valid_multiplication(const Op& op) {
   const Fragments own(table);
   const size_t results_at = Fragments::kFields + own.places();
   return all_below(0, 4, Factor::kMostDepth + 1) && (own.m | own.n) % 8 == 0 &&
-         all_below(4, 10, u32(Element::s32_saturated) + 1) && own.sparse_bits <= 32 &&
+         all_below(4, 10, u32(Element::s32_satfinite) + 1) && own.sparse_bits <= 32 &&
          Summation::is_valid(&table[Fragments::kOwnFields]) &&
          table.size() == results_at + op.results.size() * kLanes * own.parts() &&
-         all_below(Fragments::kFields, results_at,
-                   (op.sources.size() - 1) * kLanes * Fragments::kLaneBitsEach) &&
+         all_below(Fragments::kFields, results_at, (op.sources.size() - 1) * kLanes * kPlaceBits) &&
          all_below(results_at, table.size(), own.m * own.n);
 }
 
@@ -160,7 +158,7 @@ class Multiplication {
   void take(std::vector<u32>& codes, std::vector<double>& values, Element element) {
     const u32* places = std::exchange(next_, next_ + codes.size());
     auto bits_at = [&](size_t n) {
-      return words_[places[n] / Fragments::kLaneBitsEach] >> places[n] % Fragments::kLaneBitsEach;
+      return words_[places[n] / kPlaceBits] >> places[n] % kPlaceBits;
     };
     if (element == Element::f64) {
       for (size_t n = 0; n < values.size(); ++n) values[n] = bit_cast<double>(bits_at(n));
@@ -178,9 +176,9 @@ class Multiplication {
   }
 
   [[nodiscard]] bool is_undefined(u32 place, Element element) const {
-    const u32 word = place / Fragments::kLaneBitsEach;
+    const u32 word = place / kPlaceBits;
     const u64 bits = registers_.undefined(op_.sources[1 + word / kLanes], word % kLanes);
-    return bits >> place % Fragments::kLaneBitsEach << (64 - bits_of(element)) != 0;
+    return bits >> place % kPlaceBits << (64 - bits_of(element)) != 0;
   }
 
   // An undefined element spoils the whole row or column that it goes into.

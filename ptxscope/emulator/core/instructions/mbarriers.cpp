@@ -14,9 +14,6 @@ constexpr u64 kMostCount = (1U << 20) - 1;
 // Shared memory holds this in its place, so that one which is overwritten shows.
 constexpr u64 kMbarrierStamp = 0x7fb1'7fb2'7fb3'7fb4;
 
-// emulator/lowering/mbarriers.py has the same bits.
-enum ArrivalMode : u8 { kDrops = 1, kMustNotComplete = 2 };
-
 Fault with_other(Fault fault, u32 site) {
   fault.other_site = site;
   return fault;

@@ -19,9 +19,8 @@ F pick(bool condition, F a, F b) {
   return bit_cast<F>((bit_cast<BitsOf<F>>(a) & mask) | (bit_cast<BitsOf<F>>(b) & ~mask));
 }
 
-// A run's seed, whose fields emulator/lowering/noise.py fills. Zero is for no noise.
+// A run's seed. Zero is for no noise.
 struct Noise {
-  static constexpr u32 kNarrowToo = 2, kLoud = 4, kPhaseShift = 3, kCancellingShift = 9;
   static constexpr u32 kPhases = 3U << kPhaseShift;
 
   u32 seed = 0;
@@ -75,8 +74,8 @@ template <class F>
 F at_random(F nearest, F error, Noise noise, F addend = 0) {
   constexpr u32 kLowQuarter = ~0U >> (32 - 2 * sizeof(F));
   // To a loud run, a value with that many digits was rounded earlier, if only by the compiler.
-  const u32 digits = u32(bit_cast<BitsOf<F>>(nearest)) & kLowQuarter & -noise.has(Noise::kLoud);
-  const F least = std::numeric_limits<F>::min() * F(s32(noise.has(Noise::kLoud)));
+  const u32 digits = u32(bit_cast<BitsOf<F>>(nearest)) & kLowQuarter & -noise.has(kLoud);
+  const F least = std::numeric_limits<F>::min() * F(s32(noise.has(kLoud)));
   const F place = std::max(
       binade_of(nearest) * (std::numeric_limits<F>::epsilon() * noise.wide_reach()), least);
   const F lost = pick<F>(std::abs(nearest) < std::abs(addend) / 4, std::abs(addend), 0);

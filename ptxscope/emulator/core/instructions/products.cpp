@@ -102,7 +102,7 @@ void encode(Element element, const double* values, u32* codes, size_t size, Nois
           [&](double sum) { return to_f16(narrowed_at_random(float(sum), 11, 14, noise)); });
     case Element::s32:
       return each([&](double sum) { return whole(sum, -0x1p62, 0x1p62); });
-    case Element::s32_saturated:
+    case Element::s32_satfinite:
       return each([&](double sum) { return whole(sum, Limits::min(), Limits::max()); });
     default:
       return each([](double sum) { return sum != sum ? kSumNan : bit_cast<u32>(float(sum)); });

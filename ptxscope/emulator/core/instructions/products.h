@@ -8,28 +8,6 @@
 
 namespace ptxscope {
 
-// emulator/lowering/products.py has the same order.
-enum class Element : u8 {
-  f16,
-  bf16,
-  tf32,
-  f32,
-  f64,
-  e4m3,
-  e5m2,
-  e2m3,
-  e3m2,
-  e2m1,
-  ue8m0,
-  b1,
-  s4,
-  u4,
-  s8,
-  u8,
-  s32,
-  s32_saturated,
-};
-
 u32 bits_of(Element element);
 double least_normal(Element element);
 
@@ -40,11 +18,8 @@ inline double power_of(double value, double least) {
   return value == 0 ? 0 : std::min(std::max(power, least), 0x1p200);
 }
 
-// emulator/lowering/summations.py says what each means, and has the same order.
-enum class Method : u8 { fused, grouped, widened, scalar, chained, differing };
-
 struct Summation {
-  static constexpr size_t kFields = 5;
+  static constexpr size_t kFields = sizeof(EncodedSummation) / sizeof(u32);
 
   explicit Summation(const u32* fields);
   static bool is_valid(const u32* fields);

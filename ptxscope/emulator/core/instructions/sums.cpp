@@ -205,16 +205,19 @@ class Adder {
 
 }  // namespace
 
-Summation::Summation(const u32* fields)
-    : method(Method(fields[0])),
-      block(fields[1]),
-      kept_bits(fields[2]),
-      reach(fields[3]),
-      rounding(Rounding(fields[4])) {}
+Summation::Summation(const u32* fields) {
+  const auto given = load<EncodedSummation>(reinterpret_cast<const u8*>(fields));
+  method = Method(given.method);
+  block = given.block;
+  kept_bits = given.kept_bits;
+  reach = given.reach;
+  rounding = Rounding(given.rounding);
+}
 
 bool Summation::is_valid(const u32* fields) {
-  return fields[0] <= u32(Method::differing) && fields[1] - 1 < Factor::kMostDepth &&
-         fields[2] <= 40 && fields[3] <= 64 && fields[4] <= u32(Rounding::up);
+  const auto given = load<EncodedSummation>(reinterpret_cast<const u8*>(fields));
+  return given.method <= u32(Method::differing) && given.block - 1 < Factor::kMostDepth &&
+         given.kept_bits <= 40 && given.reach <= 64 && given.rounding <= u32(Rounding::rp);
 }
 
 u64 Product::accumulate(const Factor& outer, const Factor& inner, Element sum, const Summation& how,
@@ -264,7 +267,7 @@ u64 Product::accumulate(const Factor& outer, const Factor& inner, Element sum, c
       for_blocks([&](u32 first) {
         adder.chain(first, [](double total, double a, double b) { return std::fma(a, b, total); });
       });
-      set_rounding(Rounding::nearest);
+      set_rounding(Rounding::rn);
       break;
     case Method::differing:
       for_blocks([&](u32 first) {

@@ -35,16 +35,14 @@ class CoreAccess : public TensorAccess {
   const Tile& tile(Block& from, u64 descriptor, const TileShape& shape) {
     Tile& tile = from.extras.get<Tile>();
     tile.read(*this, agent_, from, Descriptor::of_tcgen05(descriptor), shape);
-    if (run.traffic) run.traffic->add_shared_bulk(op.site, tile.data.size() * kChunkBytes);
+    if (run.observer != nullptr)
+      run.observer->on_shared_bulk(op.site, tile.data.size() * kChunkBytes);
     return tile;
   }
 
  private:
   Agent agent_;
 };
-
-// emulator/lowering/tcgen05.py has the same order.
-enum class MmaKind : u8 { f16, tf32, f8f6f4, i8, mxf8f6f4, mxf4 };
 
 // What an instruction descriptor says.
 struct MmaForm {
@@ -57,7 +55,7 @@ struct MmaForm {
     b = input(kind, field(10, 3));
     in_chunk = kind == MmaKind::mxf4 ? 32 : std::min(8 * kChunkBytes / bits_of(a), 16U);
     d = is_scaled || field(4, 2) != 0 ? Element::f32 : Element::f16;
-    if (kind == MmaKind::i8) d = field(3, 1) != 0 ? Element::s32_saturated : Element::s32;
+    if (kind == MmaKind::i8) d = field(3, 1) != 0 ? Element::s32_satfinite : Element::s32;
     scale = field(23, 1) != 0 ? Element::ue8m0 : Element::e4m3;
     negates = {field(13, 1) != 0, field(14, 1) != 0};
     transposes = {field(15, 1) != 0, field(16, 1) != 0};

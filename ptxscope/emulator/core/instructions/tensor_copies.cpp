@@ -4,7 +4,6 @@
 namespace ptxscope {
 namespace {
 
-constexpr u32 kMostRank = 5;
 constexpr u32 kMapAlignment = 64;
 constexpr u32 kBoxAlignment = 128;  // in shared memory
 constexpr u32 kMostBoxSize = 256;
@@ -14,20 +13,6 @@ constexpr u32 kPaddedElements = 16;  // that take 16 bytes of shared memory
 // As `tensormap.replace` numbers them.
 enum Swizzle : u8 { kNoSwizzle, kSwizzle32B, kSwizzle64B, kSwizzle128B };
 enum Atomicity : u8 { kAtom16B, kAtom32B, kAtom32BFlip8B, kAtom64B };
-
-// launch/tensor_maps.py has the same fields.
-struct TensorMap {
-  u64 address, spare;
-  std::array<u64, kMostRank - 1> strides;
-  std::array<u64, kMostRank> sizes;
-  std::array<u32, kMostRank> box;
-  std::array<u8, kMostRank> steps;
-  u8 last_axis;
-  ElementType type;
-  u8 interleave, swizzle, atomicity, fills_nan;
-  u64 unused;
-};
-static_assert(sizeof(TensorMap) == 128);
 
 // The part of a tensor that one copy moves. Its cargo holds it row by row, packed as in the tensor.
 class Box {

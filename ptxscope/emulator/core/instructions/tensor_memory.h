@@ -16,9 +16,6 @@ struct Patch {
   u32 lane, lanes, column, columns;
 };
 
-// emulator/lowering/tcgen05.py has the same order for the first two.
-enum class TensorUse : u8 { load, store, core, release };  // the core runs `mma` and `cp`
-
 // An instruction that touches tensor memory, and the thread that issues it.
 struct TensorAccess : Issuer {
   TensorUse use;

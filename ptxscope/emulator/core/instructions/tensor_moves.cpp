@@ -59,9 +59,6 @@ void relinquish_permit(Run& /*run*/, Warp& warp, const Op& /*op*/, Mask /*lanes*
   warp.block.extras.get<TensorMemory>().may_allocate = false;
 }
 
-// emulator/lowering/tcgen05.py has the same order.
-enum class MoveShape : u8 { s32x32b, s16x32bx2, s16x64b, s16x128b, s16x256b };
-
 // A load or store. The first source is the address. The mode is the shape, and the immediate is
 // where the second half of a `16x32bx2` starts. With a size, a register holds two columns' halves.
 class TensorMove {

@@ -5,25 +5,9 @@
 namespace ptxscope {
 namespace {
 
-constexpr u32 kAxes = 3;
-constexpr u32 kChannels = 4;
 constexpr double kWeightSteps = 256;  // the hardware's weights have 8 bits of fraction
 
-// launch/textures.py writes a `Texture`, and has these enumerations in the same order.
-enum class Format : u8 { signed_, unsigned_, real };
-enum class AddressMode : u8 { wrap, clamp, mirror, border };
-
-struct Texture {
-  u64 texels, pitch;
-  std::array<char, 4> tag;
-  std::array<u32, kAxes> sizes;
-  Format format;
-  u8 channel_bytes, channels;
-  std::array<AddressMode, kAxes> modes;
-  u8 filters, has_normalized_coordinates, gives_floats, is_linear;
-  std::array<u8, 6> padding;
-  std::array<u32, kChannels> border;
-
+struct Texture : TextureObject {
   [[nodiscard]] u32 texel_bytes() const { return u32{channel_bytes} * channels; }
   [[nodiscard]] u64 row(s64 y, s64 z) const { return texels + (z * u64{sizes[1]} + y) * pitch; }
   [[nodiscard]] bool is_valid_as(std::string_view kind) const {
@@ -32,10 +16,6 @@ struct Texture {
   }
 };
 static_assert(sizeof(Texture) == 64);
-
-// emulator/lowering/textures.py has the same orders. Each is an operation's mode.
-enum class Fetch : u8 { by_index, sample, gather };
-enum class Boundary : u8 { trap, clamp, zero };
 
 // The object counts as read, so that a recording keeps it, but it is no part of the traffic.
 Texture object_at(Run& run, u64 handle, std::string_view kind) {
@@ -143,7 +123,7 @@ void read_corner(Run& run, Warp& warp, const Op& op, const Texture& texture, con
   });
   if (inside == 0) return;
   transfer.locate(Space::global, inside, texture.texel_bytes());
-  transfer.count_traffic(Direction::load);
+  transfer.announce(Direction::load);
   const Mask watched = transfer.check_reads(transfer.found);
   for_lanes(inside, [&](u32 lane) {
     std::array<u8, kMostAccessBytes> data{};

@@ -4,10 +4,6 @@
 namespace ptxscope {
 namespace {
 
-// emulator/lowering/warps.py has the same orders.
-enum class Shuffle : u8 { up, down, butterfly, index };
-enum class Reduction : u8 { add, bit_and, bit_or, bit_xor, min_u32, max_u32, min_s32, max_s32 };
-
 // The results are the value and whether its lane was in range; the sources are the value, the
 // lane, the clamp and the members.
 void shuffle(Run& run, Warp& warp, const Op& op, Mask lanes) {
@@ -26,8 +22,8 @@ void shuffle(Run& run, Warp& warp, const Op& op, Mask lanes) {
     const s32 segment = s32((clamps[lane] >> 8) % kLanes);
     const s32 limit = (lane & segment) | (s32(clamps[lane] % kLanes) & ~segment);
     s32 named = mode == Shuffle::up ? lane - b : lane + b;
-    named = mode == Shuffle::butterfly ? lane ^ b : named;
-    named = mode == Shuffle::index ? (lane & segment) | (b & ~segment) : named;
+    named = mode == Shuffle::bfly ? lane ^ b : named;
+    named = mode == Shuffle::idx ? (lane & segment) | (b & ~segment) : named;
     is_valid[lane] = -u32(mode == Shuffle::up ? named >= limit : named <= limit);
     other[lane] = is_valid[lane] != 0 ? named : lane;
   }
@@ -86,11 +82,11 @@ u32 combine(Reduction reduction, u32 a, u32 b) {
   switch (reduction) {
     case Reduction::add:
       return a + b;
-    case Reduction::bit_and:
+    case Reduction::and_:
       return a & b;
-    case Reduction::bit_or:
+    case Reduction::or_:
       return a | b;
-    case Reduction::bit_xor:
+    case Reduction::xor_:
       return a ^ b;
     case Reduction::min_u32:
       return std::min(a, b);

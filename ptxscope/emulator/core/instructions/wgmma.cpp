@@ -116,7 +116,7 @@ struct GroupForm {
 
 bool is_valid_group_product(const Op& op) {
   if (op.table.size() < GroupForm::kFields ||
-      std::max({op.table[1], op.table[2], op.table[3]}) > u32(Element::s32_saturated)) {
+      std::max({op.table[1], op.table[2], op.table[3]}) > u32(Element::s32_satfinite)) {
     return false;
   }
   const GroupForm form(op);
@@ -161,7 +161,8 @@ class GroupProduct {
     // The four warps share one read of B.
     const u32 lines =
         (form_.is_a_in_registers ? 0 : kWarpRows) + (in_group == 0 ? spread * form_.n : 0);
-    if (lines != 0 && run_.traffic) run_.traffic->add_shared_bulk(op_.site, lines * kDepthBits / 8);
+    if (lines != 0 && run_.observer != nullptr)
+      run_.observer->on_shared_bulk(op_.site, lines * kDepthBits / 8);
     product_.a.decode_as(form_.a, form_.how, noise_, form_.negates[0]);
     product_.b.decode_as(form_.b, form_.how, noise_, form_.negates[1]);
     run_.require_defined(warp_, op_, op_.sources[1].slot, kAllLanes, Trouble::undefined_branch);

@@ -11,21 +11,14 @@
 
 namespace ptxscope {
 
-constexpr u32 kPageShift = 12;
 constexpr u32 kPageBytes = 1U << kPageShift;
-
-// Asks the caller to fill the part of a buffer that holds this address. Gives the number of bytes
-// that it filled, or a negative number if it failed.
-using Filler = s64 (*)(u64 address);
 
 class Allocation {
  public:
-  enum Flags : u8 { kReadOnly = 1, kUndefined = 2, kLazy = 4, kPadded = 8 };
-
   Allocation(u64 address, u8* data, u64 size, u32 lead, u32 flags)
       : address(address), data(data), size(size), lead(std::min<u64>(lead, size)), flags(flags) {}
 
-  [[nodiscard]] bool is(Flags flag) const { return (flags & flag) != 0; }
+  [[nodiscard]] bool is(AllocationFlag flag) const { return (flags & flag) != 0; }
   [[nodiscard]] u32 bytes_in(u64 page) const {
     return u32(std::min<u64>(kPageBytes, size - (page << kPageShift)));
   }
@@ -58,11 +51,10 @@ using Allocations = std::map<u64, std::shared_ptr<Allocation>>;
 std::shared_ptr<Allocation> holder_of(const Allocations& allocations, u64 address);
 
 struct Heap {
-  static constexpr u64 kStart = u64{1} << 58;
   static constexpr u64 kSpacing = u64{1} << 32;  // so that an overrun lands in no other block
 
   Allocations blocks;
-  u64 next = kStart;
+  u64 next = kHeapStart;
   u64 used = 0;
 };
 

@@ -53,10 +53,10 @@ const std::vector<bool>* Memory::watched(u64 page_address) const {
 }
 
 Buffer* Memory::look_up(u64 address) {
-  auto found = holder_of(address >= Heap::kStart ? heap.blocks : device_.allocations, address);
+  auto found = holder_of(address >= kHeapStart ? heap.blocks : device_.allocations, address);
   if (!found) return nullptr;
   Buffer& buffer = buffers.try_emplace(found->address, found).first->second;
-  buffer.is_screened = buffer.is_screened || address >= Heap::kStart ||
+  buffer.is_screened = buffer.is_screened || address >= kHeapStart ||
                        evidence_.written_buffers.count(found->address) != 0;
   buffer.is_marked = buffer.is_marked || evidence_.marked_buffers.count(found->address) != 0;
   return recent_[address >> kRecentShift & (recent_.size() - 1)] = &buffer;
@@ -65,7 +65,7 @@ Buffer* Memory::look_up(u64 address) {
 Page& Memory::open(Buffer& buffer, u64 number) {
   const Allocation& allocation = *buffer.allocation;
   const u64 offset = number << kPageShift;
-  if (allocation.is(Allocation::kLazy)) {
+  if (allocation.is(kLazy)) {
     const s64 filled = device_.fill(allocation.address + offset);
     if (filled < 0) throw Stop::filler;
     reserve(filled);
@@ -122,7 +122,7 @@ u64 Memory::allocate(u64 bytes, u64 limit) {
   if (bytes >= Heap::kSpacing / 2 || heap.used + bytes > limit) return 0;
   reserve(sizeof(Allocation) + bytes);
   const u64 address = heap.next += Heap::kSpacing;
-  auto block = std::make_shared<Allocation>(address, nullptr, bytes, 0, Allocation::kUndefined);
+  auto block = std::make_shared<Allocation>(address, nullptr, bytes, 0, kUndefined);
   block->heap_storage.resize(bytes);
   block->data = block->heap_storage.data();
   heap.blocks.emplace(address, block);

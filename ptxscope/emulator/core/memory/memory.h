@@ -9,18 +9,7 @@
 
 namespace ptxscope {
 
-// A generic address has one of these bits if it lies in shared or local memory.
-constexpr u64 kSharedWindow = u64{1} << 60;
-constexpr u64 kLocalWindow = u64{1} << 61;
-
-// A shared address is the real offset, and above it the number of its variable. So alignment and
-// banks are as on a GPU, yet an overrun into the next variable is caught. Above both is its block's
-// rank in the cluster, in the bits where CUTLASS and Triton expect it.
-constexpr u32 kSharedOffsetBits = 18;
 constexpr u32 kSharedOffsets = (1U << kSharedOffsetBits) - 1;
-constexpr u32 kSharedRankShift = 24;
-constexpr u32 kSharedVariables = 64;
-constexpr u32 kReservedSharedBytes = 1024;  // at its start, for cooperative groups; they are zeros
 
 inline u32 rank_in(u64 shared_address) { return u32(shared_address) >> kSharedRankShift; }
 
@@ -114,9 +103,6 @@ struct Buffer {
   u32 widest_store = 0;    // in bytes
   bool is_strong = false;  // some access to it is atomic or volatile
 };
-
-// Ends a run that the emulator cannot take further. emulator/reports.py has the same order.
-enum class Stop : u8 { none, unknown, steps, memory, depth, split_warp, filler, restart };
 
 class Memory {
  public:

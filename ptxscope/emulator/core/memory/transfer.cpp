@@ -10,9 +10,6 @@ namespace {
 constexpr size_t kMostDeferred = 1U << 13;
 constexpr u32 kWidestCell = 16;
 
-// A run that models L1 is a sample for the estimate, and looks for no races.
-bool is_for_counts_alone(const Run& run) { return run.settings.cached_lines != 0; }
-
 }  // namespace
 
 void Transfer::note(Trouble trouble, u32 lane, Extent local) {
@@ -137,16 +134,11 @@ void Transfer::make_writable() {
       if (!whole.is_viewed(address[lane], bytes_)) note(Trouble::outside_views, lane);
     });
     if (!own.own_data.empty()) return;
-    if (!whole.is(Allocation::kReadOnly)) return run_.memory.make_writable(own);
+    if (!whole.is(kReadOnly)) return run_.memory.make_writable(own);
     note(Trouble::read_only, lowest(lanes));
     found &= ~lanes;
     global &= ~lanes;
   });
-}
-
-void Transfer::add_to(Traffic& traffic, Direction direction) const {
-  if (shared != 0) traffic.add_shared({op_.site, warp_.index}, direction, shared, offset, bytes_);
-  if (global != 0) traffic.add_global({op_.site, warp_.index}, direction, global, address, bytes_);
 }
 
 // Lanes that store one value to one place in one instruction make a single store, as Triton's do
@@ -240,7 +232,7 @@ void Transfer::tally(GlobalPage& own, Mask lanes) {
 }
 
 void Transfer::tally_reads() {
-  if (is_for_counts_alone(run_)) return;
+  if (run_.settings.is_for_counts != 0) return;
   for_pages(global,
             [&](Page& own, Mask on_it) { tally<false>(static_cast<GlobalPage&>(own), on_it); });
 }
@@ -296,13 +288,13 @@ Mask Transfer::check_shared(Mask lanes) {
 }
 
 Mask Transfer::check_reads(Mask lanes) {
-  if (is_for_counts_alone(run_)) return 0;
+  if (run_.settings.is_for_counts != 0) return 0;
   const Mask watched = (lanes & global) != 0 ? check_global<false>(lanes & global) : 0;
   return watched | ((lanes & shared) != 0 ? check_shared<false>(lanes & shared) : 0);
 }
 
 Mask Transfer::check_writes(Mask lanes) {
-  if (is_for_counts_alone(run_)) return 0;
+  if (run_.settings.is_for_counts != 0) return 0;
   if (warp_.block.has_copied && (is_store || is_atomic)) {
     check_store_against_copies(run_, warp_, op_, *this, bytes_);
   }

@@ -17,8 +17,11 @@ class Transfer {
   // Finds each lane's bytes. One that is out of bounds or misaligned is noted, and left out.
   void locate(Space space, Mask lanes, u32 alignment);
   void make_writable();
-  void count_traffic(Direction direction) {
-    if (run_.traffic) add_to(*run_.traffic, direction);
+  void announce(Direction direction) const {
+    if (run_.observer == nullptr) return;
+    const Requester by{op_.site, warp_.index};
+    if (shared != 0) run_.observer->on_shared(by, direction, shared, offset, bytes_);
+    if (global != 0) run_.observer->on_global(by, direction, global, address, bytes_);
   }
   // The same access to some of each lane's bytes. It adds nothing to the tallies, which
   // `tally_reads` does for the whole.
@@ -71,7 +74,6 @@ class Transfer {
   bool locate_in_one_buffer(Mask lanes, u32 alignment);
   void locate_lane(Space space, u32 lane, u32 alignment);
   [[nodiscard]] bool is_echo(u32 lane, Mask lanes) const;
-  void add_to(Traffic& traffic, Direction direction) const;
   void screen_deferred();
   void mark(Page& own, Mask lanes, bool writes);
   template <bool kWrites>

@@ -198,7 +198,8 @@ void Agent::read(Page& page, u32 offset, Cargo& cargo, u32 start, u32 bytes) {
   if (page.undefined != nullptr) {
     std::copy_n(page.undefined + offset, bytes, cargo.undefined.data() + start);
   }
-  if (run_.traffic && page.buffer == nullptr) run_.traffic->add_shared_bulk(op_.site, bytes);
+  if (run_.observer != nullptr && page.buffer == nullptr)
+    run_.observer->on_shared_bulk(op_.site, bytes);
 }
 
 void Agent::write(Page& page, u32 offset, const Cargo& cargo, u32 start, u32 bytes, Combining how) {
@@ -217,7 +218,8 @@ void Agent::write(Page& page, u32 offset, const Cargo& cargo, u32 start, u32 byt
     first = std::find_if(end, last, is_set);
   }
   ++run_.changes;
-  if (run_.traffic && page.buffer == nullptr) run_.traffic->add_shared_bulk(op_.site, bytes);
+  if (run_.observer != nullptr && page.buffer == nullptr)
+    run_.observer->on_shared_bulk(op_.site, bytes);
   if (how.update == nullptr) {
     forget_histories(page, offset, bytes);
     std::copy_n(data, bytes, page.data + offset);
@@ -247,7 +249,7 @@ bool Agent::for_global_pages(u64 address, u32 bytes, Touch touch, Visit visit) {
     return false;
   }
   const bool writes = touch != Touch::read;
-  if (writes && whole->is(Allocation::kReadOnly)) {
+  if (writes && whole->is(kReadOnly)) {
     run_.note({Trouble::read_only, op_.site, thread(), address});
     return false;
   }
@@ -271,8 +273,8 @@ bool Agent::for_global_pages(u64 address, u32 bytes, Touch touch, Visit visit) {
   if (!is_counted) return true;
   tally.requested += u64{bytes} * (touch == Touch::update ? 2 : 1);
   constexpr std::array kDirections{Direction::load, Direction::store, Direction::atomic};
-  if (run_.traffic)
-    run_.traffic->add_global_bulk(op_.site, kDirections[u32(touch)], address, bytes);
+  if (run_.observer != nullptr)
+    run_.observer->on_global_bulk(op_.site, kDirections[u32(touch)], address, bytes);
   return true;
 }
 

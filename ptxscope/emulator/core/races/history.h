@@ -24,14 +24,6 @@ struct Access {
   bool is_atomic = false;
 };
 
-// emulator/reports.py has the same order.
-enum class ConflictKind : u8 {
-  read,       // a read that may or may not see a write
-  overwrite,  // two writes of different values
-  repeat,     // writes of one value, or a read that sees that value whichever comes first
-  volatiles,  // unordered, but morally strong and so no race by the ISA
-};
-
 struct Conflict {
   ConflictKind kind;
   u64 address;

@@ -14,8 +14,6 @@
 
 namespace ptxscope {
 
-// A thread's number is its block's place in the launch, then ten bits for its place in the block.
-constexpr u32 kBlockShift = 10;
 constexpr u32 kBlockThreads = 1U << kBlockShift;
 
 // A set of threads, named by one of them.

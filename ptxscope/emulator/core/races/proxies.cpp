@@ -5,9 +5,6 @@
 namespace ptxscope {
 namespace {
 
-// A fence's mode; emulator/lowering/proxies.py has the same bits.
-enum Crossing : u8 { kSharedToAsync = 1, kGlobalToAsync = 2, kReleasesMap = 4, kAcquiresMap = 8 };
-
 constexpr u64 kAcquiredMapBytes = 128;
 
 struct ProxyFence {

@@ -1,4 +1,4 @@
-#include "memory/traffic.h"
+#include "counters/traffic.h"
 
 #include <algorithm>
 #include <numeric>
@@ -197,15 +197,15 @@ void Traffic::add_writes(Requests& own, Direction direction, Mask lanes,
   });
 }
 
-void Traffic::add_shared(Requester by, Direction direction, Mask lanes, const PerLane<u32>& offset,
-                         u32 bytes) {
+void Traffic::on_shared(Requester by, Direction direction, Mask lanes, const PerLane<u32>& offset,
+                        u32 bytes) {
   const BankConflicts& conflicts = conflicts_of(direction, lanes, offset, bytes);
   add_request(row(by, true), conflicts, lanes, offset,
               conflicts.wavefronts[0] - conflicts.ideal[0]);
 }
 
-void Traffic::add_global(Requester by, Direction direction, Mask lanes, const PerLane<u64>& address,
-                         u32 bytes) {
+void Traffic::on_global(Requester by, Direction direction, Mask lanes, const PerLane<u64>& address,
+                        u32 bytes) {
   PerLane<u32> low;
   std::copy(address.begin(), address.end(), low.begin());
   const BankConflicts& conflicts = conflicts_of(direction, lanes, low, bytes);
@@ -243,7 +243,7 @@ void Traffic::add_global(Requester by, Direction direction, Mask lanes, const Pe
   add_request(own, conflicts, lanes, address, total - ideal);
 }
 
-void Traffic::add_shared_bulk(u32 site, u64 bytes) {
+void Traffic::on_shared_bulk(u32 site, u64 bytes) {
   Requests& own = row(site, true);
   for (u32 n = 0; n < kWidths; ++n) {
     own.wavefronts[n] += units(bytes, kLineBytes);
@@ -251,7 +251,7 @@ void Traffic::add_shared_bulk(u32 site, u64 bytes) {
   }
 }
 
-void Traffic::add_global_bulk(u32 site, Direction direction, u64 address, u64 bytes) {
+void Traffic::on_global_bulk(u32 site, Direction direction, u64 address, u64 bytes) {
   Requests& own = row(site, false);
   own.missed_lines += units(address + bytes, kLineBytes) - address / kLineBytes;
   own.worst_addresses[0] = address;  // so that its buffer is known
