@@ -62,8 +62,7 @@ def index_sort(opcode: str) -> str:
     if _is_sass(opcode) or not is_integer(opcode):
         return sort_of(opcode)
     op = decode(opcode)
-    is_wide = "wide" in op.modifiers or any(each.endswith("64") for each in op.types[:1])
-    return f"{64 if is_wide else 32}-bit{' divisions' if op.name in ('div', 'rem') else ''}"
+    return f"{64 if op.is_wide else 32}-bit{' divisions' if op.name in ('div', 'rem') else ''}"
 
 
 def indexing(graph: Graph) -> set[Node]:

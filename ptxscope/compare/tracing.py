@@ -49,7 +49,7 @@ class Tracer:
         if side == "old" or self.blame.is_edited(place):
             return line
         if statement not in self._causes:
-            self._causes[statement] = self._edit_in(statement) or self._search(statement)
+            self._causes[statement] = self.edit_behind(statement, statement.text)
         found = self._causes[statement]
         return (found, "new") if found else None
 
@@ -63,10 +63,14 @@ class Tracer:
                 found.add((place, "new"))
         return found.pop() if len(found) == 1 else None
 
-    def _search(self, start: Statement) -> Place | None:
+    def edit_behind(self, statement: Statement, text: str) -> Place | None:
+        """The statement's own, or the nearest that some of its text depends on."""
+        return self._edit_in(statement) or self._search(statement, text)
+
+    def _search(self, start: Statement, text: str) -> Place | None:
         if not self.blame.edited:
             return None
-        queue = [(start, start.text)]
+        queue = [(start, text)]
         seen = set(queue)
         for step in queue:
             if step not in self._steps:

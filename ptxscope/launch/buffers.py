@@ -294,7 +294,7 @@ def describe(argument: Argument, name: str, shape: Shape, folder: Path) -> Buffe
         compare=argument.compare,
         align=argument.align,
         limits=_limits(argument, fill, dtype, low, high),
-        varies=argument.vary,
+        varies=bool(argument.vary),
     )
 
 

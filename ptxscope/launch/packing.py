@@ -42,6 +42,7 @@ class Packed:
     buffers: list[Buffer] = field(default_factory=list)
     maps: list[PlacedMap] = field(default_factory=list)
     bases: set[str] = field(default_factory=set)  # the buffers that its objects lie over
+    pinned: list[int] = field(default_factory=list)  # where the scalars with `vary = false` lie
 
     def add(self, offset: int, part: "Packed") -> None:
         self.data = self.data.ljust(offset, b"\0") + part.data
@@ -53,6 +54,7 @@ class Packed:
             for each in part.maps
         )
         self.bases |= part.bases
+        self.pinned += (offset + at for at in part.pinned)
 
     def stored(self, name: str) -> "Packed":
         """A pointer to these bytes, in a buffer of their own, which is the last."""
@@ -83,7 +85,7 @@ def pack(
     dtype = numpy_type(dtype_name(argument.dtype))
     with np.errstate(over="ignore"):
         values = np.array(buffers.numbers(argument, shape, argument.value), dtype)
-    return Packed(values.tobytes(), dtype.itemsize)
+    return Packed(values.tobytes(), dtype.itemsize, pinned=[0] * (argument.vary is False))
 
 
 def _pack_buffer(
@@ -111,7 +113,7 @@ def _pack_buffer(
         tensor_map = objects.tensor_map(argument, argument.tensor_map, shape, compiled)
         packed.data, packed.alignment = tensor_map.encode(), tensor_maps.SIZE
     except ValueError as error:
-        raise ValueError(f"{key}: {error}") from None
+        raise type(error)(f"{key}: {error}") from None
     packed.maps = [PlacedMap(None, 0, tensor_map)]
     return packed
 
@@ -123,7 +125,7 @@ def _pack_struct(fields: list[Argument], name: str, shape: Shape, folder: Path) 
         try:
             part = pack(each, f"{name}.{each.name or index}", shape, folder)
         except ValueError as error:
-            raise ValueError(f"fields[{index}] ({each.name}): {error}") from None
+            raise type(error)(f"fields[{index}] ({each.name}): {error}") from None
         end = len(whole_struct.data)
         offset = end + -end % part.alignment if each.offset is None else each.offset
         if offset < end:

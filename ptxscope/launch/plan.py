@@ -56,6 +56,7 @@ class Plan:
     reference: Reference | None = None
     tensor_maps: tuple[PlacedMap, ...] = ()  # those that a launch file describes
     constants: tuple[int, ...] = field(default=(), compare=False)  # Triton's whole constexprs
+    pinned: tuple[int, ...] = field(default=(), compare=False)  # as in Packed
     refusal: str = ""  # why CUDA would not launch it; then the rest means nothing
 
     @property
@@ -113,6 +114,7 @@ def bind(launch: LaunchSpec, target: Target, shape: Shape, path: Path, side: str
         cooperative=launch.cooperative,
         reference=bind_reference(launch, target, shape, path),
         tensor_maps=tuple(packed.maps),
+        pinned=tuple(packed.pinned),
         constants=whole_numbers(each.value for each in launch.args if each.constexpr),
     )
 

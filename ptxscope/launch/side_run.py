@@ -46,6 +46,7 @@ class SideRun:
     read: set[str] = field(default_factory=set)  # of global memory
     is_complete: bool = False  # it ran to its end, so its values can be compared despite a fault
     is_over_budget: bool = False  # that is why it was skipped
+    printed: str = ""
     read_clock: bool = False
     depends_on_order: bool = False  # of its atomics
     variation: Variation = field(default_factory=Variation)

@@ -72,7 +72,7 @@ class Argument(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     high: Expression | None = None
     same_as: str | None = None  # another buffer, which this points into too
     start: Expression = 0  # the element that it points to
-    vary: bool = False  # its values are an example, which the search may go beyond
+    vary: bool | None = None  # whether the search may go beyond its values; a scalar's by default
     output: bool = False
     padded: bool = False
     compare: CompareMode = "elements"

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ptxscope.launch.spec import PastLimit
 from ptxscope.support import core_interface
 from ptxscope.support.core_interface import CORE
 
@@ -86,9 +87,9 @@ class TensorMap:
     fills_nan: bool = False
 
     def encode(self) -> bytes:
-        """Raises ValueError, in words for the user, where the driver would refuse it."""
+        """Raises PastLimit, in words for the user, where the driver would refuse it."""
         if problem := next(self._problems(), None):
-            raise ValueError(problem)
+            raise PastLimit(problem)
         _, mode, atomicity = SWIZZLES[self.swizzle]
         values = {
             "global_address": [self.address],

@@ -264,6 +264,7 @@ def _run(kernel: Kernel, outcome: Outcome, buffers: dict[str, PlacedBuffer]) -> 
         name: each.stretches for name, each in buffers.items() if each.stretches is not None
     }
     run.read_clock, run.depends_on_order = outcome.read_clock, outcome.depends_on_order
+    run.printed = outcome.printed
     run.variation = _variation(kernel, outcome, buffers)
     if outcome.faults:
         fault = outcome.faults[0]

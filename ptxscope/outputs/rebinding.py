@@ -46,6 +46,12 @@ def scalars_of(kernel: Kernel, plan: Plan) -> dict[str, Number]:
     return found
 
 
+def free_scalars(kernel: Kernel, plan: Plan) -> dict[str, Number]:
+    """Those that the search may change."""
+    numbers, found = _numbers(kernel), scalars_of(kernel, plan).items()
+    return {name: value for name, value in found if numbers[name].offset not in plan.pinned}
+
+
 def with_scalars(kernel: Kernel, plan: Plan, values: Mapping[str, Number]) -> Plan | None:
     """None if one does not fit its type. The reference is bound to the old values, so it goes."""
     arguments = bytearray(plan.arguments)
@@ -101,3 +107,8 @@ def reshaped(buffer: Buffer, shape: tuple[int, ...], is_drawn: bool, dtype: str 
     is_given = not isinstance(buffer.fill, str) and math.prod(buffer.shape) > 0
     fill = Derived(buffer, is_drawn) if is_given else buffer.fill
     return dataclasses.replace(buffer, shape=shape, dtype=dtype or buffer.dtype, fill=fill)
+
+
+def doubled(buffer: Buffer) -> Buffer:
+    """Flat, and with room for a stride of 2. A variable keeps its declared size."""
+    return buffer if buffer.symbol else reshaped(buffer, (2 * math.prod(buffer.shape),), False)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,8 +20,8 @@ from ptxscope.outputs.precision import Judgement
 from ptxscope.outputs.result_buffers import ResultBuffer, typical_size
 from ptxscope.outputs.samples import Sampler, Samplers
 from ptxscope.outputs.tolerance import Agreement
-from ptxscope.results import FaultSide, Finding, Witness
-from ptxscope.support.words import plural, show_shape
+from ptxscope.results import FaultSide, Finding, Gap, Witness
+from ptxscope.support.words import cut, plural, show_shape
 
 _NEGLIGIBLE_ATOL = 1e-30
 
@@ -41,6 +42,8 @@ def observe(trial: Trial) -> Observation:
         seen = missing("not-run", str(run.skipped), run.remedy)
     else:
         seen = orders.observe(trial, _values)
+    if seen.agrees:
+        seen = dataclasses.replace(seen, gap=_dropped_output(trial) or _other_text(trial))
     lack = seen.gap and gap(seen.gap.kind, at + seen.gap.message, seen.gap.remedy)
     notes = (*new.notes, *_of_one_side(trial), *seen.notes)
     return dataclasses.replace(
@@ -157,6 +160,26 @@ def mended_value(trial: Trial) -> str | None:
     for name, (old, new) in _written(trial).items():
         if (np.isnan(old.doubles) & old.changed & np.isfinite(new.doubles) & new.changed).any():
             return f"`{name}` had NaN in it"
+    return None
+
+
+def _other_text(trial: Trial) -> Gap | None:
+    """In any order. Text has no tolerance, and may be meant only for debugging."""
+    old, new = (Counter(each.printed.splitlines()) for each in trial.runs)
+    for side, lines in (("new", new - old), ("old", old - new)):
+        if lines and not trial.runs[0].is_exact:
+            message = f"only the {side} side prints `{cut(next(iter(lines)), 60)}`"
+            return gap("other-text", message, "if that is meant, waive this")
+    return None
+
+
+def _dropped_output(trial: Trial) -> Gap | None:
+    """A program's own reads show whether it misses one."""
+    sides = _one_sided(trial)
+    for each in trial.plans[0].buffers:
+        if sides.get(each.name) == "old" and not trial.label.caller:
+            remedy = 'if that is meant, give it `compare = "none"`, or waive this'
+            return gap("unpaired", f"only the old side writes `{each.name}`", remedy)
     return None
 
 

@@ -93,6 +93,11 @@ class Opcode:
         return bits and self.vector * bits // 8
 
     @property
+    def is_wide(self) -> bool:
+        """Whether its result has 64 bits."""
+        return "wide" in self.modifiers or any(each.endswith("64") for each in self.types[:1])
+
+    @property
     def reads_carry(self) -> bool:
         return self.name in ("addc", "subc", "madc")
 

@@ -193,7 +193,10 @@ class Transcriber:
         found = Argument(dtype=buffer.dtype, shape=[*buffer.shape], padded=buffer.padded)
         if buffer.fill == "poison" or not buffer.nbytes:
             return replace(found, output=True)
-        found, values = replace(found, vary=not buffer.symbol), buffer.initial(0).reshape(-1)
+        found, values = (
+            replace(found, vary=None if buffer.symbol else True),
+            buffer.initial(0).reshape(-1),
+        )
         bits = values.view(f"u{values.itemsize}")
         if (bits == bits[0]).all():
             return replace(found, fill=_listed(values[:1])[0])

@@ -46,6 +46,7 @@ GapKind = Literal[
     "other-inputs",
     "unread",
     "other-reads",
+    "other-text",
     "command-fails",
     "sampled",
     "doubtful-demand",

@@ -11,7 +11,7 @@ from ptxscope.options import Options
 from ptxscope.outputs.observations import Observation, missing
 from ptxscope.outputs.verdict import verdict
 from ptxscope.results import Benchmark, Estimate, Finding, KernelDiff, Outputs, Roofline
-from ptxscope.review import caveats, code, unrun
+from ptxscope.review import caveats, code, launch_edits, unrun
 from ptxscope.review.code import Code
 from ptxscope.review.subjects import Gathered, Subject
 
@@ -33,6 +33,8 @@ def review(gathered: Gathered, survey: Survey, options: Options) -> Reviewed:
     edits = unrun.uncompiled_edits(codes, options)
     known = {e: [*unrun.of_edits(edits[e]), *unrun.of_replacement(e, found)] for e in found}
     for subject, own in codes.items():
+        if not (options.program.run or options.program.bench):
+            known[subject] += launch_edits.of_kernel(subject)
         unseen = tuple(each.what for each in edits[subject])
         codes[subject] = own._replace(headline=replace(own.headline, unseen_edits=unseen))
     whole = [*unrun.of_edits(edits[None]), *_of_files(gathered.unlaunched, options)]

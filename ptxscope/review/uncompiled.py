@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ptxscope.compare.blame import Blame
-from ptxscope.compare.outline import Definition, Statement
+from ptxscope.compare.outline import Definition, Statement, names_used
 from ptxscope.hardware.architectures import capability
 from ptxscope.inputs.build import Build, Kernel
 from ptxscope.inputs.sources import Place, Sources
@@ -109,13 +109,32 @@ class _Edit(NamedTuple):
         if not function:
             return None
         if not self._has_code(function.statements):
-            is_helper = _ALSO_ON_HOST.search(function.statements[0].text)
-            return None if is_helper or self._is_on_one_side(function) else function
-        branch = _branch_of(statement)
-        block = [each for each in function.statements if branch and _is_under(each, branch)]
-        does_work = any(_WORK.search(_HEAD.sub("", each.text)) for each in block)
-        # A branch that only picks a value, or returns, may be compiled into other lines.
-        return branch if does_work and not self._has_code(block) else None
+            is_idle = not (self._is_on_one_side(function) or self._is_a_used_helper(function))
+            return function if is_idle else None
+        if not (branch := _branch_of(statement)):
+            return None
+        block = [each for each in function.statements if _is_under(each, branch)]
+        if self._has_code(block):
+            return None
+        if any(_WORK.search(_HEAD.sub("", each.text)) for each in block):
+            return branch
+        # One that only picks a value, or returns, may be compiled into its test. If that has no
+        # code either, the compiler chose the way, and nothing shows which.
+        is_the_effect = len(self.blame.edited) == 1 and not self.has_no_effect
+        return None if is_the_effect or self._has_code(_tests_of(branch, function)) else branch
+
+    def _is_a_used_helper(self, function: Definition, callers: Collection[Definition] = ()) -> bool:
+        """One that the host or the compiler evaluates has no code here, though it is not idle."""
+        if function in callers or not _ALSO_ON_HOST.search(function.statements[0].text):
+            return False
+        uses = self.blame.outlines[self.side].statements_with(function.name)
+        users = {each.function for each in uses if function.name in names_used(each.text)}
+        return any(
+            not (user and self._is_on_device(user))
+            or self._has_code(user.statements)
+            or self._is_a_used_helper(user, [*callers, function])
+            for user in users - {function}
+        )
 
     def _has_code(self, statements: Iterable[Statement]) -> bool:
         return any(place in self.compiled for place in _places(statements))
@@ -162,6 +181,15 @@ def _branch_of(statement: Statement) -> Statement | None:
     while above and not _BRANCH.match(above.text):
         above = above.parent
     return above
+
+
+def _tests_of(branch: Statement, function: Definition) -> Iterator[Statement]:
+    """Its own head, and those before it up to the `if` or `switch` that it belongs to."""
+    for each in function.statements[function.statements.index(branch) :: -1]:
+        if each.indent <= branch.indent:
+            yield each
+            if re.match(r"(?:if|switch)\b", each.text):
+                return
 
 
 def _is_under(statement: Statement, branch: Statement) -> bool:

@@ -54,7 +54,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--count", type=int, default=2100, help="how many mutants to try")
+    parser.add_argument("--count", type=int, default=2700, help="how many mutants to try")
     parser.add_argument("--narrow", type=int, default=300, help="how many more, with 16-bit data")
     parser.add_argument("--out", type=Path, default=Path("out/mutants"))
     parser.add_argument("--stage", choices=_STAGES, help="run this one alone")

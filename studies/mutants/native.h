@@ -95,7 +95,8 @@ static bool wake(unsigned first, unsigned last, Wait wait) {
 }
 
 static void run_block(bool backwards) {
-  memset(__start_shared, 0xff, __stop_shared - __start_shared);  // so that unwritten values show
+  // So that unwritten values show: as NaN, or as a large number, which a maximum does not drop.
+  memset(__start_shared, backwards ? 0x7f : 0xff, __stop_shared - __start_shared);
   for (self = 0; self < count; ++self) {
     if (!threads[self].place[0]) start_thread();
     threads[self].wait = READY;

@@ -16,7 +16,7 @@ from ptxscope.support.words import show_shape
 from studies.mutants.mutations import Original
 
 _SIZES = (0, 1, 2, 3, 4, 5, 7, 31, 32, 33, 64, 65, 127, 129, 256, 257, 513, 1025)
-_LARGEST_OF_THREE = 65  # the work of a product of matrices is cubic
+_LARGEST_OF_THREE = 257  # the work of a product of matrices is cubic
 _MOST_PROGRAMS = 8  # the interpreter takes milliseconds for each
 _MOST_THREADS = 10_000
 
@@ -30,6 +30,7 @@ _FLOATS: dict[str, Callable[[Array], Any]] = {
     "far negative": lambda x: x - 3e4,
     "positive": lambda x: np.abs(x) + 1,
     "offset": lambda x: x + 1e3,
+    "every size": lambda x: x * 10.0 ** np.random.default_rng(x.size).uniform(-9, 9, x.shape),
     "masks": lambda x: np.where(x < -0.3, -np.inf, x),
 }
 _SCALES = (1e-20, 1e-6, 1e-3, 10, 100, 1e4, 1e20)
@@ -62,6 +63,7 @@ def of(original: Original, scratch: Path) -> list[Trial]:
     ]
     ragged = _at(launch, launch.check_shapes[-1], 2)
     harsh = [*_harsh_data(launch, ragged, original.text), *_harsh_sizes(launch, original)]
+    harsh += _other_floats(ragged)
     if not original.is_triton:
         harsh.append(ragged._replace(name="odd offset", shifted=True))
     return ordinary + harsh
@@ -77,6 +79,13 @@ def _at(launch: spec.LaunchSpec, shape: Shape, seed: int) -> Trial:
 
     geometry = spec.grid_of(launch, shape, ""), spec.block_of(launch, shape, "")
     return Trial(show_shape(shape), True, *geometry, [made(each) for each in launch.args])
+
+
+def _other_floats(trial: Trial) -> Iterator[Trial]:
+    for index, value in enumerate(trial.args):
+        if isinstance(value, np.floating):
+            args = [*trial.args[:index], type(value)((value or 1) / 2), *trial.args[index + 1 :]]
+            yield trial._replace(name=f"argument {index} halved", args=args)
 
 
 def _harsh_sizes(launch: spec.LaunchSpec, original: Original) -> Iterator[Trial]:

@@ -1,6 +1,8 @@
 """Whether each mutant is wrong, as found by running its source outside ptxscope."""
 
 import contextlib
+import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,6 +47,8 @@ class Truth:
                 (path := self.scratch / f"{mutant.name}.py").write_text(mutant.text)
                 with contextlib.suppress(interpreted.Refused):
                     found = _judge(expected, interpreted.run(path, mutant.original.kernel, legal))
+            elif mutant.name in built and _is_past_bounds(mutant.text, legal[0]):
+                found = {"truth": "ordinary", "shown_by": "its launch bounds"}
             elif mutant.name in built:
                 found = _judge(expected, native.run(program, mutant.name, legal))
             yield {"name": mutant.name, **found}
@@ -66,6 +70,12 @@ class Truth:
                 else:
                     assert trial.is_harsh, f"{original.path} fails at {trial.name}"
         return self.known[original]
+
+
+def _is_past_bounds(source: str, trial: Trial) -> bool:
+    """CUDA refuses such a launch, and g++ knows nothing of it."""
+    bounds = re.search(r"__launch_bounds__\((\d+)", source)
+    return bool(bounds and 0 < int(bounds[1]) < math.prod(trial.block))
 
 
 def _spread(results: Sequence[Array]) -> Array:

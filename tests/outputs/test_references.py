@@ -166,7 +166,7 @@ def test_inspect_checks_an_update_in_place_and_finds_faults(paths):
 def test_an_output_that_the_reference_leaves_out_is_named(paths):
     launch = launch_with(paths, "ref.py::partial")
     (kernel,) = ptxscope.inspect(paths[0], launch=launch, kernel="sums").kernels
-    assert kernel.outputs.verdict == "same" and "`total`" in kernel.notes[0]
+    assert kernel.outputs.outcome == "unknown" and "`total`" in kernel.outputs.gaps[0].message
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,8 @@ template <> __device__ double twice(double v) { return «2¦3» * v; } // gap
 template <class T> __global__ void unused(T* y) { y[0] = «1¦2»; } // gap
 «¦__device__ float brand_new(float v) { return v; }»
 __host__ __device__ constexpr int halves(int n) { return «n / 2¦n >> 1»; }
-int on_the_host(int* y) { if (y) { y[0] = «1¦2»; } return 0; }
+__host__ __device__ constexpr int thirds(int n) { return n / «3¦4»; } // gap
+int on_the_host(int* y) { if (y) { y[0] = «1¦2»; } return halves(2); }
 
 template <bool BIAS> __global__ void k(float* y, const float* b, int n) {
   int i = threadIdx.x * STEP;
@@ -28,6 +29,15 @@ template <bool BIAS> __global__ void k(float* y, const float* b, int n) {
     v «+¦-»= b[i]; // gap
   }
   if constexpr (BIAS) v *= b[«0¦1»]; // gap
+  float scale = 1, shift = 0;
+  if (BIAS)
+    scale = «2¦3»; // gap
+  if (i > 4) {
+    shift = 1;
+  } else {
+    shift = «2¦1 + 1»;
+  }
+  v = v * scale + shift;
 #ifdef CLAMP
   v = «fminf¦fmaxf»(v, 1); // gap
 #endif

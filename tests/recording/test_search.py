@@ -43,7 +43,6 @@ def test_a_size_that_moves_to_a_short_axis(found):
     [
         ("range_twin", ()),
         ("offsets_twin", ()),
-        ("grid_twin", ()),
         ("instance_twin<double>", ()),
         ("mask_twin", ()),
         ("fitted_twin", ("cols <= 32", "cols <= 64")),
@@ -55,6 +54,11 @@ def test_no_input_that_a_caller_could_not_make_raises_an_alarm(found, name, stri
     outputs = found[name]
     assert (outputs.verdict, outputs.launch, outputs.stricter) == ("same", "recorded", stricter)
     assert outputs.tried > 10
+
+
+def test_a_kernel_that_needs_its_grid_to_grow_in_another_way_is_a_gap(found):
+    (gap,) = found["grid_twin"].gaps
+    assert gap.kind == "doubtful-demand" and "grid" in gap.message
 
 
 def test_a_marker_that_only_the_old_side_tests_for(found):

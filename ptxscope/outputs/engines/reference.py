@@ -32,13 +32,14 @@ def observe(
     label: Label,
     megabytes: int,
     judge: SideRun | None = None,
+    are_others_compared: bool = False,
 ) -> Observation:
     """Of the buffers that the reference returns, whose values are a witness's `old`.
 
     The reference does not round, so the noise is that of `judge`, or else of `run`.
     Raises PtxscopeError.
     """
-    notes = tuple(run.notes)
+    notes, rest = tuple(run.notes), set[str]()
     if run.skipped or not (run.is_complete or label.is_searched):
         ideal = SideRun()
     elif elements(plan) * _WIDENED_BYTES > megabytes << 20:
@@ -47,13 +48,17 @@ def observe(
         found = expected(plan, seed, written)
         ideal = SideRun(buffers=found, written=set(found), is_complete=True, is_exact=True)
         ideal.noisy = (judge or run).noisy
-        if rest := [f"`{name}`" for name in sorted(run.written - found.keys())]:
-            notes += (f"it also writes {first_few(rest, 3)}, which the reference does not return",)
+        rest = run.written - found.keys() - {e.name for e in plan.buffers if e.compare == "none"}
         run = dataclasses.replace(run, written=set(found))
     seen = values.observe(Trial((plan, plan), (ideal, run), seed, label))
     if seen.values == "differ" and label.is_searched:
         ideal = dataclasses.replace(ideal, undefined=_beyond_single_precision(plan, seed, ideal))
         seen = values.observe(Trial((plan, plan), (ideal, run), seed, label))
+    if rest and seen.agrees and not (are_others_compared or label.is_searched):
+        names = first_few([f"`{name}`" for name in sorted(rest)], 3)
+        message = f"it also writes {names}, which the reference does not return"
+        remedy = 'return that too, or give it `compare = "none"`'
+        seen = dataclasses.replace(seen, gap=gap("no-result", message, remedy))
     return dataclasses.replace(seen, reference=str(plan.reference), notes=notes)
 
 
@@ -63,7 +68,7 @@ def ruled(seen: Observation, megabytes: int) -> Observation:
     if not (trial and trial.plans[1].reference and trial.is_whole and (seen.values or seen.fault)):
         return seen
     try:
-        old, new = (_of_side(trial, side, megabytes) for side in (0, 1))
+        old, new = (_of_side(trial, side, megabytes, bool(seen.values)) for side in (0, 1))
     except PtxscopeError:
         if not seen.label.is_searched:
             raise
@@ -82,14 +87,15 @@ def ruled(seen: Observation, megabytes: int) -> Observation:
     return dataclasses.replace(seen, right=right, reference=new.reference)
 
 
-def _of_side(trial: Trial, side: int, megabytes: int) -> Observation:
+def _of_side(trial: Trial, side: int, megabytes: int, are_compared: bool) -> Observation:
     """The old side's noise serves for both, or a less stable rewrite would excuse itself."""
     (old, new), plan, run = trial.runs, trial.plans[side], trial.runs[side]
     plan = dataclasses.replace(plan, reference=plan.reference or trial.plans[1].reference)
     is_like = _outline(trial.plans[1]) <= _outline(trial.plans[0])
     judge = old if is_like and not (old.fault or old.skipped) else None
     run = dataclasses.replace(run, is_complete=run.is_complete or not run.fault)  # as a GPU's is
-    return observe(plan, run, old.written | new.written, trial.seed, trial.label, megabytes, judge)
+    written = old.written | new.written
+    return observe(plan, run, written, trial.seed, trial.label, megabytes, judge, are_compared)
 
 
 def _outline(plan: Plan) -> set[tuple[str, str, tuple[int, ...]]]:

@@ -10,7 +10,7 @@ from ptxscope.launch.buffers import UNBOUNDED, Buffer
 from ptxscope.launch.dtypes import integer_range, is_float, numpy_type
 from ptxscope.launch.expressions import Shape
 from ptxscope.launch.patterns import Integers, Shuffled
-from ptxscope.outputs.search import contents, recordings, settings, sizes, strides
+from ptxscope.outputs.search import contents, recordings, scalars, settings, sizes, strides
 from ptxscope.outputs.search.contents import Contents
 from ptxscope.outputs.search.probes import (
     STEPS,
@@ -111,7 +111,7 @@ class Chooser:
         if most_elements(probe.sides) >= PAST_INDEX_TYPES[0]:
             self.has_passed_32_bits |= result.found not in (Found.ILLEGAL, Found.UNFINISHED)
             self.has_judged_32_bits |= self.has_passed_32_bits or bool(result.old_fault)
-        is_plain = not (probe.patterns or probe.shifts or probe.limit or probe.demand)
+        is_plain = not (probe.patterns or probe.shifts or probe.scalar or probe.demand)
         if result.found == Found.SAME and is_plain and not probe.is_sampled:
             self.passed.append(result)
 
@@ -146,6 +146,7 @@ class Chooser:
         further = [[each] for each in varied if each.name in prober.read_further]
         yield from _data(base, contents.NANS, further)
         yield from self._past_bounds(varied)
+        yield from scalars.probes(base, self.start.checks, prober)
         if any(each.is_sample for each in old_plan(base).buffers):
             yield from settings.markers(base, [e for e in varied if e.is_sample], prober)
             yield from settings.lowered_limits(base, prober)

@@ -40,6 +40,7 @@ class Discoveries:
     # Those that rest on what one recorded launch happened to be, each with what would settle it.
     doubtful: dict[str, str] = field(default_factory=dict)
     ceilings: list[tuple[str, int]] = field(default_factory=list)  # of sizes, by name
+    grids: list[tuple[str, int]] = field(default_factory=list)  # sizes that they must now follow
     launched: list[Shape] = field(default_factory=list)  # at which the sides agree
     has_judged_32_bits: bool = False
 
@@ -65,18 +66,20 @@ class Explainer:
         if result.found != Found.FAILS:
             return
         if probe.demand:
-            discoveries.stricter[probe.demand] = "say so"
+            discoveries.stricter[probe.demand] = _pin(probe) if probe.scalar else "say so"
             if probe.is_doubtful:
                 discoveries.doubtful[probe.demand] = _WAIVE
-        elif probe.limit:
-            discoveries.failure, discoveries.remedy = result, "take `vary` off its buffers"
+        elif probe.scalar:
+            discoveries.failure, discoveries.remedy = result, _pin(probe)
         elif probe.stride:
             self._fail_on_stride(result)
         elif probe.patterns:
             self._fail_on_data(result)
         elif probe.shifts:
             self._demand_alignment(probe)
-        elif self._is_another_grid_right(probe) or self._overflows_the_old_source(probe):
+        elif self._is_another_grid_right(probe):
+            self._demand_grid(probe)
+        elif self._overflows_the_old_source(probe):
             return
         elif ceilings := self._ceilings_passed(probe):
             self._demand_ceilings(ceilings)
@@ -114,8 +117,8 @@ class Explainer:
         if before == after and strided.extents != usual.extents:
             self.discoveries.failure = result
             self.discoveries.remedy = f"declare `{name}` a `tl.constexpr`, and mark it so"
-        elif not self.prober.can_tell_apart(self.base):
-            message = f"the edit has an effect only where `{name}` is not 1"
+        else:
+            message = f"the sides differ where `{name}` is not 1"
             self.discoveries.unfinished = missing(
                 "never-ran", message, "launch it with another value"
             )
@@ -126,6 +129,11 @@ class Explainer:
         others = dimensions.on_other_grids(probe.shape) if dimensions else ()
         results = (self.prober.run(dataclasses.replace(probe, sides=each)) for each in others)
         return any(each.found == Found.SAME for each in results)
+
+    def _demand_grid(self, probe: SearchProbe) -> None:
+        """A launch with more blocks shows how the host makes its grid."""
+        for name in self.start.changed_sizes(self.base, probe.sides):
+            self.discoveries.grids.append((name, int(self.start.shape_of(self.base)[name])))
 
     def _overflows_the_old_source(self, probe: SearchProbe) -> bool:
         """nvcc may widen an `int` offset that overflows, but not in unoptimised code."""
@@ -219,6 +227,10 @@ class Explainer:
             else:
                 bounds.append(f"{name} != {value}")
         return f"add `{assignment('require', bounds)}`"
+
+
+def _pin(probe: SearchProbe) -> str:
+    return f"add `vary = false` to `{probe.scalar}`"
 
 
 def _named(result: Result) -> Result:

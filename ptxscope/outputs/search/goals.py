@@ -16,6 +16,7 @@ from ptxscope.inputs.sources import Place
 from ptxscope.outputs.execution import Execution
 from ptxscope.outputs.observations import Observation, missing
 from ptxscope.outputs.work import place_of
+from ptxscope.ptx import offsets
 from ptxscope.ptx.decode import decode
 from ptxscope.ptx.model import Float, Instruction
 from ptxscope.results import KernelRun, Origin, Side
@@ -25,9 +26,6 @@ _LITERAL = re.compile(
     r"(?<![\w.])(0[xX][0-9a-fA-F]+|\d+\.?\d*(?:[eE][-+]?\d+)?|\.\d+(?:[eE][-+]?\d+)?)"
 )
 _MANTISSA_BITS = 23  # an integer with higher bits set may be a float's
-_PRODUCTS = ("mul", "mad", "shl")
-_ELEMENT_SIZES = (1, 2, 4, 8, 16)
-_INTEGER_TYPE = re.compile(r"[sub]\d+$")
 _REMEDIES: dict[Origin | None, str] = {
     "file": "add a shape or fill that reaches it",
     "guessed": "write a launch file that reaches it",
@@ -96,9 +94,8 @@ class Goals:
 
     @property
     def narrows_an_offset(self) -> bool:
-        old, new = self._kernels.values()
-        before, after = _product_widths(old), _product_widths(new)
-        return after[64] < before[64] and after[32] > before[32]
+        old, new = (each.function for each in self._kernels.values())
+        return bool(old and new and offsets.narrows_an_offset(old, new))
 
     def _literals(self) -> Iterator[Number]:
         """Those that came or went first, then the others on the edited lines."""
@@ -175,17 +172,3 @@ def _immediates(instructions: Iterable[Instruction]) -> Iterator[Number]:
                 yield from struct.unpack("<f", (operand % 2**32).to_bytes(4, "little"))
             elif isinstance(operand, int):
                 yield operand
-
-
-def _product_widths(kernel: Kernel) -> Counter[int]:
-    """How many integer products give 64 bits, and how many give at most 32."""
-    widths: Counter[int] = Counter()
-    for each in kernel.ptx:
-        opcode = decode(each.opcode)
-        # That only turns a 32-bit index into bytes, and unrolling changes how often.
-        if "wide" in opcode.modifiers and each.operands[2] in _ELEMENT_SIZES:
-            continue
-        if opcode.name in _PRODUCTS and _INTEGER_TYPE.match(opcode.types[0]):
-            is_wide = "wide" in opcode.modifiers or opcode.types[0].endswith("64")
-            widths[64 if is_wide else 32] += 1
-    return widths

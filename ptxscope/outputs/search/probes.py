@@ -82,7 +82,7 @@ class SearchProbe:
     is_sampled: bool = False  # only its first and last blocks run
     has_nan: bool = False  # in its patterns
     stride: str = ""  # the integer that is 2, and was 1
-    limit: str = ""  # the integer that was lowered, so that the kernel reaches it
+    scalar: str = ""  # the one that was given another value
     demand: str = ""  # that the new side makes if it fails, since no caller may pass this
     is_doubtful: bool = False  # that demand; for all that is known, one may
 
@@ -333,7 +333,7 @@ class Prober:
 
     def _does_all_its_work(self, probe: SearchProbe, old: Execution) -> bool:
         """A kernel that leaves out part of its input at some size was not meant for that size."""
-        if probe.is_sampled or probe.shifts or probe.patterns or probe.stride or probe.limit:
+        if probe.is_sampled or probe.shifts or probe.patterns or probe.stride or probe.scalar:
             return True
         plan = probe.plans[0]
         empty = {each.name for each in plan.buffers if not each.nbytes}

@@ -78,8 +78,8 @@ def _beside(discoveries: Discoveries, goals: Goals, job: Job) -> Iterator[Observ
     for demand, remedy in discoveries.stricter.items():
         note = f"it now needs {demand}; if that is meant, {remedy}{where}"
         yield Observation(demand=demand, notes=(note,))
-    for demand, remedy in (discoveries.doubtful | _unsettled_ceilings(discoveries)).items():
-        message = f"it now needs {demand}, and the command does not show that callers keep to that"
+    for demand, remedy in (discoveries.doubtful | _unsettled(discoveries)).items():
+        message = f"it now needs {demand}, and nothing shows that callers keep to that"
         yield missing("doubtful-demand", message, remedy)
     if fixed := discoveries.fixed:
         at = " with ".join(filter(None, [show_shape(fixed.probe.shape), fixed.probe.words]))
@@ -96,12 +96,14 @@ def _beside(discoveries: Discoveries, goals: Goals, job: Job) -> Iterator[Observ
     yield Observation(notes=tuple(notes))
 
 
-def _unsettled_ceilings(discoveries: Discoveries) -> dict[str, str]:
-    """The host fits a tile to a size if it made a launch that a smaller tile could not hold."""
-    ceilings, shapes = discoveries.ceilings, discoveries.launched
-    fitted = {name for name, most in ceilings if any(e.get(name, 0) > most for e in shapes)}
+def _unsettled(discoveries: Discoveries) -> dict[str, str]:
+    """The host fits a tile or a grid to a size if it also made a larger launch that agrees."""
+    demands = [(f"{name} <= {most}", name, most) for name, most in discoveries.ceilings]
+    demands += ((f"a grid that follows {name}", name, most) for name, most in discoveries.grids)
+    shapes = discoveries.launched
+    fitted = {name for _, name, most in demands if any(e.get(name, 0) > most for e in shapes)}
     return {
-        f"{name} <= {most}": f"add a test with a larger {name}"
-        for name, most in ceilings
+        demand: f"add a test with a larger {name}"
+        for demand, name, _ in demands
         if name not in fitted
     }

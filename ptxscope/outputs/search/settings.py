@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ptxscope.hardware.architectures import WARP_SIZE
-from ptxscope.launch.buffers import Buffer
+from ptxscope.launch.buffers import Array, Buffer
 from ptxscope.launch.patterns import Among
 from ptxscope.launch.plan import TRITON_ALIGNMENT
 from ptxscope.outputs import rebinding
 from ptxscope.outputs.execution import Execution
 from ptxscope.outputs.guessing.candidates import names_used
+from ptxscope.outputs.rebinding import Number
 from ptxscope.outputs.search.probes import Prober, SearchProbe, Sides, old_plan, with_limits
 
 _MOST_LIMITS, _MOST_VALUES = 4, 3
@@ -22,7 +23,7 @@ _MARKER = -1
 
 def lowered_limits(base: Sides, prober: Prober) -> Iterator[SearchProbe]:
     """A window or a capacity that the launch never reaches, lowered until the old side heeds it."""
-    own, theirs = (rebinding.scalars_of(*side) for side in base)
+    own, theirs = (rebinding.free_scalars(*side) for side in base)
     integers = {name: value for name, value in own.items() if isinstance(value, int) and value > 1}
     axes = {size for each in old_plan(base).buffers for size in each.shape}
     names = [name for name, value in integers.items() if theirs.get(name) == value]
@@ -31,32 +32,36 @@ def lowered_limits(base: Sides, prober: Prober) -> Iterator[SearchProbe]:
     names = [name for name in names if all(count % own[name] for count in counts if count)]
     for name in sorted(names, key=lambda each: -own[each])[:_MOST_LIMITS]:
         value, usual = integers[name], prober.execute("old", SearchProbe(base))
-        raised = _with_scalar(base, name, 2 * value)
-        if not (raised and _is_alike(usual, prober.execute("old", raised))):
+        raised = with_scalar(base, name, 2 * value)
+        if not (raised and is_alike(usual, prober.execute("old", raised))):
             continue
         unit = TRITON_ALIGNMENT if base[0][0].build.triton and value % TRITON_ALIGNMENT == 0 else 1
         halves = {size // 2 // unit * unit for size in (*axes, *integers.values()) if size < value}
         for lower in sorted(halves - {0}, reverse=True)[:_MOST_VALUES]:
-            probe = _with_scalar(base, name, lower)
+            probe = with_scalar(base, name, lower)
             done = prober.execute("old", probe) if probe else None
-            if probe and done and _writes_as_much(usual, done) and not _is_alike(usual, done):
+            if probe and done and _writes_as_much(usual, done) and not is_alike(usual, done):
                 # One that the new side ignores may be a bound that every caller's data keeps to.
-                if _is_alike(*(prober.execute("new", each) for each in (SearchProbe(base), probe))):
+                if is_alike(*(prober.execute("new", each) for each in (SearchProbe(base), probe))):
                     demand = f"data that never reaches {name}"
                     probe = dataclasses.replace(probe, demand=demand, is_doubtful=True)
                 yield probe
                 break
 
 
-def _with_scalar(sides: Sides, name: str, value: int) -> SearchProbe | None:
+def with_scalar(sides: Sides, name: str, value: Number) -> SearchProbe | None:
     before, after = (rebinding.with_scalars(*side, {name: value}) for side in sides)
     if not (before and after):
         return None
     shape = {key: each for key, each in before.shape.items() if key != name}
     before, after = (dataclasses.replace(each, shape=shape) for each in (before, after))
     return SearchProbe(
-        ((sides[0][0], before), (sides[1][0], after)), f"{name} = {value}", limit=name
+        ((sides[0][0], before), (sides[1][0], after)), assigned(name, value), scalar=name
     )
+
+
+def assigned(name: str, value: Number) -> str:
+    return f"{name} = {value:g}" if isinstance(value, float) else f"{name} = {value}"
 
 
 def _writes_as_much(first: Execution, second: Execution) -> bool:
@@ -64,11 +69,16 @@ def _writes_as_much(first: Execution, second: Execution) -> bool:
     return bool(second.work) and all(first.distinct[e] == second.distinct.get(e) for e in written)
 
 
-def _is_alike(first: Execution, second: Execution) -> bool:
+def is_alike(first: Execution, second: Execution) -> bool:
     return bool(first.work and second.work) and all(
-        np.array_equal(first.run.buffers[name], second.run.buffers[name], equal_nan=True)
+        np.array_equal(*_common(first.run.buffers[name], second.run.buffers[name]), equal_nan=True)
         for name in first.run.written | second.run.written
     )
+
+
+def _common(first: Array, second: Array) -> tuple[Array, Array]:
+    """The second may have been given more room."""
+    return first.reshape(-1), second.reshape(-1)[: first.size]
 
 
 def markers(base: Sides, varied: Sequence[Buffer], prober: Prober) -> Iterator[SearchProbe]:

@@ -1,7 +1,6 @@
 """Launches in which an integer that Triton compiled away, as it was 1, is 2."""
 
 import dataclasses
-import math
 from collections.abc import Iterator, Mapping
 
 from ptxscope.compare.verdict import same_bytes
@@ -34,8 +33,4 @@ def probes(sides: Sides) -> Iterator[SearchProbe]:
 def _strided(kernel: Kernel, plan: Plan, values: Mapping[str, int | float]) -> Plan | None:
     if not (found := rebinding.generalised(kernel, plan, values)):
         return None
-    buffers = (
-        rebinding.reshaped(each, (_STRIDE * math.prod(each.shape),), is_drawn=False)
-        for each in found.buffers
-    )
-    return dataclasses.replace(found, buffers=tuple(buffers))
+    return dataclasses.replace(found, buffers=tuple(map(rebinding.doubled, found.buffers)))

@@ -1,0 +1,191 @@
+"""Changes that every listed input hides, each beside a harmless one that looks like it."""
+
+import re
+
+import pytest
+
+import ptxscope
+from tests.support import write_pair
+
+PARAMETERS = (
+    "const float* x, float* y, int n, float alpha, float eps, int offset, int stride, bool twice"
+)
+SOURCE = """
+#include <cstdio>
+#define EACH int i = blockIdx.x * blockDim.x + threadIdx.x; if (i >= n) return;
+
+KERNEL(factor) { EACH y[i] = «alpha * ¦»x[i]; }
+KERNEL(offset) { EACH y[i] = x[«offset + ¦»i]; }
+KERNEL(stride) { EACH y[i] = x[i« * stride¦»]; }
+KERNEL(flag) { EACH y[i] = x[i] * (1 «+¦-» twice); }
+KERNEL(built_in) { EACH y[i] = x[i] + «eps¦0.125f»; }
+KERNEL(moved) { EACH y[i] = «alpha * (x[offset + i * stride] + eps)¦fmaf(alpha, (x + offset)[stride * i], alpha * eps)»; }
+KERNEL(prints) { EACH y[i] = x[i]; if (!i) printf("%d\\n", n «¦+ 1»); }
+KERNEL(prints_alike) { EACH y[i] = x[i]; if (i < 2) printf("%d\\n", «i¦1 - i»); }
+"""
+LAUNCH = """
+grid = ["cdiv(n, 64)"]
+block = [64]
+args = [
+  { name = "x", dtype = "float32", shape = ["n"] },
+  { name = "y", dtype = "float32", shape = ["n"], output = true },
+  { name = "n", dtype = "int32", value = "n" },
+  { name = "alpha", dtype = "float32", value = 1 },
+  { name = "eps", dtype = "float32", value = 0.125 },
+  { name = "offset", dtype = "int32", value = 0 },
+  { name = "stride", dtype = "int32", value = 1 },
+  { name = "twice", dtype = "bool", value = false },
+]
+check = [{ n = 100 }]
+"""
+
+
+def outputs(paths, launch=None, **options):
+    if launch:
+        paths[0].with_name("launch.toml").write_text(launch)
+    (kernel,) = ptxscope.diff(*paths, estimate=False, **options).kernels
+    return kernel.outputs
+
+
+def kinds(found):
+    return [each.kind for each in found.gaps]
+
+
+@pytest.fixture(scope="module")
+def paths(tmp_path_factory):
+    source = re.sub(r"KERNEL\((\w+)\)", rf"__global__ void \1({PARAMETERS})", SOURCE)
+    return write_pair(tmp_path_factory.mktemp("scalars"), source)
+
+
+def of(paths, name, launch=LAUNCH):
+    return outputs(paths, f'kernel = "{name}"\n{launch}', kernel=name, search=12)
+
+
+@pytest.mark.parametrize(
+    ("name", "scalar"),
+    [("factor", "alpha"), ("offset", "offset"), ("stride", "stride"), ("flag", "twice")],
+)
+def test_a_scalar_of_0_or_1_hides_nothing(paths, name, scalar):
+    found = of(paths, name)
+    assert found.verdict == "differ"
+    assert found.witness.probe.startswith(f"{scalar} = ")
+
+
+def test_a_scalar_that_is_now_built_in_is_a_demand_until_it_is_pinned(paths):
+    found = of(paths, "built_in")
+    assert (kinds(found), found.stricter) == (["doubtful-demand"], ("eps = 0.125",))
+    assert of(paths, "built_in", LAUNCH.replace("0.125", "0.125, vary = false")).verdict == "same"
+
+
+def test_scalars_may_be_used_in_another_way(paths):
+    assert of(paths, "moved").verdict == "same"
+
+
+def test_printed_text_is_compared_in_any_order(paths):
+    assert kinds(of(paths, "prints")) == ["other-text"]
+    assert of(paths, "prints_alike").verdict == "same"
+
+
+ROWS = """
+grid = ["rows"]
+block = [32]
+args = [
+  { name = "x", dtype = "float32", shape = ["rows", 32] },
+  { name = "y", dtype = "float32", shape = ["rows", 32], output = true },
+  { name = "z", dtype = "float32", shape = ["rows"], output = true },
+]
+check = [{ rows = 2 }]
+"""
+TWO_OUTPUTS = """
+__global__ void k(const float* x, float* y«, float* z¦») {
+  int i = blockIdx.x * 32 + threadIdx.x;
+  y[i] = 2 * x[i];
+  «if (!threadIdx.x) z[blockIdx.x] = x[i];¦»
+}
+"""
+
+
+def test_an_output_that_went_is_a_gap(tmp_path):
+    paths = write_pair(tmp_path, TWO_OUTPUTS)
+    args = ROWS[ROWS.index("args") : ROWS.index('  { name = "z"')]
+    launch = f"{ROWS}[new]\n{args}]\n"
+    assert kinds(outputs(paths, launch, search=0)) == ["unpaired"]
+    scratch = launch.replace('["rows"], output = true', '["rows"], compare = "none"')
+    assert outputs(paths, scratch, search=0).verdict == "same"
+
+
+LAUNCHER = """
+#define THREADS 64
+__global__ void k(float* y, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[i] = 1;
+}
+int launch(float* y, int n) {
+  int calls = 1;
+  int blocks = (n + THREADS - 1) / THREADS;
+  k<<<blocks, THREADS>>>(y, n);
+  return calls;
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "outcome"),
+    [
+        ("(n + THREADS - 1)", "n", "unknown"),
+        ("THREADS 64", "THREADS 2048", "unknown"),
+        ("(y, n);", "(y, n - 1);", "unknown"),
+        ("calls = 1", "calls = 2", "passed"),
+    ],
+)
+def test_an_edit_that_bears_on_a_launch_needs_a_command(tmp_path, old, new, outcome):
+    paths = write_pair(tmp_path, LAUNCHER.replace(old, f"«{old}¦{new}»"))
+    assert ptxscope.diff(*paths).outcome == outcome
+
+
+OFFSETS = """
+__global__ void narrowed(const float* x, float* y, int cols) {
+  y[«(size_t)¦»blockIdx.x * cols + threadIdx.x] = x[blockIdx.x];
+}
+__global__ void hashed(const float* x, float* y, int cols) {
+  y[blockIdx.x * cols + threadIdx.x] = x[blockIdx.x] + («(size_t)¦»threadIdx.x * cols & 7);
+}
+"""
+
+
+@pytest.mark.parametrize(("name", "gaps"), [("narrowed", ["doubtful-demand"]), ("hashed", [])])
+def test_a_narrowed_offset_that_cannot_be_tried_is_a_gap(tmp_path, name, gaps):
+    launch = f"""
+    kernel = "{name}"
+    grid = [2]
+    block = [32]
+    args = [
+      {{ name = "x", dtype = "float32", shape = [2] }},
+      {{ name = "y", dtype = "float32", shape = [2, 32], output = true }},
+      {{ name = "cols", dtype = "int32", value = 32 }},
+    ]
+    """
+    assert kinds(outputs(write_pair(tmp_path, OFFSETS), launch, kernel=name, search=8)) == gaps
+
+
+CAPPED = """
+__global__ void k(float* y, int n) {
+  int each = (n + gridDim.x - 1) / gridDim.x, first = blockIdx.x * each;
+  for (int i = first + threadIdx.x; i < min(first + each, n); i += blockDim.x)
+    y[i] = i % 3 «¦+ (i > 1 << 24)»;
+}
+"""
+
+
+def test_blocks_that_differ_in_a_launch_too_large_to_run_are_a_gap(tmp_path):
+    launch = """
+    grid = ["min(cdiv(n, 64), 4096)"]
+    block = [64]
+    args = [
+      { name = "y", dtype = "float32", shape = ["n"], output = true },
+      { name = "n", dtype = "int32", value = "n" },
+    ]
+    check = [{ n = 1000 }]
+    time = [{ n = 40_000_000 }]
+    """
+    assert kinds(outputs(write_pair(tmp_path, CAPPED), launch, search=1)) == ["sampled"]
