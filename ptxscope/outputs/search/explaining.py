@@ -21,6 +21,7 @@ from ptxscope.outputs.search.probes import (
     new_plan,
     old_plan,
 )
+from ptxscope.outputs.search.settings import is_alike
 from ptxscope.outputs.search.shrinking import Shrinker
 from ptxscope.outputs.search.starts import Start
 from ptxscope.support.toml_writing import assignment
@@ -117,7 +118,8 @@ class Explainer:
         if before == after and strided.extents != usual.extents:
             self.discoveries.failure = result
             self.discoveries.remedy = f"declare `{name}` a `tl.constexpr`, and mark it so"
-        else:
+        # An old side that ignores it takes that count from its grid, which did not grow.
+        elif not (is_alike(usual, strided) and self.prober.can_tell_apart(self.base)):
             message = f"the sides differ where `{name}` is not 1"
             self.discoveries.unfinished = missing(
                 "never-ran", message, "launch it with another value"
