@@ -1,15 +1,11 @@
-"""The process that owns one GPU: `python -m ptxscope.gpu.worker ORDINAL`.
-
-It reads pickled requests from standard input and writes pickled replies to standard output.
-"""
+"""The process that owns one GPU: `python -m ptxscope.gpu.worker ORDINAL PIPE_DESCRIPTOR`."""
 
 import os
-import pickle
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from ptxscope.gpu import libcuda
@@ -25,21 +21,15 @@ from ptxscope.gpu.messages import (
 
 
 def main() -> NoReturn:
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # a kernel's printf must not land among the replies
+    ordinal, pipe = int(sys.argv[1]), Connection(int(sys.argv[2]))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
-
-    def send(reply: object) -> None:
-        pickle.dump(reply, replies)
-        replies.flush()
-
     try:
-        _serve(int(sys.argv[1]), send)
+        _serve(ordinal, pipe)
     except EOFError:
         pass
     except Exception as error:
-        send(_failure(error))
+        pipe.send(_failure(error))
     # PyCUDA aborts a process that ends with its context pushed, and a faulted one cannot be popped.
     os._exit(0)
 
@@ -60,7 +50,7 @@ def _exit_with_parent(parent: int) -> None:
     os._exit(1)
 
 
-def _serve(ordinal: int, send: Callable[[object], None]) -> None:
+def _serve(ordinal: int, pipe: Connection) -> None:
     import pycuda.driver as cuda
 
     from ptxscope.gpu import device
@@ -68,29 +58,29 @@ def _serve(ordinal: int, send: Callable[[object], None]) -> None:
     context: Any = None
     pool: dict[Any, device.Region] = {}
     while True:
-        request = pickle.load(sys.stdin.buffer)
+        request = pipe.recv()
         if isinstance(request, ListGpus) and libcuda.sees_no_gpu():
-            send([])
+            pipe.send([])
             continue
         cuda.init()
         if isinstance(request, ListGpus):
-            send([device.describe(each) for each in range(cuda.Device.count())])
+            pipe.send([device.describe(each) for each in range(cuda.Device.count())])
             continue
         context = context or cuda.Device(ordinal).make_context(cuda.ctx_flags.MAP_HOST)
-        send(Heartbeat("started"))
+        pipe.send(Heartbeat("started"))
         if isinstance(request, RunOnce):
-            send(device.LoadedKernel(request.kernel, request.seed, {}).run())
+            pipe.send(device.LoadedKernel(request.kernel, request.seed, {}).run())
         elif isinstance(request, RunOnFiles):
-            send(device.run_on_files(request, pool))
+            pipe.send(device.run_on_files(request, pool))
         elif isinstance(request, Probe):
             from ptxscope.gpu import probing
 
-            send(probing.measure(device.describe(ordinal)))
+            pipe.send(probing.measure(device.describe(ordinal)))
         elif isinstance(request, TimePair):
             from ptxscope.gpu.timing import Timer
 
             gpu = device.describe(ordinal)
-            send(Timer(request, gpu, lambda text: send(Heartbeat(text))).measure())
+            pipe.send(Timer(request, gpu, lambda text: pipe.send(Heartbeat(text))).measure())
 
 
 if __name__ == "__main__":
