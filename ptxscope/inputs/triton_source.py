@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.support.files import read_bytes, utf16_form
+from ptxscope.support.files import read_source
 from ptxscope.support.python import parse_python
 
 _TUNER = re.compile(r"[\w.]*(autotune|heuristics)\b")
@@ -20,9 +20,7 @@ class PythonFunction(NamedTuple):
 
 def definitions(path: Path) -> list[ast.FunctionDef]:
     """Of @triton.jit functions. The branches of an `if` may define one name twice."""
-    content = read_bytes(path)
-    if utf16_form(content):
-        raise PtxscopeError(f"{path}: is UTF-16, which Python cannot read; save it as UTF-8")
+    content = read_source(path)
     try:
         return list(_jitted(parse_python(content)))
     except (SyntaxError, ValueError, RecursionError) as error:

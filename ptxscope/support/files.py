@@ -1,7 +1,8 @@
 """Reading files as people save them, and writing them whole or not at all."""
 
-import codecs
 import contextlib
+import io
+import json
 import os
 import re
 from pathlib import Path
@@ -26,21 +27,12 @@ def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
 
 
 def was_read(path: Path) -> bool:
-    """By this process, as an input."""
+    """Whether this process has read the file as an input."""
     return os.path.realpath(path) in _read
 
 
-def utf16_form(data: bytes) -> str | None:
-    """Known by its mark, or by the zero beside each of its first ASCII characters."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if re.match(rb"([\t-~]\0){4}", data):
-        return "utf-16-le"
-    return "utf-16-be" if re.match(rb"(\0[\t-~]){4}", data) else None
-
-
 def find_file(folder: Path, name: str) -> Path | None:
-    """In any letter case, as on the machine that it may have been written on."""
+    """Ignores letter case, since the file may come from Windows or macOS."""
     if os.path.isfile(folder / name):
         return folder / name
     with contextlib.suppress(OSError):
@@ -55,12 +47,8 @@ def is_environment(folder: Path) -> bool:
 
 
 def decode(data: bytes) -> str:
-    """Text with Unix line ends, from UTF-8, UTF-16 or a Windows code page."""
-    try:
-        text = data.decode(utf16_form(data) or "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """Text with Unix line ends, from UTF-8 or UTF-16. Other bytes become U+FFFD."""
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
@@ -68,6 +56,13 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     if "\0" in text.rstrip("\0"):
         raise PtxscopeError(f"{path}: holds binary data, not text; check that it is the right file")
     return text.rstrip("\0")  # NVRTC ends its PTX with a NUL
+
+
+def read_source(path: Path) -> bytes:
+    """Reads CUDA or Python source. Neither nvcc nor Python takes UTF-16."""
+    if b"\0" in (data := read_bytes(path)):
+        raise PtxscopeError(f"{path}: is UTF-16 or binary data; save it as UTF-8")
+    return data
 
 
 def check_storable(path: Path | str) -> None:

@@ -11,7 +11,7 @@ import msgspec
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.support import scratch
-from ptxscope.support.files import decode, read_bytes, read_text, utf16_form
+from ptxscope.support.files import decode, read_bytes, read_source, read_text
 from ptxscope.support.words import cut
 from ptxscope.toolchain import cache, dependencies, ptxas, tools
 from ptxscope.toolchain.tools import Tool
@@ -245,9 +245,7 @@ def _stage_ptx(path: Path, temporary: Path) -> Path:
 
 def _stage_source(path: Path, temporary: Path) -> Path:
     """The file itself, or a one-line file that includes it where nvcc cannot take its path."""
-    if utf16_form(read_bytes(path)):
-        raise PtxscopeError(f"{path}: is UTF-16, which nvcc cannot read; save it as UTF-8")
-    read_text(path)
+    read_source(path)
     name = os.path.abspath(path)
     if not _UNSAFE_PATH.search(name):
         return Path(name)

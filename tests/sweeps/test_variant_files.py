@@ -1,12 +1,15 @@
 import gzip
 import json
+from pathlib import Path
 
 import pytest
 
 from ptxscope import PtxscopeError
 from ptxscope.sweeps.variants import reading
 from ptxscope.sweeps.variants.listing import Variant, show, shuffled
+from ptxscope.sweeps.variants.vocabulary import Vocabulary
 
+VOCABULARY = Vocabulary(["TILE", "tile", "TYPE", "SCALE", "PAD", "float"], in_launch=["TILE"])
 WANTED = [
     Variant({"TILE": 16, "TYPE": "float"}, 1250.0),
     Variant({"TILE": 1024, "TYPE": "double"}, 1234500.0),
@@ -40,7 +43,7 @@ def read(tmp_path, content):
     (path := tmp_path / "mes réglages").write_bytes(
         content.encode() if isinstance(content, str) else content
     )
-    return reading.read(path)
+    return reading.read(path, VOCABULARY)
 
 
 @pytest.mark.parametrize(
@@ -55,6 +58,12 @@ def read(tmp_path, content):
         "TILE\tTYPE\ttime\n-\t-\t(us)\n16\tfloat\t1250\n1024\tdouble\t1 234 500\n8\tfloat\t1e20",
         "runtimeMs,TILE,TYPE\n1250 us,16,float\n1.2345s,1024,double\nerror 700,8,float",
         ",TILE,TYPE,time,compile_time,GB/s\n0,16,float,1.25,9,1\n1,1024,double,1234.5,9,1\n2,8,float,x",
+        "tile,Type,TIME,Remarks\n16.0,float,1.25,fine\n1024,double,1234.5,\n8,float,OOM,too big",
+        "TILE,TYPE,Time (µs)\n16,float,1250\n1024,double,1234500\n8,float,0".encode("cp1252"),
+        "Kernel,float\nRuns,3\n\nTILE,TYPE,ms\n16,float,1.25\n1024,double,1234.5\n8,float,timed out",
+        t4("ms", 1e3)
+        .replace('"invalidity": "runtime"', '"correctness": 0')
+        .replace('"Failed"', "2"),
         CLOSED,
         gzip.compress(CLOSED.encode()),
         CACHE,
@@ -62,7 +71,7 @@ def read(tmp_path, content):
         t4("miliseconds", 1e3),
         t4("microseconds", 1),
     ],
-    ids=range(13),
+    ids=range(17),
 )
 def test_each_form_gives_the_same_variants(tmp_path, content):
     assert read(tmp_path, content).variants == WANTED
@@ -77,10 +86,35 @@ def test_what_else_a_file_says(tmp_path):
     assert table.gpu == "A10" and "GB/s" in table.notes[0] and "median" in table.notes[1]
 
 
-def test_integers_that_pandas_saved_as_floats_are_integers_again(tmp_path):
-    table = read(tmp_path, "TILE,SCALE\n16.0,1.0\n,2.0\n")
-    assert [show(each.parameters) for each in table.variants] == ["TILE=16 SCALE=1.0", "SCALE=2.0"]
-    assert table.notes[0].endswith("taken as integers: TILE.")
+@pytest.mark.parametrize(
+    ("content", "shown"),
+    [
+        ("PAD,SCALE,N\n16.0,1.0,1\n,2.0,1", ["PAD=16 SCALE=1.0 N=1", "SCALE=2.0 N=1"]),
+        ("PAD,SCALE\n1.0,0.5\n2.0,1.0", ["PAD=1 SCALE=0.5", "PAD=2 SCALE=1.0"]),
+        ("TILE,SCALE,N\n3.2e1,1.0,1", ["TILE=32 SCALE=1.0 N=1"]),
+        ("SCALE\n1.0\n2.0", ["SCALE=1.0", "SCALE=2.0"]),
+    ],
+)
+def test_integers_that_were_saved_as_floats_are_integers_again(tmp_path, content, shown):
+    assert [show(each.parameters) for each in read(tmp_path, content).variants] == shown
+
+
+def test_a_time_that_tells_of_no_failure_keeps_its_variant(tmp_path):
+    table = read(tmp_path, "TILE,time\n1,pending\n2,RuntimeFailedConfig")
+    assert table.variants == [Variant({"TILE": 1}), Variant({"TILE": 2}, has_failed=True)]
+    assert "pending" in table.notes[0]
+
+
+def test_a_word_in_a_comment_names_no_parameter(tmp_path):
+    files = {
+        "/k.cu": b"// Remarks\nint rank[PAD]; /* Notes\n */",
+        "/l.toml": b'block = "TILE" # Run',
+    }
+    (path := tmp_path / "v.csv").write_text(
+        "Run,tile,pad,Remarks,Notes,NDEBUG,Rank,Block\n1,2,3,a,b,1,1,1"
+    )
+    (variant,) = reading.read(path, Vocabulary.of(files, Path("/l.toml"))).variants
+    assert variant.parameters == {"TILE": 2, "PAD": 3, "NDEBUG": 1}
 
 
 @pytest.mark.parametrize(
@@ -90,6 +124,10 @@ def test_integers_that_pandas_saved_as_floats_are_integers_again(tmp_path):
         ("N;time\n1;1,5\n2;2.5", ":3: `2.5` is no number here"),
         ("N,time\n1,1,5", ":2: has more cells"),
         ("N,time\n1,3 laps", ":2: `3 laps` is no time"),
+        ("N,time\n1,about 3", ":2: `about 3` is no time"),
+        ("N,time\n1,#VALUE!", ":2: `#VALUE!` is no time"),
+        ("TYPE,type\n1,2", "differ only in letter case"),
+        (CLOSED.replace("1.25", '"1,25"'), "`1,25` is no number"),
         ("N,time,median_us\n1,2,3", "both hold times"),
         ("N,M\n1,2\n#DIV/0!,3", ":3: N is `#DIV/0!`"),
         ("N,N\n1,2", "two columns"),
@@ -103,7 +141,7 @@ def test_integers_that_pandas_saved_as_floats_are_integers_again(tmp_path):
         (CLOSED.replace('"TILE": 8,', ""), "8,float: has no `TILE`"),
         (gzip.compress(CLOSED.encode())[:-20], "cannot unzip"),
     ],
-    ids=range(16),
+    ids=range(20),
 )
 def test_a_bad_file_is_named(tmp_path, content, words):
     with pytest.raises(PtxscopeError) as caught:

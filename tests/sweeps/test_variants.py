@@ -76,6 +76,28 @@ def test_a_cache_is_sampled_resumed_and_estimated_for_two_devices(tmp_path, monk
     assert "left out 1 record" in notes and "RTX 3090: the times were recorded on" in notes
 
 
+def test_a_caches_booleans_and_problem_size_are_those_that_were_timed(tmp_path):
+    source, cache = tuned(tmp_path, (128, 1, 0, 1.0))
+    source.write_text(f"enum Truth {{ False, True }};\nconstexpr Truth fast = FAST;\n{SOURCE}")
+    document = json.loads(cache.read_text())
+    document["tune_params_keys"].append("FAST")
+    next(iter(document["cache"].values()))["FAST"] = True
+
+    def swept(problem_size, launch):
+        cache.write_text(json.dumps(document | {"problem_size": problem_size}))
+        (tmp_path / "launch.toml").write_text(launch)
+        done = sweep_variants(source, cache, out=tmp_path, static=True, jobs=1)
+        assert not done.errors  # the source asserts that n is 65536
+        return done.notes
+
+    assert swept([65536, 1], LAUNCH.replace("time = [", "time = [{ n = 256 }, ")) == ()
+    assert (
+        swept(65536, LAUNCH.replace("n / block", "problem_size_x / block").replace("65536", "1"))
+        == ()
+    )
+    assert "problem_size [512]" in swept(512, LAUNCH)[0]
+
+
 def test_a_compile_command_or_another_version_outdates_a_record(tmp_path, monkeypatch):
     files = tuned(tmp_path, (128, 1, 0, 1.0), (64, 1, 0, 1.0))
 
@@ -121,7 +143,7 @@ def test_a_worker_needs_none_of_the_files(tmp_path, monkeypatch):
         ("block_size_x\n32", {}, "names no GPU; give --device"),
         ("block_size_x,gpu\n32,MI250X", {}, "MI250X, is not bundled"),
         ("block_size_x\n16", {"device": "a10"}, "no variant meets it"),
-        ("BLOCK_SIZE_X\n32", {"device": "a10"}, "`block_size_x` is not in the shape"),
+        ("BLOCKSIZE\n32", {"device": "a10"}, "`block_size_x` is not in the shape"),
         ("block_size_x\n32", {"device": "a10", "sample": 0}, "--sample is 0"),
         ("block_size_x\n32", {"device": "a10", "arch": "sm_80,sm_86"}, "give one"),
     ],

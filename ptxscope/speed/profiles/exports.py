@@ -14,13 +14,14 @@ from typing import NamedTuple
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.support.files import read_text
+from ptxscope.support.tables import separator
 
 HOW_TO_EXPORT = "export it with `ncu --import REPORT.ncu-rep --csv --page raw`"
 _NAME_TITLES = ("mangled name", "demangled name", "kernel name", "function name")  # the best first
 _VALUE_TITLES = ("metric value", "average")
 _LAUNCH_TITLES = ("id", "process id", "grid size", "block size", "device name", "cc", "invocations")
-_HEADER = re.compile(r'(?i)(?:kernel|function|mangled) name *"? *([,;\t])')
-_HEADER_ON_SIDE = re.compile(r'"?ID"?([,;\t])"?\d')
+_HEADER = re.compile(r'(?i)(?:kernel|function|mangled) name *"? *[,;\t]')
+_HEADER_ON_SIDE = re.compile(r' *"?ID"? *[,;\t] *"?\d')
 _UNENDED_OUTPUT = re.compile(r'^[^"]*[^,;\t"](?="(Process )?ID")')
 _WHOLE = re.compile(r"\d+(\.0)?")  # pandas saves a column with a gap in it as floats
 _TITLE_WITH_UNIT = re.compile(r"(.*?)\s*\[([^\[\]]*)\]")
@@ -68,7 +69,7 @@ def read(path: Path) -> list[ProfiledLaunch]:
 
 
 def _tables(text: str, path: Path) -> Iterator[_Table]:
-    """One for each header, since runs get appended to one file.
+    """Starts a table at each header, since runs get appended to one file.
 
     Lines are split one by one: the program's own output lies between them, with any quotes.
     """
@@ -76,8 +77,9 @@ def _tables(text: str, path: Path) -> Iterator[_Table]:
     delimiter = ","
     for number, line in enumerate(lines := text.split("\n"), 1):
         is_on_side = tables and _is_on_side(tables[-1])  # each title then starts a row
-        if header := _HEADER_ON_SIDE.match(line) or (not is_on_side and _HEADER.search(line)):
-            delimiter, line = header[1], _UNENDED_OUTPUT.sub("", line)
+        if _HEADER_ON_SIDE.match(line) or (not is_on_side and _HEADER.search(line)):
+            line = _UNENDED_OUTPUT.sub("", line)
+            delimiter = separator(line)
             tables.append([])
         if tables:
             tables[-1].append(_Row(number, _cells(line, delimiter, f"{path}:{number}")))
@@ -143,7 +145,7 @@ def _launches(table: _Table, path: Path) -> Iterator[ProfiledLaunch]:
 
 
 def _is_launch(row: dict[str, str], name_title: str) -> bool:
-    """And not the units, a section's own small table, or something that the program printed."""
+    """False for the row of units, a section's own small table and the program's output."""
     numbers = (row[title] for title in ("id", "process id") if title in row)
     return len(row) > 1 and bool(row.get(name_title)) and all(map(_WHOLE.fullmatch, numbers))
 

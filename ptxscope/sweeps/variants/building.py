@@ -19,9 +19,8 @@ from ptxscope.outputs import calls
 from ptxscope.outputs.calls import CallPair
 from ptxscope.results import Metrics
 from ptxscope.sweeps.variants.listing import Parameters
+from ptxscope.sweeps.variants.vocabulary import BLOCK_NAMES, PROBLEM_NAMES, TRITON_NAMES
 
-BLOCK_NAMES = ("block_size_x", "block_size_y", "block_size_z")
-TRITON_NAMES = ("num_warps", "num_stages")
 _GRID_NAMES = ("grid_size_x", "grid_size_y", "grid_size_z")
 _UNROLL_FACTOR = "loop_unroll_factor"
 _CONSTANTS_HEADER = Path(__file__).with_name("ptxscope_constants.h")
@@ -35,15 +34,23 @@ class Tunable(NamedTuple):
     launch: LaunchSpec  # whose expressions may name the parameters
     launch_path: Path
     is_kernel_tuners: bool
+    booleans: frozenset[str]  # the parameters to define as True or False
+    problem_size: tuple[int, ...]  # that the times were recorded for, if it is known
 
     @property
     def name(self) -> str:
         return self.source.name + (f"::{self.kernel}" if self.kernel else "")
 
+    @property
+    def problem(self) -> Shape:
+        """The one shape to estimate: the first that has the recorded sizes, or else the first."""
+        shapes = self.launch.time_shapes or self.launch.shapes
+        recorded = (each for each in shapes if set(self.problem_size) <= {1, *each.values()})
+        return next(recorded, shapes[0]) | dict(zip(PROBLEM_NAMES, self.problem_size, strict=False))
+
     def shape(self, parameters: Parameters) -> Shape:
-        """A recorded time is for one problem, so only the first `time` shape is used."""
         numbers = {name: value for name, value in parameters.items() if not isinstance(value, str)}
-        return (self.launch.time_shapes or self.launch.shapes)[0] | numbers
+        return self.problem | numbers
 
 
 class Built(NamedTuple):
@@ -54,7 +61,9 @@ class Built(NamedTuple):
 def build(tunable: Tunable, parameters: Parameters, options: Options) -> Built:
     launch = _launch(tunable, parameters)
     if tunable.source.suffix.lower() != ".py":
-        options = _with_macros(options, _implied(tunable, launch) | parameters)
+        # Kernel Tuner spells a boolean as Python does, and that is the code that it timed.
+        spelt = {name: str(bool(parameters[name])) for name in tunable.booleans}
+        options = _with_macros(options, _implied(tunable, launch) | parameters | spelt)
     with contextlib.closing(Opener(options.compiling)) as opener:
         source = opener.input(Named(tunable.source), "new")
         kernels = source.load(options.arch[0], [CompileRequest(launch, tunable.launch_path)])

@@ -18,6 +18,14 @@ _UNITS = {
     r"ms(ec)?s?|mill?isec(ond)?s?": 1e3,
     r"s|sec(ond)?s?": 1e6,
 }
+NO_TIME = ("", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none")
+# What tuners and people write in place of the time of a variant that did not work.
+FAILURE = re.compile(
+    r"fail|err|invalid|illegal|incorrect|wrong|mismatch|crash|abort|fault|exception|killed|hang"
+    r"|timed?[ _-]?out|out[ _]?of|too[ _]|exceed|overflow|unsupported|skip|compil"
+    r"|^(oom|dnf|x|inf(inity)?)$",
+    re.IGNORECASE,
+)
 DEFAULT_UNIT = "ms"  # Kernel Tuner's
 _FAILURE_TIME = 1e20  # what older versions of Kernel Tuner record for a variant that failed
 
@@ -40,10 +48,12 @@ class VariantList:
     kernel: str | None = None
     is_kernel_tuners: bool = False
     notes: tuple[str, ...] = ()
+    booleans: frozenset[str] = frozenset()  # parameters that were defined as True or False
+    problem_size: tuple[int, ...] = ()  # that the times were recorded for
 
 
 def microseconds_in(unit: str) -> float | None:
-    """None for a word that is no unit of time."""
+    """The microseconds in one `unit`, or None if the word is no unit of time."""
     spelt = unit.strip().lower()
     return next((size for words, size in _UNITS.items() if re.fullmatch(words, spelt)), None)
 

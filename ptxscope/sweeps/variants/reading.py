@@ -12,19 +12,20 @@ from ptxscope.support.files import MAX_TEXT_BYTES, decode, read_bytes
 from ptxscope.support.words import plural
 from ptxscope.sweeps.variants import tables, tuners
 from ptxscope.sweeps.variants.listing import Variant, VariantList
+from ptxscope.sweeps.variants.vocabulary import Vocabulary
 
 _GZIP_MARK = b"\x1f\x8b"
 
 
-def read(path: Path) -> VariantList:
-    """With each variant once."""
+def read(path: Path, vocabulary: Vocabulary) -> VariantList:
+    """A variant that is listed several times is given once, with its median time."""
     data = read_bytes(path)
     text = decode(_unzipped(data, path) if data.startswith(_GZIP_MARK) else data)
     if "\0" in text:
         raise PtxscopeError(f"{path}: holds binary data; save it as CSV, or give a tuner's JSON")
     is_json = ".json" in path.suffixes[-2:] or text.lstrip().startswith("{")
     try:
-        listing = (tuners if is_json else tables).read(text, path)
+        listing = tuners.read(text, path) if is_json else tables.read(text, path, vocabulary)
         f"{listing.gpu}{listing.kernel}".encode()  # records will hold these
     except UnicodeEncodeError:
         raise PtxscopeError(f"{path}: has a \\u escape that is no character; remove it") from None

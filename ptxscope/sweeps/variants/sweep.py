@@ -3,7 +3,6 @@
 import contextlib
 import fnmatch
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,12 +17,13 @@ from ptxscope.launch import spec
 from ptxscope.launch.expressions import holds
 from ptxscope.options import CompileOptions, Options
 from ptxscope.results import VariantSweep
-from ptxscope.support.files import check_storable, decode, read_bytes, write_atomically
+from ptxscope.support.files import check_storable, read_bytes, write_atomically
 from ptxscope.sweeps import reach, resuming, tasks
 from ptxscope.sweeps.variants import reading
-from ptxscope.sweeps.variants.building import BLOCK_NAMES, TRITON_NAMES, Tunable
+from ptxscope.sweeps.variants.building import Tunable
 from ptxscope.sweeps.variants.listing import Variant, VariantList, shuffled
 from ptxscope.sweeps.variants.records import FOLDER
+from ptxscope.sweeps.variants.vocabulary import PROBLEM_NAMES, Vocabulary
 from ptxscope.sweeps.variants.work import VariantTask
 from ptxscope.toolchain.cache import digest
 
@@ -37,20 +37,23 @@ def sweep_variants(
     scheduler: str | None = None,
     **options: Any,
 ) -> VariantSweep:
-    """Compiles and estimates a kernel's variants, and stores them. See docs/tuning.md."""
+    """Compiles and estimates a kernel's variants, and stores them."""
     given, folder = Options.of(options), Path(out)
     if sample is not None and sample < 1:
         raise PtxscopeError(f"--sample is {sample}; give a positive number")
-    listing = reading.read(Path(variants))
+    launch_path = _launch_path(Path(source), given)
+    compiling = tasks.for_tasks(given).compiling
+    flags = _flags(Path(source).absolute(), compiling)
+    files = reach.files([Path(source), launch_path], compiling.include, flags)
+    vocabulary = Vocabulary.of(files, Path(os.path.abspath(launch_path)))
+    listing = reading.read(Path(variants), vocabulary)
     device = _device(listing, Path(variants), given)
-    tunable = _tunable(Path(source), listing, given)
+    tunable = _tunable(Path(source), launch_path, listing, given)
     chosen = tasks.for_tasks(given).replace(arch=[_arch(device, given)], device=None, jobs=1)
     timed = [each for each in listing.variants if not each.has_failed]
     if not timed:
         raise PtxscopeError(f"{variants}: every variant failed when it was tuned; check its times")
     allowed = _allowed(timed, tunable)
-    flags = _flags(tunable.source, chosen.compiling)
-    files = reach.files([tunable.source, tunable.launch_path], chosen.compiling.include, flags)
     inputs = _inputs(files, flags, tunable, device, chosen)
     sampled = [
         VariantTask(tunable, variant, listing.gpu, device, chosen, files, inputs)
@@ -67,7 +70,7 @@ def sweep_variants(
         listed=len(listing.variants),
         failed_when_tuned=len(listing.variants) - len(timed),
         excluded=len(timed) - len(allowed),
-        notes=(*listing.notes, *_idle_parameters(allowed, files), *device.warnings()),
+        notes=(*listing.notes, *_mismatches(allowed, tunable, vocabulary), *device.warnings()),
         **done._asdict(),
     )
 
@@ -89,8 +92,9 @@ def _arch(device: DeviceDescription, options: Options) -> str:
     return normalise(arch)
 
 
-def _tunable(source: Path, listing: VariantList, options: Options) -> Tunable:
-    read_bytes(source)  # says what is wrong with it
+def _launch_path(source: Path, options: Options) -> Path:
+    """Checks that the source can be tuned, and finds its launch file."""
+    read_bytes(source)  # raises if it cannot be read
     check_storable(source.absolute())
     if source.suffix.lower() not in (*SOURCE_SUFFIXES, ".py"):
         raise PtxscopeError(f"{source}: takes no parameters; give CUDA source or a Triton file")
@@ -99,6 +103,10 @@ def _tunable(source: Path, listing: VariantList, options: Options) -> Tunable:
     if not (path := spec.find(source, options.launch)):
         command = spec.init_command(source)
         raise PtxscopeError(f"{source}: variants need a launch file; draft one with `{command}`")
+    return path
+
+
+def _tunable(source: Path, path: Path, listing: VariantList, options: Options) -> Tunable:
     launches = [pair.old for pair in spec.load_template(path)]
     asked = next(iter(options.kernel), None)
     if len({launch.kernel for launch in launches}) > 1:
@@ -109,7 +117,13 @@ def _tunable(source: Path, listing: VariantList, options: Options) -> Tunable:
         launches = meant
     kernel = asked or launches[0].kernel or listing.kernel
     return Tunable(
-        source.absolute(), kernel, launches[0], path.absolute(), listing.is_kernel_tuners
+        source.absolute(),
+        kernel,
+        launches[0],
+        path.absolute(),
+        listing.is_kernel_tuners,
+        listing.booleans,
+        listing.problem_size,
     )
 
 
@@ -143,18 +157,27 @@ def _inputs(
     return digest(
         *names,
         *files.values(),
-        tunable.is_kernel_tuners,
+        (tunable.is_kernel_tuners, sorted(tunable.booleans), tunable.problem_size),
         device.numbers | device.time_model,
         (options.arch, options.static, options.compiling.define, flags),
         (running.max_steps, running.max_memory),
     )
 
 
-def _idle_parameters(variants: list[Variant], files: dict[str, bytes]) -> Iterator[str]:
-    """One that varies, but that nothing names, is a misspelling or belongs to another source."""
-    texts = (decode(content) for name, content in files.items() if not name.endswith(".npy"))
-    words = set(re.findall(r"\w+", " ".join(texts)))
+def _mismatches(variants: list[Variant], tunable: Tunable, vocabulary: Vocabulary) -> Iterator[str]:
+    """Signs that the file of variants was written for another source or another problem."""
     names = dict.fromkeys(name for each in variants for name in each.parameters)
-    for name in (each for each in names if each not in {*words, *BLOCK_NAMES, *TRITON_NAMES}):
+    for name in (each for each in names if each not in vocabulary.names):
         if len({each.parameters.get(name) for each in variants}) > 1:
             yield f"`{name}` varies, but neither the source nor its launch file names it."
+    if tunable.booleans and "True" not in vocabulary.names:
+        yield (
+            f"Kernel Tuner defines {', '.join(sorted(tunable.booleans))} as True or False. "
+            "The source defines neither, so `#if` takes both for 0."
+        )
+    sizes = zip(PROBLEM_NAMES, map(str, tunable.problem_size), strict=False)
+    if any(size != "1" and vocabulary.in_launch.isdisjoint((name, size)) for name, size in sizes):
+        yield (
+            f"The times are for problem_size {list(tunable.problem_size)}, which "
+            f"{tunable.launch_path.name} does not name; add a `time` shape of that size."
+        )

@@ -13,7 +13,9 @@ from ptxscope.support import documents
 from ptxscope.support.words import cut
 from ptxscope.sweeps.variants.listing import (
     DEFAULT_UNIT,
+    FAILURE,
     NAME,
+    NO_TIME,
     Parameters,
     Variant,
     VariantList,
@@ -27,6 +29,7 @@ class _Cache(Struct):
     cache: dict[str, dict[str, Any]]
     device_name: str | None = None
     kernel_name: str | None = None
+    problem_size: Any = None  # one size or several; each a number, or an expression
 
 
 class _Measurement(Struct):
@@ -38,6 +41,7 @@ class _Measurement(Struct):
 class _Result(Struct):
     configuration: dict[str, Any]
     invalidity: str = "correct"
+    correctness: bool | float | None = None  # 0 if its results were wrong
     measurements: list[_Measurement] = []
 
 
@@ -53,12 +57,7 @@ class _T4(Struct):
 def read(text: str, path: Path) -> VariantList:
     document, notes = _parse(text, path)
     if isinstance(document, dict) and "cache" in document:
-        cache = documents.convert(document, _Cache, path)
-        variants = [
-            _cached(entry, cache.tune_params_keys, f"{path}: cache: {cut(key, 80)}")
-            for key, entry in cache.cache.items()
-        ]
-        return VariantList(variants, cache.device_name, cache.kernel_name, True, notes)
+        return _of_cache(documents.convert(document, _Cache, path), path, notes)
     if isinstance(document, dict) and "results" in document:
         t4 = documents.convert(document, _T4, path)
         unit = t4.metadata.timeunit or DEFAULT_UNIT
@@ -96,6 +95,22 @@ def _parse(text: str, path: Path) -> tuple[Any, tuple[str, ...]]:
     raise PtxscopeError(f"{problem}; correct the JSON there")
 
 
+def _of_cache(cache: _Cache, path: Path, notes: tuple[str, ...]) -> VariantList:
+    names, entries = cache.tune_params_keys, cache.cache
+    variants = [_cached(entries[key], names, f"{path}: cache: {cut(key, 80)}") for key in entries]
+    booleans = (n for n in names if all(isinstance(each[n], bool) for each in entries.values()))
+    sizes = cache.problem_size if isinstance(cache.problem_size, list) else [cache.problem_size]
+    return VariantList(
+        variants,
+        cache.device_name,
+        cache.kernel_name,
+        is_kernel_tuners=True,
+        notes=notes,
+        booleans=frozenset(booleans),
+        problem_size=tuple(sizes) if all(type(size) is int for size in sizes) else (),
+    )
+
+
 def _cached(entry: dict[str, Any], names: list[str], place: str) -> Variant:
     if missing := [name for name in names if name not in entry]:
         raise PtxscopeError(f"{place}: has no `{missing[0]}`; add it, or remove the entry")
@@ -107,7 +122,7 @@ def _cached(entry: dict[str, Any], names: list[str], place: str) -> Variant:
 
 def _of_result(result: _Result, unit: str, place: str) -> Variant:
     parameters = _parameters(result.configuration, place)
-    if result.invalidity != "correct":
+    if result.invalidity != "correct" or result.correctness == 0:
         return Variant(parameters, has_failed=True)
     for each in result.measurements:
         if each.name.lower() == "time":
@@ -116,7 +131,7 @@ def _of_result(result: _Result, unit: str, place: str) -> Variant:
 
 
 def _variant(parameters: Parameters, time: object, unit: str, place: str) -> Variant:
-    if time is None:
+    if time is None or (isinstance(time, str) and time.lower() in NO_TIME):
         return Variant(parameters)
     if not (unit_us := microseconds_in(unit)):
         raise PtxscopeError(f"{place}: `{cut(unit, 40)}` is no unit of time; use s, ms, us or ns")
@@ -125,7 +140,9 @@ def _variant(parameters: Parameters, time: object, unit: str, place: str) -> Var
     try:
         return timed(parameters, float(time), unit_us)
     except (ValueError, OverflowError):
-        return Variant(parameters, has_failed=True)
+        if isinstance(time, str) and FAILURE.search(time):
+            return Variant(parameters, has_failed=True)
+    raise PtxscopeError(f"{place}: time: `{cut(str(time), 40)}` is no number; correct it")
 
 
 def _parameters(given: dict[str, Any], place: str) -> Parameters:
