@@ -17,12 +17,12 @@ from msgspec import Struct
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.host.device import toolkit
+from ptxscope.host.torch import headers
 from ptxscope.support import scratch
 from ptxscope.support.files import write_atomically
 from ptxscope.toolchain import cache, pytorch
 
 _SOURCE = re.compile(r"[^-].*\.(cu|c|cc|cpp|cxx)")
-_NEEDS_WHOLE_HEADER = re.compile(rb"PYBIND11_|\b(py|pybind11|torch::nn|torch::autograd)::")
 # Each with the number of words that follow it.
 _DEPENDENCY_FLAGS = {
     **{"-MD": 0, "-MMD": 0, "--generate-dependencies-with-compile": 0},
@@ -126,22 +126,25 @@ class _Compile:
 
     def run(self) -> _Object:
         """Exits as the compiler does, if that fails."""
-        is_light = self.is_cuda and not _NEEDS_WHOLE_HEADER.search(self.source.read_bytes())
         with scratch.folder() as folder:
             output, rule = folder / "out.o", folder / "out.d"
             last = (f"-idirafter{each}" for each in (toolkit.include_folder(), pytorch.HEADERS))
             rest = [*self.flags, *("-Xcompiler=" * self.is_cuda + each for each in last)]
             rest += map(str, [self.source, "-o", output, "-MD", "-MF", rule])
-            light = [self.compiler, f"-I{pytorch.HEADERS / 'light'}", *rest]
-            if is_light and not (done := subprocess.run(light, capture_output=True)).returncode:
-                sys.stderr.buffer.write(done.stdout + done.stderr)
-            elif status := subprocess.call([self.compiler, *rest]):
-                sys.exit(status)
+            for lighter in headers.choices(self.source, folder):
+                done = subprocess.run([self.compiler, *lighter, *rest], capture_output=True)
+                if not done.returncode:
+                    sys.stderr.buffer.write(done.stdout + done.stderr)
+                    break
+            else:
+                if status := subprocess.call([self.compiler, *rest]):
+                    sys.exit(status)
             listed = re.findall(
                 r"(?:\\ |[^\s\\])+", os.fsdecode(rule.read_bytes()).partition(":")[2]
             )
             paths = (os.path.abspath(each.replace("\\ ", " ")) for each in listed)
-            read = {os.fsencode(self._portable(each)): _digest(each) or "" for each in paths}
+            kept = (each for each in paths if not Path(each).is_relative_to(folder))
+            read = {os.fsencode(self._portable(each)): _digest(each) or "" for each in kept}
             return _Object(output.read_bytes(), read)
 
     def rule(self, output: str, made: _Object) -> bytes:

@@ -4,3 +4,6 @@
 
 #include <torch/library.h>
 #include <torch/types.h>
+
+// Bindings in a header of the user's would compile, and then take no tensor.
+#pragma GCC poison pybind11 PYBIND11_MODULE

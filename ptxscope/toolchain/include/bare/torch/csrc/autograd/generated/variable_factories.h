@@ -1,0 +1,4 @@
+// Left out of our torch/types.h. A file that includes it by name gets PyTorch's.
+#ifndef PTXSCOPE_IN_BARE_HEADER
+#include_next <torch/csrc/autograd/generated/variable_factories.h>
+#endif
