@@ -49,6 +49,7 @@ class HostLaunch:
     tensors: Sequence[HostTensor] = ()
     constants: Mapping[str, object] = field(default_factory=dict)  # Triton's, and `num_warps`
     is_trial: bool = False  # an autotuner's: its results do not count
+    views: Hashable = ()  # that its writes are held to
     # How often the host has written an allocation; None where it can do so unseen.
     host_writes: Callable[[Allocation], int | None] = lambda _: None
 
@@ -56,7 +57,7 @@ class HostLaunch:
     def key(self) -> Hashable:
         """All that tells it from another launch, but for what memory holds."""
         geometry = self.grid, self.block, self.shared_bytes, self.is_cooperative, self.cluster
-        return weakref.ref(self.module), self.kernel.symbol, geometry, self.parameters
+        return weakref.ref(self.module), self.kernel.symbol, geometry, self.parameters, self.views
 
 
 @dataclass(frozen=True)

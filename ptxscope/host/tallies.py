@@ -77,10 +77,13 @@ class KernelTally:
     def add(self, launch: HostLaunch, outcome: Outcome, is_repeat: bool) -> None:
         kernel = launch.kernel
         self.launches += 1
+        faults: dict[Hashable, Problem] = {}  # each counts once for a launch
         for fault in outcome.faults:
             problem = _problem_of(launch, fault)
             calls = calls_of(kernel, fault.instruction)
-            self.faults.add((fault.kind, problem.path, problem.line, calls), problem)
+            faults.setdefault((fault.kind, problem.path, problem.line, calls), problem)
+        for key, problem in faults.items():
+            self.faults.add(key, problem)
         if obstacle := outcome.obstacle:
             problem = Problem(
                 message=obstacle.message + _REMEDIES[obstacle.kind],

@@ -19,6 +19,7 @@ DEFAULT_MEGABYTES = 2048
 _DIGEST_BYTES = 32
 # The folder may hold the user's files too. The second is `write_atomically`'s, left by a kill.
 _OWN_NAME = re.compile(r"\d+-[0-9a-f]{64}\.entry|\.[0-9a-f]{16}\.partial")
+_COPIES = "inline"
 _MANIFEST = "ptxscope-digests.json"
 
 
@@ -66,6 +67,19 @@ def store(key: str, value: object) -> None:
         _evict(limit)
 
 
+def lasting_copy(source: Path) -> Path:
+    """At a path that its name and content decide. It is evicted as an entry is."""
+    content = source.read_bytes()
+    copy = folder().absolute() / _COPIES / digest(content)[:16] / source.name
+    try:
+        if not (copy.is_file() and copy.read_bytes() == content):
+            write_atomically(copy, content)
+        os.utime(copy.parent)  # a new date on the file would make its builds look stale
+    except (PtxscopeError, OSError):
+        return source
+    return copy
+
+
 def store_files(place: Path, files: Mapping[str, bytes]) -> None:
     """For files that other programs read, and that so cannot carry their own digests."""
     for name, content in files.items():
@@ -101,9 +115,15 @@ def _evict(limit: int) -> None:
         if _OWN_NAME.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
             with contextlib.suppress(FileNotFoundError):
                 entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+    for copy in folder().glob(f"{_COPIES}/{'[0-9a-f]' * 16}/*.cu"):
+        with contextlib.suppress(FileNotFoundError):
+            entries.append((copy.parent.stat().st_mtime_ns, copy.stat().st_size, str(copy)))
     excess = sum(size for _, size, _ in entries) - limit
     for _, size, path in sorted(entries):
         if excess <= 0:
             break
         Path(path).unlink(missing_ok=True)
+        if path.endswith(".cu"):
+            with contextlib.suppress(OSError):
+                Path(path).parent.rmdir()
         excess -= size

@@ -74,6 +74,22 @@ def test_size_is_bounded_and_other_files_are_left_alone(tmp_path, monkeypatch):
     assert all(path.exists() for path in mine)
 
 
+def test_lasting_copies_are_evicted_by_their_last_use(tmp_path, monkeypatch):
+    monkeypatch.setenv("PTXSCOPE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("PTXSCOPE_CACHE_MB", "0.25")
+
+    def copy_of(letter):
+        (source := tmp_path / "cuda.cu").write_text(letter * 100_000)
+        return cache.lasting_copy(source)
+
+    copies = [copy_of(letter) for letter in "abc"]
+    for age, each in enumerate(copies):
+        os.utime(each.parent, (age, age))
+    assert copy_of("a") == copies[0]
+    cache.store("key", "value")
+    assert [each.parent.exists() for each in copies] == [True, False, True]
+
+
 def test_concurrent_and_killed_writers_never_leave_a_torn_entry(tmp_path, monkeypatch):
     monkeypatch.setenv("PTXSCOPE_CACHE", str(tmp_path))
     script = (

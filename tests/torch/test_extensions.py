@@ -1,10 +1,12 @@
-"""PyTorch's extensions in C++ and CUDA. Each compile takes most of a minute, so there are few."""
+"""PyTorch's extensions in C++ and CUDA. Each compile takes seconds, so there are few."""
 
 import json
 import shlex
 import sys
 import sysconfig
 import venv
+
+import pytest
 
 from ptxscope.toolchain import tools
 from tests.support import cli, cli_json, commit_all
@@ -74,6 +76,50 @@ with torch.cuda.stream(torch.cuda.Stream()):
     y = run(x, 8)
 y + 1
 '''
+FILL = """
+#include <torch/extension.h>
+
+struct Arguments { int n; void* y; };
+__global__ void typed(float* y, int n) { if (threadIdx.x < n) y[threadIdx.x] = 1; }
+__global__ void untyped(Arguments a) { if (threadIdx.x < a.n) ((float*)a.y)[threadIdx.x] = 1; }
+__global__ void both(float* y, float* z) { y[threadIdx.x] = z[threadIdx.x] = 1; }
+
+void fill(torch::Tensor y, int n) { typed<<<1, 32>>>(y.data_ptr<float>(), n); }
+void fill_any(torch::Tensor y, int n) { untyped<<<1, 32>>>({n, y.data_ptr()}); }
+void fill_rows(torch::Tensor y) {
+  float* whole = y.data_ptr<float>();
+  typed<<<1, 32>>>(y[0].data_ptr<float>(), 8);
+  typed<<<1, 32>>>(whole, 32);
+}
+void fill_beside(torch::Tensor y, long z) { both<<<1, 8>>>(y.data_ptr<float>(), (float*)z); }
+"""
+FILL_BINDING = """
+#include <torch/extension.h>
+
+void fill(torch::Tensor, int), fill_any(torch::Tensor, int), fill_rows(torch::Tensor);
+void fill_beside(torch::Tensor, long);
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
+  m.def("fill", fill).def("fill_any", fill_any).def("fill_rows", fill_rows);
+  m.def("fill_beside", fill_beside).def("numbers", [] { return torch::tensor({1, 2}); });
+}
+"""
+FILLS = """
+import pytest, torch
+from torch.utils.cpp_extension import load
+
+fills = load("fills", ["binding.cpp", "fill.cu"])
+assert fills.numbers().dtype == torch.int64  # which the bare header would make int32
+cache = torch.zeros(4, 8, device="cuda")
+with pytest.raises(RuntimeError, match="Float"):
+    fills.fill(cache.double(), 1)
+fills.fill(cache[1], 8)
+fills.fill_rows(cache)
+fills.fill_beside(cache[0], cache[2].data_ptr())
+for _ in range(3):
+    fills.fill(cache, 9)
+fills.fill(cache[0], 9)  # overruns
+fills.fill_any(cache[:, :2], 8)  # overruns
+"""
 SETUP = """
 from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CUDAExtension
@@ -111,16 +157,34 @@ def test_gain():
 """
 
 
-def test_load_inline_has_every_check_and_is_compiled_once(tmp_path):
-    (tmp_path / "shifts.py").write_text(INLINE)
+@pytest.fixture
+def nvcc_log(tmp_path, monkeypatch):
     spy, log = tmp_path / "nvcc", tmp_path / "log"
     spy.write_text(f'#!/bin/sh\necho "$@" >> {log}\nexec {tools.find_nvcc().path} "$@"\n')
     spy.chmod(0o700)
+    monkeypatch.setenv("PTXSCOPE_NVCC", str(spy))
+    return log
+
+
+def test_load_holds_a_kernel_to_the_views_that_it_is_given(tmp_path):
+    for name, text in {"fill.cu": FILL, "binding.cpp": FILL_BINDING, "fills.py": FILLS}.items():
+        (tmp_path / name).write_text(text)
+    cli("run", "-o", "summary.json", "--", sys.executable, "fills.py", cwd=tmp_path, status=1)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["ending"]["status"] == 0
+    faults = [each for kernel in summary["kernels"] for each in kernel["faults"]]
+    lines = [n for n, line in enumerate(FILLS.splitlines(), 1) if line.endswith("# overruns")]
+    found = sorted((each["kind"], each["caller"], each["count"]) for each in faults)
+    assert found == [("out-of-bounds", f"fills.py:{n}", 1) for n in lines]
+
+
+def test_load_inline_has_every_check_and_is_compiled_once(tmp_path, nvcc_log):
+    (tmp_path / "shifts.py").write_text(INLINE)
     for _ in range(2):
-        log.write_text("")
+        nvcc_log.write_text("")
         words = "run", "-o", "summary.json", "--", sys.executable, "shifts.py"
-        cli(*words, cwd=tmp_path, status=1, env={"PTXSCOPE_NVCC": str(spy)})
-    assert "--version" in log.read_text() and "cuda.cu" not in log.read_text()
+        cli(*words, cwd=tmp_path, status=1)
+    assert "--version" in nvcc_log.read_text() and "cuda.cu" not in nvcc_log.read_text()
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["ending"]["status"] == 0
     faults = summary["kernels"][0]["faults"]
@@ -130,7 +194,7 @@ def test_load_inline_has_every_check_and_is_compiled_once(tmp_path):
     assert [each["kind"] for each in summary["faults"]] == ["race"]
 
 
-def test_an_extension_that_the_command_installs_is_reviewed_by_its_tests(tmp_path):
+def test_an_extension_that_the_command_installs_is_reviewed_by_its_tests(tmp_path, nvcc_log):
     (root := tmp_path / "project").mkdir()
     files = {"setup.py": SETUP, "binding.cpp": BINDING, "gain.cu": KERNEL, "test_gain.py": TEST}
     for name, text in files.items():
@@ -142,6 +206,9 @@ def test_an_extension_that_the_command_installs_is_reviewed_by_its_tests(tmp_pat
     (packages / "torch.pth").write_text(sysconfig.get_path("purelib"))
     python = shlex.quote(str(tmp_path / "env/bin/python"))
     command = f"{python} -m pip install --no-build-isolation --no-index -e . && {python} -m pytest"
-    result = cli_json("diff", "--against", "main", "gain.cu", "--run", command, cwd=root)
+    for _ in range(2):
+        nvcc_log.write_text("")
+        result = cli_json("diff", "--against", "main", "gain.cu", "--run", command, cwd=root)
+    assert "--version" in nvcc_log.read_text() and "out.o" not in nvcc_log.read_text()
     outputs = result["kernels"][0]["outputs"]
     assert outputs["verdict"] == "differ" and "test_gain.py::test_gain" in outputs["caller"]

@@ -1,4 +1,4 @@
-"""`ptxscope verify` on Triton candidates. Most of them are in programs/candidates.py."""
+"""`ptxscope verify` on Triton and CUDA candidates. Most are in programs/candidates.py."""
 
 import json
 from pathlib import Path
@@ -46,6 +46,33 @@ class ModelNew(torch.nn.Module):
         product[(1,)](a, b, c, a.shape[1])
         return c
 """
+CUDA = '''
+import torch
+from torch.utils.cpp_extension import load_inline
+
+SOURCE = """
+__global__ void scale(const float* x, const float* weight, float* y, int n, float least) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[i] = fmaxf(x[i], least) * *weight;
+}
+
+torch::Tensor run(torch::Tensor x, torch::Tensor weight, int n, float least) {
+  auto y = torch::empty_like(x);
+  scale<<<(n + 63) / 64, 64>>>(x.data_ptr<float>(), weight.data_ptr<float>(), y.data_ptr<float>(), n, least);
+  return y;
+}
+"""
+DECLARATION = "torch::Tensor run(torch::Tensor, torch::Tensor, int, float);"
+run = load_inline("scales", DECLARATION, SOURCE, functions="run").run
+
+class ModelNew(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.rand(width) + 1)
+
+    def forward(self, x):
+        return run(x, self.weight, x.numel(), 0)
+'''
 
 
 @pytest.fixture
@@ -74,6 +101,21 @@ def test_a_right_candidate_passes_with_an_estimate(verify):
     assert sum(bool(each.probe) for each in result.inputs) > 10
     assert [(each.name, each.launches) for each in result.kernels] == [("scale", 1)]
     assert 1 < result.estimated_us < 20 and result.pytorch_operations == ()
+
+
+def test_a_candidate_in_cuda(verify):
+    """These share one build."""
+    result = verify(CUDA)
+    assert result.outcome == "passed" and result.estimated_us
+    result = verify(CUDA.replace("x.numel(), 0)", "x.numel(), -1e30)"), keep_sizes=True)
+    assert [result.inputs[0].outcome, result.outcome] == ["passed", "failed"]
+    outputs = verify(CUDA.replace("x.numel(), 0)", "x.numel() + 1, 0)")).outputs
+    assert outputs.fault_kind == "out-of-bounds" and "y[i] =" in outputs.source
+
+
+def test_a_candidate_that_does_not_compile_fails_with_the_compilers_error(verify):
+    outputs = verify(CUDA.replace("fmaxf", "largest")).outputs
+    assert outputs.fault_kind == "command" and "largest" in outputs.reason
 
 
 def test_a_candidate_may_leave_some_of_the_work_to_pytorch(verify):

@@ -92,7 +92,7 @@ def record(memory: CudaMemory, kernel: Kernel, outcome: Outcome, early: list[Tou
     for allocation, access in sorted(touches, key=lambda each: not each.access.is_fenced):
         ordering.touch(allocation, access)
         if access.verb == "writes":
-            memory.kernel_wrote(allocation, kernel.name)
+            memory.kernel_wrote(allocation)
         is_shared = memory.host_writes(allocation) is None
         if is_shared and access.is_atomic and habits.may_signal_host:  # the host may poll it
             ordering.host_waits(ordering.stream.clock)

@@ -3,15 +3,15 @@
 import dataclasses
 
 from ptxscope.emulator.checking import Outcome
-from ptxscope.host.device import footprints
+from ptxscope.host.device import footprints, views
 from ptxscope.host.device.runtime import Runtime
 from ptxscope.host.launches import HostLaunch
 
 
-def run(runtime: Runtime, launch: HostLaunch) -> Outcome:
+def run(runtime: Runtime, launch: HostLaunch, given: tuple[views.View, ...]) -> Outcome:
     memory = runtime.memory
-    launch = dataclasses.replace(launch, host_writes=memory.host_writes)
-    with memory.sharing_registered():
+    launch = dataclasses.replace(launch, host_writes=memory.host_writes, views=given)
+    with memory.sharing_registered(), views.held_to(memory, given):
         early = footprints.before_waiting(memory, launch)
         outcome = runtime.session.launch(launch)
     footprints.record(memory, launch.kernel, outcome, early)

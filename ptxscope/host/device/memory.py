@@ -6,8 +6,7 @@ import enum
 import mmap
 import weakref
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -38,18 +37,12 @@ class MemoryKind(enum.Enum):
 _ON_DEVICE = (MemoryKind.DEVICE, MemoryKind.TENSOR)
 
 
-class Writer(NamedTuple):
-    name: str
-    is_kernel: bool  # or else one of PyTorch's operations
-
-
 @dataclass(eq=False)
 class MemoryBlock:
     allocation: Allocation
     kind: MemoryKind
     flags: int = 0
     last_fill: tuple[int, int, bytes] | None = None  # if nothing has written it since
-    writers: dict[Writer, None] = field(default_factory=dict)  # each once, and the latest last
 
     @property
     def address(self) -> int:
@@ -63,10 +56,6 @@ class MemoryBlock:
     def is_private(self) -> bool:
         """The host reaches it only through calls."""
         return self.address >= FIRST_DEVICE_ADDRESS or self.kind == MemoryKind.TENSOR
-
-    def add_writer(self, writer: Writer) -> None:
-        self.writers.pop(writer, None)
-        self.writers[writer] = None
 
     def view(self, address: int, size: int) -> Array:
         return self.allocation.data[address - self.address :][:size]
@@ -287,11 +276,10 @@ class CudaMemory:
             self.mark_written(block, address, size)
             block.last_fill = (address, size, element) if block.is_private else None
 
-    def kernel_wrote(self, allocation: Allocation, kernel: str) -> None:
+    def kernel_wrote(self, allocation: Allocation) -> None:
         self._launches += 1
         if block := self.holder(allocation.address):
             block.last_fill = None
-            block.add_writer(Writer(kernel, is_kernel=True))
 
     def host_writes(self, allocation: Allocation) -> int | None:
         """A count that rises with each; None where the host may write unseen."""

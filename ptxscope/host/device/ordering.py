@@ -73,15 +73,6 @@ class Ordering:
         """By default, for the whole device."""
         self._host |= self._joined(self._everything if clock is None else clock)
 
-    def pending_beside(self, stream: CudaStream) -> list[CudaStream]:
-        """The other streams with work that neither this one nor the host has waited for."""
-        clock = self.clock_of(stream)
-        return [
-            each
-            for each, last in self._joined(self._everything).items()
-            if last > clock.get(each, 0)
-        ]
-
     def _joined(self, *clocks: Clock) -> Clock:
         """Less what the host has waited for, since all later work follows that."""
         joined: Clock = {}

@@ -15,6 +15,7 @@ from ptxscope.host.device.modules import Modules
 from ptxscope.host.device.ordering import Ordering
 from ptxscope.host.device.process import CudaProcess
 from ptxscope.host.device.queues import CaptureMode, Clock, CudaStream, QueuedWork, StreamCapture
+from ptxscope.host.device.views import TakenViews
 from ptxscope.host.session import Session
 from ptxscope.inputs import names
 
@@ -41,6 +42,7 @@ class Runtime:
         self.memory = CudaMemory(process, self.gpu.memory_bytes, self.ordering)
         self.guard = HostGuard(self.memory)
         self.modules = Modules(self.memory, session)
+        self.views = TakenViews()
         self.callers = Callers(process)
         self.contexts = Contexts()
         self.captures: list[StreamCapture] = []  # under way

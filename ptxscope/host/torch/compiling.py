@@ -4,7 +4,6 @@ Its arguments are the emulated architecture, whether to use the cache, the sessi
 then the real compiler's command.
 """
 
-import contextlib
 import os
 import re
 import subprocess
@@ -15,11 +14,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ptxscope.errors import PtxscopeError
 from ptxscope.host.device import toolkit
 from ptxscope.host.torch import headers
 from ptxscope.support import scratch
-from ptxscope.support.files import write_atomically
 from ptxscope.toolchain import cache, pytorch
 
 _SOURCE = re.compile(r"[^-].*\.(cu|c|cc|cpp|cxx)")
@@ -67,17 +64,6 @@ def _without_home(words: list[str], session: str) -> list[str]:
     return re.sub(flag, "", "\0".join(["", *words])).split("\0")[1:]
 
 
-def _lasting_copy(source: Path) -> Path:
-    """Of a file that `load_inline` wrote. Device code names its source, which must stay there."""
-    content = source.read_bytes()
-    copy = cache.folder().absolute() / "inline" / cache.digest(content)[:16] / source.name
-    with contextlib.suppress(PtxscopeError):
-        if _digest(str(copy)) != cache.digest(content):
-            write_atomically(copy, content)
-        return copy
-    return source
-
-
 def _digest(path: str) -> str | None:
     try:
         return cache.digest(Path(path).read_bytes())
@@ -113,7 +99,8 @@ class _Compile:
         words = [str(self.source), os.getcwd() * is_relative, *self.flags]
         settings = [os.environ.get(each) for each in _VARIABLES]
         portable = [self._portable(each) for each in words]
-        return cache.digest("object", version, portable, settings, self.source.read_bytes())
+        own = Path(__file__).read_bytes(), Path(headers.__file__).read_bytes()
+        return cache.digest("object", own, version, portable, settings, self.source.read_bytes())
 
     def recall(self) -> _Object | None:
         kept = cache.load(self._key(), _Object)
@@ -129,7 +116,8 @@ class _Compile:
         with scratch.folder() as folder:
             output, rule = folder / "out.o", folder / "out.d"
             last = (f"-idirafter{each}" for each in (toolkit.include_folder(), pytorch.HEADERS))
-            rest = [*self.flags, *("-Xcompiler=" * self.is_cuda + each for each in last)]
+            rest = [f"-I{pytorch.HEADERS / 'watching'}", *self.flags]
+            rest += [*("-Xcompiler=" * self.is_cuda + each for each in last)]
             rest += map(str, [self.source, "-o", output, "-MD", "-MF", rule])
             for lighter in headers.choices(self.source, folder):
                 done = subprocess.run([self.compiler, *lighter, *rest], capture_output=True)
@@ -167,7 +155,7 @@ def main(arguments: Sequence[str]) -> None:
         job.flags = _retargeted(flags, arch)
         if use_cache and job.source.is_relative_to(session):
             job.flags.append(f"-I{job.source.parent}")
-            job.source = _lasting_copy(job.source)
+            job.source = cache.lasting_copy(job.source)  # device code names it, and may be cached
     elif root := os.environ.get("PTXSCOPE_COPY"):  # host code is alike in every copy of a revision
         job.folders[root] = "\0copy"
     made = job.recall() if use_cache else None

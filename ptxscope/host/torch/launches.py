@@ -16,8 +16,9 @@ from ptxscope.host.device import launching
 from ptxscope.host.device.memory import CudaMemory, MemoryBlock
 from ptxscope.host.device.queues import NodeType, QueuedWork
 from ptxscope.host.device.runtime import Runtime
+from ptxscope.host.device.views import View
 from ptxscope.host.launches import HostLaunch, HostTensor
-from ptxscope.host.torch import kernels, tensors, views
+from ptxscope.host.torch import kernels, tensors
 from ptxscope.host.torch.messages import Define, Generalise, LaunchRequest, TensorPointer
 from ptxscope.inputs.build import Kernel
 from ptxscope.launch import tensor_maps
@@ -63,16 +64,16 @@ def launch(runtime: Runtime, request: LaunchRequest) -> str:
 
     def run() -> None:
         given = _given_blocks(memory, request)
+        views: list[View] = []
         with contextlib.ExitStack() as stack:
             for block, own in given.items():
                 block.allocation.name = own[0].name
                 tensors.set_type(memory, block, own[0].dtype)
-                viewed = views.viewed_bytes(block, own)
-                if viewed is not None and not _is_pointed_to(block, request, given):
-                    stack.enter_context(memory.device.viewing(block.allocation, viewed))
+                if not _is_pointed_to(block, request, given):
+                    views += (View(e.address, e.element_bytes, e.shape, e.strides) for e in own)
                 if bound.is_trial:
                     stack.enter_context(_kept_unwritten(memory, block))
-            outcome = launching.run(runtime, bound)
+            outcome = launching.run(runtime, bound, tuple(views))
         if not outcome.is_complete:
             errors.append(f"{name}: {(outcome.obstacle or outcome.faults[0]).message}")
 

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from ptxscope.host.device.views import View
 from ptxscope.launch.spec import Triple
 from ptxscope.toolchain.triton import TritonKernel
 
@@ -92,27 +93,12 @@ class Install(Struct, tag=True):
     libraries: str  # the folder of the CUDA runtime that the process has loaded
 
 
-class Writers(Struct, tag=True):
-    """Asks what has written the storage at this address."""
-
-    address: int
-
-
-class PendingStreams(Struct, tag=True):
-    """Asks how many streams have work that neither this one nor the host has waited for."""
-
-    stream: int
-
-
 class Refuse(Struct, tag=True):
     message: str
     caller: str
 
 
-Request = (
-    Recall | Keep | Measure | Define | Generalise | LaunchRequest
-    | Install | Writers | PendingStreams | Refuse
-)  # fmt: skip
+Request = Recall | Keep | Measure | Define | Generalise | LaunchRequest | Install | Refuse
 
 
 class ChangedBlock(Struct, array_like=True):
@@ -139,6 +125,7 @@ class Journal(Struct):
     freed: list[int]
     blocks: list[ChangedBlock]
     accesses: list[TensorAccess]
+    views: list[View] = []  # whose addresses an extension has taken
     stream: int = 0
     is_late: bool = False  # the accesses came some time before the caller's line
     caller: str = ""

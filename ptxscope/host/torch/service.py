@@ -99,11 +99,6 @@ def _answer(runtime: Runtime, request: messages.Request) -> object:
             return {"error": launches.launch(runtime, request)}
         case messages.Install():
             return building.install(request, session)
-        case messages.Writers():
-            block = runtime.memory.holder(request.address)
-            return {"writers": list(block.writers) if block else []}
-        case messages.PendingStreams():
-            return {"count": len(runtime.ordering.pending_beside(runtime.stream(request.stream)))}
         case messages.Refuse():
             session.refuse(request.message, request.caller)
     return None

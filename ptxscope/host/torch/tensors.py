@@ -8,7 +8,7 @@ import numpy as np
 from ptxscope.host.contents import Content
 from ptxscope.host.cudart.calls import call
 from ptxscope.host.device import arguments
-from ptxscope.host.device.memory import CudaMemory, MemoryBlock, MemoryKind, Writer
+from ptxscope.host.device.memory import CudaMemory, MemoryBlock, MemoryKind
 from ptxscope.host.device.ordering import BufferAccess
 from ptxscope.host.device.queues import NodeType, QueuedWork
 from ptxscope.host.device.runtime import LEGACY_STREAM, Runtime
@@ -40,6 +40,7 @@ def take_journal(runtime: Runtime, text: int, size: int) -> None:
     journal = msgspec.json.decode(runtime.process.read(text, size), type=Journal)
     runtime.process.caller, runtime.process.test = journal.caller, journal.test
     _update_blocks(runtime.memory, journal)
+    runtime.views.add(journal.views, journal.caller)
     stream = runtime.stream(LEGACY_STREAM if journal.is_late else journal.stream or LEGACY_STREAM)
     caller = f"before {journal.caller}" if journal.is_late else journal.caller
     for operation, accesses in itertools.groupby(journal.accesses, lambda each: each.operation):
@@ -119,5 +120,3 @@ def _touch(memory: CudaMemory, access: TensorAccess) -> None:
         memory.ordering.touch(
             block.allocation, BufferAccess(start, start + access.span, access.size, verb)
         )
-        if access.writes:
-            block.add_writer(Writer(access.operation, is_kernel=False))

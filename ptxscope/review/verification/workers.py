@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 import subprocess
 from collections.abc import Callable
@@ -24,6 +25,7 @@ from ptxscope.toolchain import triton
 
 _HARNESS = Path(__file__).with_name("harness.py")
 _LONGEST_ERROR = 300
+_BUILD_ERROR = re.compile(r"[^/\s]+: (fatal |catastrophic )?error: .*")
 _STANDARD_ERROR = 2  # takes what the files print, so that the report has standard output
 
 
@@ -36,8 +38,10 @@ class Raised(msgspec.Struct):
     line: int | None
 
     def __str__(self) -> str:
-        # A compiler's error starts with a place, and ends with what is wrong.
+        # Triton's error starts with a place, and ends with what is wrong. A build's has a log.
         lines = [line.strip() for line in self.text.splitlines() if line.strip()]
+        if found := _BUILD_ERROR.search(self.text):
+            lines = [found[0]]
         ends = " ... ".join(
             cut(each, _LONGEST_ERROR) for each in dict.fromkeys(lines[:1] + lines[-1:])
         )

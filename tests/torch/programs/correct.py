@@ -327,17 +327,6 @@ def test_a_kernel_may_write_all_that_its_views_and_tables_cover():
     assert whole.sum() == 17
 
 
-def test_the_device_knows_who_wrote_a_tensor_and_which_streams_are_pending(x):
-    backend, side = sys.modules["_ptxscope.backend"], torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        y = scaled(x).neg_()
-    assert backend.writers(y) == [("scale", True), ("neg_", False)]
-    assert backend.pending_streams() == 1
-    torch.cuda.current_stream().wait_stream(side)
-    assert backend.pending_streams() == 0
-
-
 def _doubled(number):
     return scaled(AT_IMPORT)[number].item()
 

@@ -86,6 +86,7 @@ def prepare(runtime: Runtime, address: int, shape: LaunchShape, given: int | byt
         given if isinstance(given, bytes) else arguments.read(runtime.process, kernel, given)
     )
     shape = shape._replace(cluster=shape.cluster or functions.required_cluster(function))
+    views = runtime.views.given(runtime.memory, parameters)
 
     def run() -> None:
         if runtime.crash:
@@ -103,7 +104,7 @@ def prepare(runtime: Runtime, address: int, shape: LaunchShape, given: int | byt
             runtime.process.test,
         )
         arguments.describe(runtime.memory, kernel, parameters)
-        outcome = launching.run(runtime, launch)
+        outcome = launching.run(runtime, launch, views)
         if outcome.obstacle:
             raise ProgramStopped
         runtime.crash = _crash(outcome)

@@ -1,6 +1,7 @@
 // Tells ptxscope what PyTorch has done on the CPU since the last call, and who is calling.
 #include <atomic>
 #include <cstring>
+#include <set>
 
 #include "backend.h"
 
@@ -16,6 +17,7 @@ bool is_recorded = false;
 // Until there is a second stream, the order of operations matters to nothing.
 std::atomic<bool> has_side_streams = false;
 thread_local std::string caller;
+thread_local std::set<std::string> taken_views;
 
 // It takes Python's lock, so it comes before any of ours.
 void find_caller() {
@@ -26,8 +28,9 @@ void find_caller() {
 }
 
 std::string journal(bool is_late) {
-  return c10::str("{", caller, take_changes(), ",\"stream\":", current_stream(),
-                  ",\"is_late\":", is_late ? "true" : "false", "}");
+  return c10::str(
+      "{", caller, take_changes(), ",\"views\":[", c10::Join(",", std::exchange(taken_views, {})),
+      "]", ",\"stream\":", current_stream(), ",\"is_late\":", is_late ? "true" : "false", "}");
 }
 
 void before_call(const char* name) {
@@ -64,6 +67,13 @@ PTXSCOPE_API void ptxscope_attach(Describe python, bool records) {
   describe = python;
   is_recorded = records;
   attach({before_call, copy_parents_memory});
+}
+
+// An extension has taken this tensor's address.
+PTXSCOPE_API void ptxscope_note_view(const c10::TensorImpl* tensor) {
+  if (!tensor->is_cuda()) return;
+  taken_views.insert(c10::str('[', Word(tensor->data()), ',', tensor->itemsize(), ',',
+                              tensor->sizes(), ',', tensor->strides(), ']'));
 }
 
 PTXSCOPE_API void ptxscope_detach() { describe = nullptr; }

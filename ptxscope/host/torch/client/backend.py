@@ -4,7 +4,6 @@ import atexit
 import ctypes
 import json
 import os
-from typing import Any
 
 import torch
 
@@ -41,19 +40,6 @@ def _describe(text: int, room: int) -> None:
 
 def _printable(text: str) -> str:
     return text.encode(errors="replace").decode()
-
-
-def writers(tensor: Any) -> list[tuple[str, bool]]:
-    """What has written a tensor's storage, the latest last: a name, and whether it is a kernel."""
-    call("send_journal")
-    found = ask({"type": "Writers", "address": tensor.untyped_storage().data_ptr()})["writers"]
-    return [(name, is_kernel) for name, is_kernel in found]
-
-
-def pending_streams() -> int:
-    """How many have work that neither the current stream nor the host has waited for."""
-    call("send_journal")
-    return ask({"type": "PendingStreams", "stream": call("current_stream")})["count"]
 
 
 def install() -> None:
