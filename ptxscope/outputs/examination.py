@@ -109,16 +109,23 @@ def _searched(
     job: Job, listed: Sequence[Observation], goals: Goals, options: RunOptions
 ) -> list[Observation]:
     """Against the old side, unless there is none or the reference has shown it wrong."""
-    if any(each.shows_failure or (each.fault and not each.right) for each in listed):
+    # A fix, or a race that a gate may waive, must not shelter another bug.
+    if any(each.shows_failure and not _agrees_despite_a_race(each) for each in listed):
         return []
     seen: list[Observation] = []
-    agreed = {each.label for each in listed if each.values and not each.gap}
+    usable = (e for e in listed if e.right or not e.fault or _agrees_despite_a_race(e))
+    agreed = {each.label for each in usable if each.values and not each.gap}
     if not (job.is_alone or any(each.right == "new" for each in listed)):
         found = search(job, agreed, goals, options, Prober)
         seen = [reference.ruled(each, options.max_memory) for each in found]
         if not any(each.right == "new" for each in seen):
             return seen
     return seen + search(job, agreed, goals, options, ReferenceProber)
+
+
+def _agrees_despite_a_race(seen: Observation) -> bool:
+    fault = seen.fault
+    return bool(fault and fault.kind == "race" and fault.side != "new" and seen.values == "same")
 
 
 def _for_gpus(

@@ -10,6 +10,7 @@ SOURCE = """
 #define MIRROR(barrier, value) { __shared__ int s[64]; s[T] = x[T]; __syncthreads(); int v = s[63 - T]; barrier; s[T] = value; __syncthreads(); y[T] = s[T ^ 1]; }
 __global__ void barrier_added(int* x, int* y) MIRROR(«¦__syncthreads()», v * 3)
 __global__ void barrier_and_bug(int* x, int* y) MIRROR(«¦__syncthreads()», v * «3¦4»)
+__global__ void barrier_and_edge(int* x, int* y) MIRROR(«¦__syncthreads()», «v¦min(v, 5000)» * 3)
 __global__ void barrier_lost(int* x, int* y) MIRROR(«__syncthreads()¦», v * 3)
 __global__ void racy_refactoring(int* x, int* y) MIRROR(, «v * 3¦v * x[64] + v * (3 - x[64])»)
 __global__ void racy_bug(int* x, int* y) MIRROR(, v * «3¦4»)
@@ -26,6 +27,7 @@ __global__ void unordered(int* x, int* y) { y[T] = «atomicAdd¦atomicSub»(x, �
 CASES = {
     "barrier_added": ("fault", "old", "same"),
     "barrier_and_bug": ("fault", "old", "differ"),
+    "barrier_and_edge": ("fault", "old", None),
     "barrier_lost": ("fault", "new", "same"),
     "racy_refactoring": ("fault", "both", "same"),
     "racy_bug": ("fault", "both", "differ"),
@@ -56,6 +58,11 @@ def test_case(kernels, name):
     outputs = kernels[name].outputs
     assert (outputs.verdict, outputs.side, outputs.values) == CASES[name], outputs
     assert (outputs.witness is not None) == (outputs.values == "differ")
+
+
+def test_a_fix_shelters_no_bug_that_needs_a_search(kernels):
+    assert kernels["barrier_added"].outputs.outcome == "passed"
+    assert kernels["barrier_and_edge"].outputs.outcome == "unknown"
 
 
 def test_what_is_harmless_is_noted(kernels):

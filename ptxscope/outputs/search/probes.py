@@ -152,6 +152,12 @@ def _is_by_element(plan: Plan, name: str) -> bool:
     return any((each.name, each.compare) == (name, "elements") for each in plan.buffers)
 
 
+def _race(side: Side, run: SideRun) -> tuple[Side, object] | None:
+    """Its line, if the run has no other fault."""
+    is_alone = run.fault_kind == "race" and run.is_complete and not run.undefined
+    return (side, run.place.get("line")) if is_alone else None
+
+
 def _ends(plan: Plan) -> list[int]:
     return sorted({0, math.prod(plan.grid) - 1})
 
@@ -183,6 +189,7 @@ class Prober:
         # Whether the old side gives finite results for rows that are all but one -inf. Then it was
         # written for masks, and its -inf for a row with nothing left is a result too.
         self._takes_masks = False
+        self._races: set[tuple[Side, object] | None] = set()  # at the listed shapes, by line
         self.written: set[str] = set()  # by the old side, at the listed shapes
         self.read_further: set[str] = set()  # by the new side, there
 
@@ -204,6 +211,7 @@ class Prober:
             probe = SearchProbe(sides)
             old, new = self.execute("old", probe), self.execute("new", probe)
             self._note(probe, old, new)
+            self._races |= {_race("old", old.run), _race("new", new.run)} - {None}
             steps.append(old.steps)
             self.written |= old.run.written
             self._usual = old.distinct
@@ -281,6 +289,8 @@ class Prober:
 
     def run(self, probe: SearchProbe) -> Result:
         old = self.execute("old", probe)
+        if _race("old", old.run) in self._races:
+            return self._despite_a_race(probe, old)
         if old.run.skipped or not (old.run.fault or self._does_all_its_work(probe, old)):
             return Result(Found.ILLEGAL, probe)
         if probe.plans[1].refusal and not old.run.written:  # a host would launch nothing
@@ -315,6 +325,23 @@ class Prober:
         if mended := values.mended_value(trial):
             return Result(Found.FIXED, probe, mended=mended)
         return Result(Found.SAME, probe, steps=old.steps)
+
+    def _despite_a_race(self, probe: SearchProbe, old: Execution) -> Result:
+        """The race is the old side's own, so it does not make the input illegal."""
+        if probe.is_sampled or probe.has_nan or not self._does_all_its_work(probe, old):
+            return Result(Found.ILLEGAL, probe)
+        new = self.execute("new", probe, _MOST_SLOWDOWN * old.steps)
+        if new.run.skipped:
+            return _unfinished(probe, new.run)
+        self._note(probe, old, new)
+        seen = values.observe(Trial(probe.plans, (old.run, new.run), self.seed, probe.case.label))
+        if new.run.fault and _race("new", new.run) not in self._races:
+            return Result(Found.FAILS, probe, seen, old.steps)
+        if seen.values != "differ":
+            return Result(Found.SAME, probe, steps=old.steps)
+        message = f"the sides differ at {_in_words(probe)}, where the old one races"
+        remedy = "give the launch a `reference`, or waive this"
+        return Result(Found.UNFINISHED, probe, missing("old-fault", message, remedy))
 
     def _note(self, probe: SearchProbe, old: Execution, new: Execution) -> None:
         (old_kernel, _), (new_kernel, _) = probe.sides
@@ -351,12 +378,15 @@ class Prober:
         return are_inputs and all(is_as_before) and any(u == "read" for _, u in grown & covered)
 
 
+def _in_words(probe: SearchProbe) -> str:
+    return " with ".join(filter(None, [show_shape(probe.shape), probe.words])) or "a searched input"
+
+
 def _unfinished(probe: SearchProbe, run: SideRun) -> Result:
     # On another grid, a sampled block has another share of the work.
     if probe.is_sampled and probe.plans[0].grid != probe.plans[1].grid:
         return Result(Found.ILLEGAL, probe)
-    at = " with ".join(filter(None, [show_shape(probe.shape), probe.words])) or "a searched input"
-    message = f"only the old side ends at {at}; on the new side, {run.skipped}"
+    message = f"only the old side ends at {_in_words(probe)}; on the new side, {run.skipped}"
     remedy = "look for a loop that does not end, or rule that input out in the launch file"
     return Result(Found.UNFINISHED, probe, missing("out-of-steps", message, remedy))
 
