@@ -62,7 +62,9 @@ def load(folders: Sequence[Path]) -> Measured:
     rows = made.groupby(["GPU", "tools", "date"]).nunique().reset_index().to_dict("records")
     return Measured(
         analysis.one_timing_each(pd.concat([each.timings for each in sweeps], ignore_index=True)),
-        analysis.section("sweeps", "Our sweeps", rows, "The method is in docs/timing.md.", ""),
+        analysis.section(
+            "sweeps", "Our sweeps", rows, "The method is in docs/reference/speed.md.", ""
+        ),
     )
 
 

@@ -25,6 +25,7 @@ from ptxscope.results import KernelDiff, Section
 from ptxscope.support.files import write_atomically
 from ptxscope.sweeps import analysis, frames, records
 from studies import measured
+from studies.tables import PAGE, markdown_table, publish
 
 PUBLISHED = pd.read_csv(Path(__file__).with_name("published.csv"), comment="#", index_col="pair")
 GPUS = {
@@ -133,6 +134,16 @@ def table_2(static: Static, ours: pd.DataFrame) -> Section:
     return analysis.section("table_2", "Table 2. Paired deltas", rows, note, "")
 
 
+def static_deltas(static: Static) -> str:
+    """The evaluation page's table."""
+    rows = (
+        {"Δregisters / Δinstructions": pair, "published": _published_deltas(row)}
+        | {name: _deltas(results[str(pair), MAIN_ARCH]) for name, results in static.items()}
+        for pair, row in PUBLISHED.iterrows()
+    )
+    return markdown_table(pd.DataFrame(rows))
+
+
 def table_3(static: Static) -> Iterator[Section]:
     for compiler, results in static.items():
         rows = []
@@ -201,10 +212,12 @@ def rank_statistics(ours: pd.DataFrame) -> Iterator[Section]:
             yield replace(section, title=f"{section.title} (the nine pairs, {source})")
 
 
-def regenerate(out: Path, pythons: list[str], sweeps: list[Path]) -> str:
+def regenerate(out: Path, pythons: list[str], sweeps: list[Path], page: Path | None = None) -> str:
     timings, provenance = measured.load(sweeps)
     ours = of_the_nine(timings)
     static = compile_pairs(out, pythons)
+    if page:
+        publish("static-deltas", static_deltas(static), page)
     draw(ours, out)
     sections = [
         provenance,
@@ -230,7 +243,7 @@ def main() -> None:
     given = parser.parse_args()
     try:
         sweeps = [given.sweep] if given.sweep else measured.stored()
-        print(regenerate(given.out, [given.old_python, sys.executable], sweeps))
+        print(regenerate(given.out, [given.old_python, sys.executable], sweeps, PAGE))
     except PtxscopeError as error:
         parser.exit(2, f"{error}\n")
     print(f"The tables and figures are in {given.out}")

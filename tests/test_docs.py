@@ -15,9 +15,11 @@ from ptxscope.gate import config
 from ptxscope.hardware import descriptions
 from ptxscope.launch import spec
 from ptxscope.sweeps.corpus import Pair
+from studies import tables
+from tests import samples
+from tests.samples import PAGES
 from tests.support import CORPUS, ROOT, cli, commit_all
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TEXT = "\n".join(page.read_text() for page in PAGES)
 # A GPU, a cluster, a profile or a project's own programs: these are only parsed.
 NEEDS_MORE = (
@@ -73,17 +75,20 @@ def test_commands(page, project):
             cli(*("main" if word.startswith("$CI_") else word for word in words), cwd=project)
 
 
-def test_the_readme_shows_real_output():
-    readme = PAGES[0].read_text()
-    folder = ROOT / shown("cd", readme)[0][0]
-    diffs = [words for words in shown("ptxscope", readme) if can_run(words) and "diff" in words]
-    assert len(diffs) == 2
-    for words, output in zip(diffs, blocks("text", readme), strict=True):
-        real = cli(*words, "--cpu", "--arch", "sm_80", cwd=folder).stdout
-        # The figures move with the compiler, and the speed line with a GPU.
-        for line in output.splitlines():
-            if not line.startswith(("...", "  speed")):
-                assert re.sub(r"\d[\d.]*", "", line) in re.sub(r"\d[\d.]*", "", real)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if samples.has_samples(page) and page not in samples.NEED_PYTORCH],
+    ids=lambda page: page.stem,
+)
+def test_samples(page, tmp_path):
+    samples.check(page, tmp_path)
+
+
+@pytest.mark.parametrize("block", ["$ echo one\ntwo", "$ false", "$ true\n$ echo $?\n1"])
+def test_a_wrong_sample_fails(block, tmp_path):
+    (page := tmp_path / "page.md").write_text(f"```console\n{block}\n```\n")
+    with pytest.raises(AssertionError):
+        samples.check(page, tmp_path / "repository")
 
 
 def test_the_readmes_buggy_example_passes_its_own_test():
@@ -126,7 +131,27 @@ def test_make_targets_and_studies_exist():
     assert all(importlib.util.find_spec(module) for module in modules)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("name", ["benchmarks", "mutants", "static-deltas"])
+def test_a_study_rewrites_its_own_table_alone(name, tmp_path):
+    before = tables.PAGE.read_text()
+    (page := tmp_path / "page.md").write_text(before)
+    table = before.split(f"<!-- {name} -->\n")[1].split(f"<!-- /{name} -->")[0]
+    tables.publish(name, "| new |", page)
+    assert page.read_text() == before.replace(table, "| new |\n")
+
+
+def test_the_pages_that_the_source_names_exist():
+    for path in (ROOT / "ptxscope").rglob("*"):
+        if path.suffix in (".py", ".cpp", ".h"):
+            for name in re.findall(r"docs/[\w/-]+\.md", path.read_text()):
+                assert (ROOT / name).exists(), path
+
+
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("studies/*/*.md"), *ROOT.glob("tests/*/*.md")],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
 def test_links(page):
     for name, anchor in re.findall(r"\]\(([^)#:]*)#?([\w-]*)\)", page.read_text()):
         target = page.parent / name if name else page

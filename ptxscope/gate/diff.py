@@ -14,7 +14,7 @@ from ptxscope.review import diff as review
 
 
 def diff(old: Source, new: Source | None = None, **options: Any) -> Diff:
-    """The three signals for every kernel in two inputs. See docs/api.md."""
+    """The three signals for every kernel in two inputs. See docs/reference/api.md."""
     fail_on = options.pop("fail_on", None)
     gates = gate.parse([fail_on] if isinstance(fail_on, str) else fail_on or ())
     chosen = Options.of(options)

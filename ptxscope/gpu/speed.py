@@ -1,7 +1,7 @@
 """The speed verdict, from rounds of timings of four arms: A, A′, B and B′.
 
 A is the old kernel and B the new. A primed arm is a second load of the same cubin, so A′ against
-A is a control that should show nothing. docs/timing.md gives the reasons for each step.
+A is a control that should show nothing. docs/reference/speed.md gives the reasons for each step.
 """
 
 import math

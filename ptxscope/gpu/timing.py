@@ -1,4 +1,4 @@
-"""The timing protocol of docs/timing.md. Only the worker imports this."""
+"""The timing protocol of docs/reference/speed.md. Only the worker imports this."""
 
 import itertools
 import statistics

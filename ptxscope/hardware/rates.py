@@ -1,4 +1,4 @@
-"""How fast a GPU's parts work, by compute capability or its device file. See docs/estimate.md."""
+"""How fast a GPU's parts work, by capability or device file. See docs/reference/speed.md."""
 
 from dataclasses import replace
 from typing import NamedTuple

@@ -2,7 +2,7 @@
 
 Random rounding is unbiased, so a side's mean over many runs nears its exact result, and their
 spread is its own error. Both are taken as shares of each element's size, and pooled over the
-buffer. docs/launch-files.md states the rules.
+buffer. docs/reference/outputs.md states the rules.
 """
 
 import itertools

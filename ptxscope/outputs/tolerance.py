@@ -1,4 +1,4 @@
-"""Whether each element of a buffer agrees with its like. docs/launch-files.md states the rule."""
+"""Whether each element of a buffer agrees with its like. See docs/reference/outputs.md."""
 
 import math
 from dataclasses import dataclass

@@ -28,7 +28,7 @@ FaultKind = Literal[
 FaultSide = Literal["old", "new", "both"]
 Right = Literal["old", "new", "both", "neither"]
 
-# docs/verdicts.md says what each means.
+# docs/reference/verdicts.md says what each means.
 GapKind = Literal[
     "no-launch",
     "not-run",

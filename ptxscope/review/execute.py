@@ -67,7 +67,7 @@ def execute(
     blocks: Sequence[int] | None = None,
     **options: Any,
 ) -> KernelOutcome:
-    """Runs a kernel in place, with every check on. See docs/api.md."""
+    """Runs a kernel in place, with every check on. See docs/reference/api.md."""
     chosen = Options.of(options)
     geometry = spec.LaunchSpec(grid=_sizes(grid), block=_sizes(block), shared_bytes=shared_bytes)
     with _as_file(source) as path, contextlib.closing(Opener(chosen.compiling)) as opener:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def inspect(source: Source, **options: Any) -> Inspection:
-    """The kernels in one input, with their numbers and findings. See docs/api.md."""
+    """The kernels in one input, with their numbers and findings. See docs/reference/api.md."""
     chosen, may_run = Options.of(options | {"static": True}), not options.get("static")
     survey = survey_for(chosen)
     with contextlib.closing(Opener(chosen.compiling)) as opener:

@@ -1,4 +1,16 @@
-"""A launch's time on a device. docs/estimate.md explains the model, and gives its error."""
+"""A launch's time on a device. docs/evaluation.md gives the model's error.
+
+1. Each machine instruction takes an issue slot and cycles of its pipe. An access takes the
+   load-store unit for its wavefronts, its cache lines or a request's least, whichever is most.
+2. L2 gets the sectors that miss in the block's share of L1, unless other blocks keep them there.
+3. DRAM gets the bytes that a window of blocks touches: those that run together, or as many as L2
+   holds. It reads 64 bytes at a time, and reads a sector that is written in part.
+4. A block alone takes the sum of its phases between barriers. In each, one warp's latency overlaps
+   the busiest unit. Resident blocks overlap that time with their demand on the units.
+5. Waves of blocks follow each other. The last may be part full, and ends late where blocks differ.
+6. The launch lasts at least as long as the queues for block dispatch and for atomics, and adds the
+   device's overhead.
+"""
 
 import math
 from collections.abc import Iterable
@@ -10,7 +22,8 @@ from ptxscope.results import Forecast
 from ptxscope.speed.costs import Busy
 from ptxscope.speed.demand import Demand
 
-# Two times that overlap give (aⁿ + bⁿ)^(1/n). These powers and cycles are fitted to an H100.
+# Two times that overlap give (aⁿ + bⁿ)^(1/n). These powers and cycles are fitted to an H100's
+# timings of the kernels that were not held back, and to the published timings of other GPUs.
 _WITHIN_PHASE = 1.26  # a block's latency with its busiest unit
 _BETWEEN_BLOCKS = 2
 _BETWEEN_UNITS = 3.6

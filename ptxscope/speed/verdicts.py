@@ -10,7 +10,7 @@ from ptxscope.hardware.architectures import WARP_SIZE
 from ptxscope.results import Estimate, EstimateVerdict, Forecast, Traffic
 from ptxscope.speed.machine import MachineStep
 
-# The model's error in a ratio of two times, as measured on real timings; see docs/estimate.md.
+# The model's error in a ratio of two times, as measured on real timings; see docs/evaluation.md.
 MARGIN = 1.2
 _STANDARD_ERRORS = 2  # of the sampling, which widen the margin
 _NOTABLE = 1.2  # a change in a count that is worth naming as a cause

@@ -44,7 +44,7 @@ def sweep(
     scheduler: str | None = None,
     **options: Any,
 ) -> Sweep:
-    """Runs `diff` over a corpus, the bundled one by default, and stores it. See docs/api.md."""
+    """Runs `diff` over a corpus, or the bundled one, and stores it. See docs/reference/api.md."""
     given, folder = Options.of(options), Path(out)
     chosen = tasks.for_tasks(given)
     root = Path(corpus).absolute() if corpus else bundled()

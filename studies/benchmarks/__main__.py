@@ -1,10 +1,9 @@
-"""Writes the table in docs/benchmarks.md, or prints the parts named on the command line."""
+"""Writes the table in docs/evaluation.md, or prints the parts named on the command line."""
 
 import compileall
 import gc
 import os
 import platform
-import re
 import sys
 import tempfile
 from pathlib import Path
@@ -14,9 +13,8 @@ import pandas as pd
 import ptxscope
 from ptxscope.toolchain import tools
 from studies.benchmarks import emulator, estimate, programs, static
-from studies.tables import markdown_table
+from studies.tables import markdown_table, publish
 
-PAGE = Path(__file__).parents[2] / "docs" / "benchmarks.md"
 PARTS = (
     static.diff,
     static.sweeps,
@@ -49,8 +47,7 @@ def main() -> None:
     results = f"{machine}\n\n{table}\n"
     print(results)
     if not sys.argv[1:]:
-        page = re.sub(r"Measured on .*\n\n(\|.*\n)+", lambda _: results, PAGE.read_text())
-        PAGE.write_text(page)
+        publish("benchmarks", results)
 
 
 if __name__ == "__main__":

@@ -76,7 +76,8 @@ def main() -> None:
     if "report" in stages:
         from studies.mutants import report
 
-        print(report.write(mutants, stored(truths), stored(reviews), given.out))
+        is_whole = all(vars(given)[key] == parser.get_default(key) for key in ("count", "narrow"))
+        print(report.write(mutants, stored(truths), stored(reviews), given.out, is_whole))
 
 
 if __name__ == "__main__":

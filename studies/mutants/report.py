@@ -1,5 +1,6 @@
 """The study's tables and figure, from its stored results."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,16 @@ from ptxscope.speed.statistics import ranks
 from ptxscope.sweeps import analysis
 from studies.mutants.mutations import Mutant
 from studies.mutants.review import GATES
-from studies.tables import markdown_table
+from studies.tables import PAGE, markdown_table, publish
 
 Stored = dict[str, dict[str, Any]]
 _HARSH = "needs a harsh input"
 
 
-def write(mutants: Sequence[Mutant], truths: Stored, reviews: Stored, out: Path) -> str:
-    """Saves mutants.csv and the figure, and gives the tables as Markdown."""
+def write(
+    mutants: Sequence[Mutant], truths: Stored, reviews: Stored, out: Path, is_whole: bool
+) -> str:
+    """Saves mutants.csv and the figure, and gives the tables. A whole study goes in the manual."""
     frame = pd.DataFrame(
         {
             "language": "Triton" if each.original.is_triton else "CUDA",
@@ -41,6 +44,10 @@ def write(mutants: Sequence[Mutant], truths: Stored, reviews: Stored, out: Path)
     )
     figures.COLOURS[_HARSH] = "#d55e00"
     figures.save(figures.gate_rates(_section(frame), source), out, "mutants")
+    gates = markdown_table(_table(frame, GATES))
+    if is_whole and tried == len(mutants):
+        publish("mutants", f"{source}\n\n{gates}")
+        shutil.copy(out / "mutants.png", PAGE.with_name("images"))
     by_language = pd.concat(
         _table(own, GATES[-2:]).assign(gate=lambda t, name=name: f"{name}: " + t["gate"])
         for name, own in frame.groupby("language")
@@ -50,7 +57,7 @@ def write(mutants: Sequence[Mutant], truths: Stored, reviews: Stored, out: Path)
     return "\n\n".join(
         [
             f"{source} {tried - len(frame)} more do not compile.",
-            markdown_table(_table(frame, GATES)),
+            gates,
             markdown_table(by_language),
             "Where `outputs` and the ground truth part:",
             markdown_table(odd[shown].fillna("")),

@@ -18,7 +18,7 @@ from tests.conformance.cases import values
 from tests.conformance.cases.kernel import module
 from tests.conformance.recording import Recording
 
-# Their bits are not the emulator's aim. docs/conformance.md says why.
+# Their bits are not the emulator's aim. It gives the true value, rounded.
 SET_ASIDE = ("approximate", "dense", "dense-hash", "video")
 
 

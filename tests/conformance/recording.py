@@ -1,4 +1,4 @@
-"""What one GPU gave for each case, as a file. docs/conformance.md describes the format."""
+"""What one GPU gave for each case, as a file. README.md describes the format."""
 
 import collections
 import functools

@@ -92,7 +92,7 @@ enum Crossing : u8 { kSharedToAsync = 1, kGlobalToAsync = 2, kReleasesMap = 4, k
 enum CopyMode : u8 { kTypeBits = 15, kMulticasts = 16, kSignalsPair = 32, kHasFourRows = 64 };
 enum AtomicMode : u8 {
   kFlushesGlobal = 1,  // atom.add.f32 flushes subnormals there, but not in shared memory
-  kIsTicket = 2,       // it acquires, unless it adds zero; see docs/cpu.md
+  kIsTicket = 2,       // it acquires, unless it adds zero; see docs/reference/emulator.md
   kCompares = 4,
   kReplaces = 8,
 };

@@ -1,7 +1,13 @@
 """Which `mul` and `add` ptxas makes one `fma` of, so that the sum takes the product unrounded.
 
-A product is fused only if every use of it is a sum in its own basic block, reached through `mov`
-and `neg` alone, and neither names a rounding. docs/cpu.md has the whole rule.
+- Neither names a rounding, both or neither have `.ftz`, and the `mul` has no guard and no `.sat`.
+  An approximate division by a constant counts as a `mul`.
+- Every use of the product is such a sum in its own basic block, which takes it once, and is reached
+  through `mov` and `neg` alone.
+- Sums are fused in order. In f32 and f64, those of a product with one use go first.
+
+A cubin that does not record ptxas's options is taken to fuse. ptxas also fuses an approximate
+division by a variable with a sum, where we round the quotient first.
 """
 
 import functools

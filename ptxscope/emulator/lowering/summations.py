@@ -1,7 +1,8 @@
 """How each target's tensor cores sum their products. sums.cpp does the arithmetic.
 
-Those of sm_90 were measured on an H100. The others are published, and docs/tensor-cores.md credits
-them. Which instructions ptxas builds out of others was read from its machine code.
+Those of sm_90 were measured on an H100. The others are from Microsoft's MMA-Sim and from Khattak
+and Mikaitis's MATLAB-tensor-core. Which instructions ptxas builds out of others was read from its
+machine code. The target is the one that the kernel runs on, which may be newer than its PTX.
 """
 
 from typing import NamedTuple

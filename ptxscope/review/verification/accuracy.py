@@ -34,7 +34,7 @@ def typical_size(values: Array) -> float:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Of one tensor. docs/verify.md states the rule."""
+    """Of one tensor. docs/guides/generated-kernels.md states the rule."""
 
     name: str
     exact: Array  # the reference's in double precision

@@ -36,7 +36,7 @@ def verify(
     keep_sizes: bool = False,
     **options: Any,
 ) -> Verification:
-    """Checks a module with custom kernels against a plain one. See docs/verify.md."""
+    """Checks a module's kernels against a plain module. See docs/guides/generated-kernels.md."""
     if isinstance(define, Mapping):
         define = [f"{name}={value!r}" for name, value in define.items()]
     if rtol is not None and not 0 < rtol < math.inf:

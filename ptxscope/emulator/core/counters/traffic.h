@@ -1,4 +1,4 @@
-// What each access costs the memory system, in Nsight Compute's terms. docs/estimate.md has them.
+// What each access costs the memory system, in Nsight Compute's terms.
 #pragma once
 
 #include <unordered_map>

@@ -1,4 +1,11 @@
-// How each kind of tensor core sums its products. docs/tensor-cores.md states the rules.
+// How each kind of tensor core sums a block of products along k, with the sum so far:
+// 1. It multiplies exactly, after dropping a tf32's low 13 bits.
+// 2. A product's exponent is the sum of its operands'. A subnormal has the least normal exponent,
+//    and a zero term has none.
+// 3. With E the greatest exponent in the block, it cuts each term towards zero to a multiple of
+//    2^(E - kept bits), and adds them exactly.
+// 4. It rounds an f32 towards zero, to no more fraction bits than it keeps, and an f16 to nearest.
+// emulator/lowering/summations.py has each target's block and kept bits.
 #include <limits>
 
 #include "instructions/products.h"

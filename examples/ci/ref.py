@@ -1,0 +1,2 @@
+def scale(x, bias):
+    return 0.5 * x + bias
