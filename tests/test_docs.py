@@ -91,6 +91,13 @@ def test_a_wrong_sample_fails(block, tmp_path):
         samples.check(page, tmp_path / "repository")
 
 
+def test_refreshing_keeps_how_much_a_sample_shows(tmp_path):
+    block = "```console\n$ seq 3\n{}\n$ seq 4\n{}\n...\n$ seq 5\n```\n".format
+    (page := tmp_path / "page.md").write_text(block("stale", "stale"))
+    samples.refresh(page, tmp_path / "repository")
+    assert page.read_text() == block("1\n2\n3", "1")
+
+
 def test_the_readmes_buggy_example_passes_its_own_test():
     assert cli("run", "--", ROOT / "examples/softmax/buggy.cu").stdout.startswith("passed")
 
