@@ -12,6 +12,7 @@ from ptxscope.launch.spec import Triple
 from ptxscope.ptx.decode import decode
 from ptxscope.speed import strata
 
+_BLOCKS_FOR_A_PROBE = 64
 _WAITING = ("deadlock", "endless")  # as a block may do for one that is not in the sample
 
 
@@ -21,16 +22,18 @@ def middle_block(grid: Triple) -> int:
 
 
 def is_too_large(launch: Launch, most_steps: int, sampled_blocks: int) -> bool:
-    """Whether a block near the middle takes more than its share of the steps."""
+    """Whether a few blocks take more than their share of the steps."""
     if launch.blocks <= sampled_blocks * launch.cluster_blocks:
         return False
-    share = max(most_steps * launch.cluster_blocks // launch.blocks, 1)
-    one = dataclasses.replace(
-        launch,
-        sample=[middle_block(launch.grid)],
-        budget=dataclasses.replace(launch.budget, steps=share),
+    # More than one where that is cheap, since the work may lie in a part of the grid.
+    count = min(sampled_blocks, launch.blocks // launch.cluster_blocks // _BLOCKS_FOR_A_PROBE)
+    blocks = sorted(
+        {middle_block(launch.grid), *strata.of_equal_weight(launch.blocks, count or 1)[:count]}
     )
-    with Runner(one) as runner:
+    probe = dataclasses.replace(launch, sample=blocks)
+    share = max(most_steps * probe.blocks // launch.blocks, 1)
+    probe = dataclasses.replace(probe, budget=dataclasses.replace(launch.budget, steps=share))
+    with Runner(probe) as runner:
         report = runner.run(FORWARD).report
     return report.stop == Stop.STEPS or report.steps > share
 

@@ -74,6 +74,9 @@ def _rows(result: Verification, everything: bool) -> Iterator[list[Cell]]:
             if searched[-1].shape != own.shape and searched[-1].probe is None:
                 text += "; if this size cannot occur, have it raise, or give --keep-sizes"
             yield ["search", Span("failed", "bad"), text]
+        elif open_ones := sum(each.outcome == "unknown" and bool(each.reason) for each in searched):
+            text = f"{plural(passed, 'other input')} agreed, and {open_ones} could not be judged"
+            yield ["search", Span("unknown", TONES["unknown"]), text]
         elif passed:
             yield ["search", Span("passed", "good"), f"{plural(passed, 'other input')} agreed"]
     for demand in result.outputs.stricter[: None if everything else _MOST_DEMANDS]:

@@ -98,6 +98,7 @@ def test_a_right_candidate_passes_with_an_estimate(verify):
     result = verify()
     assert (result.outcome, result.outputs.gaps, result.outputs.stricter) == ("passed", (), ())
     assert {each.shape["rows"] for each in result.inputs} >= {1, 3, 4, 5}
+    assert f"{len({str(each.shape) for each in result.inputs})} shapes" in result.outputs.reason
     assert sum(bool(each.probe) for each in result.inputs) > 10
     assert [(each.name, each.launches) for each in result.kernels] == [("scale", 1)]
     assert 1 < result.estimated_us < 20 and result.pytorch_operations == ()
@@ -159,6 +160,30 @@ def test_the_search_finds_what_one_input_hides(verify, kind):
     assert result.outputs.verdict == "differ"
 
 
+@pytest.mark.parametrize(
+    "name, used, outcome",
+    [
+        ("weight", "self.weight", "passed"),
+        ("gain", "self.gain", "passed"),
+        ("weight", "torch.ones(1).cuda()", "failed"),
+        ("kept", "torch.ones(1).cuda()", "unknown"),
+    ],
+)
+def test_a_weight_that_starts_at_one_may_not_be_left_out(verify, name, used, outcome):
+    made = "self.weight = torch.nn.Parameter(torch.rand(width) + 1)"
+    candidate = CANDIDATES.replace(made, f"self.{name} = torch.nn.Parameter(torch.ones(1))")
+    candidate = candidate.replace("return launch(x, self.weight)", f"return launch(x, {used})")
+    reference = REFERENCE.replace("torch.rand(width) + 1", "torch.ones(width)")
+    result = verify(candidate, reference, keep_sizes=True, max_steps=1e5)
+    assert [result.inputs[0].outcome, result.outcome] == ["passed", outcome]
+    assert "`weight`" in result.inputs[-1].probe
+
+
+def test_a_size_that_the_search_cannot_run_is_a_gap(verify):
+    result = verify("needs_a_package_for_odd_sizes", search=6)
+    assert [result.inputs[0].outcome, result.outcome] == ["passed", "unknown"]
+
+
 def test_another_size_may_be_refused_but_not_got_wrong(verify):
     outputs = verify("unmasked").outputs
     assert outputs.fault_kind == "out-of-bounds" and outputs.source.endswith("# the read")
@@ -191,6 +216,7 @@ def test_a_kernel_may_rely_on_the_structure_of_its_input(verify):
     reference = plain("a @ b", "torch.randn(16, 64).triu(16), torch.randn(64, 16)")
     result = verify(MATMUL.format(precision="ieee", first=16), reference)
     assert result.outcome == "passed" and result.outputs.stricter
+    assert "zeros kept" in result.inputs[-1].probe
 
 
 def test_a_reference_with_no_one_answer_shows_nothing(verify):

@@ -161,6 +161,7 @@ class Side:
         self._path = path
         self.reply: dict[str, Any] = {}
         self._models: dict[bool, Any] = {}  # by whether it is in double precision
+        self._weights: Named = {}  # in place of those that a module starts with
 
     def _prepare(self, kind: Any, arguments: bytearray, seed: int) -> None:
         self._kind, self._arguments, self._seed = kind, arguments, seed
@@ -171,6 +172,9 @@ class Side:
             arguments = on_device(unpickled(self._arguments))
             seed_all(self._seed)
             model = self._kind(*arguments).to(_DEVICE)
+            for name, own in weights_of(model).items():
+                if name in self._weights:
+                    own.copy_(self._weights[name].view(own.shape))
             if is_wide:
                 for each in model.modules():  # `double` passes over plain attributes
                     own = {k: v for k, v in vars(each).items() if isinstance(v, torch.Tensor)}
@@ -195,6 +199,17 @@ class Side:
             returned = model(*inputs)
         results = tensors_in(returned, "output")
         return results | {n: x for n, x in inputs_in(inputs).items() if not is_same(x, before[n])}
+
+
+def weights_of(model: Any) -> Named:
+    return dict(model.named_parameters()) | dict(model.named_buffers())
+
+
+def hides_mistakes(weight: Any) -> bool:
+    """A kernel may leave out a weight of 1 or 0, or take the wrong one of many equal elements."""
+    if not (weight.is_floating_point() and weight.numel() and weight.min() == weight.max()):
+        return False
+    return weight.numel() > 1 or weight.item() in (0, 1)
 
 
 def inputs_in(inputs: Any) -> Named:
@@ -222,6 +237,17 @@ class Reference(Side):
             return None
         return {"pickle": torch.frombuffer(pickled(inputs), dtype=torch.uint8)} | inputs_in(inputs)
 
+    def move_weights(self, seed: int) -> Named:
+        self._models.clear()
+        weights = {name: each.detach().cpu() for name, each in self._model().named_parameters()}
+        old = {name: each for name, each in weights.items() if hides_mistakes(each)}
+        seed_all(seed)
+        for name, each in old.items():
+            self._weights[name] = each + (torch.rand_like(each) - 0.5) * (each.abs().max() or 1)
+        self._models.clear()
+        self.reply["weights"] = list(old)
+        return {"pickle": torch.frombuffer(pickled((old, self._weights)), dtype=torch.uint8)}
+
     def run(self, seed: int, is_fresh: bool, is_wide: bool, is_jittered: bool) -> Named:
         if is_fresh:
             self._models.clear()
@@ -237,6 +263,22 @@ class Reference(Side):
 class Candidate(Side):
     def build(self, arguments: bytearray, constants: dict[str, str], seed: int) -> None:
         self._prepare(load(self._path, constants, "ModelNew").ModelNew, arguments, seed)
+
+    def move_weights(self, moved: bytearray) -> None:
+        """Finds each by its name, or else as the next parameter with its values."""
+        old, new = unpickled(moved)
+        self._models.clear()
+        own = {n: each.detach().cpu().reshape(-1) for n, each in weights_of(self._model()).items()}
+        others = [name for name, _ in self._model().named_parameters() if name not in old]
+        self.reply["weights"] = []
+        for name, values in old.items():
+            alike = (n for n in (name, *others) if n in own and is_same(own[n], values.reshape(-1)))
+            if found := next(alike, None):
+                self._weights[found] = new[name]
+                del own[found]
+            if found != name:
+                self.reply["weights"].append(name)
+        self._models.clear()
 
     def run(self, seed: int, is_fresh: bool) -> Named:
         if is_fresh:

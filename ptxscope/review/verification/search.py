@@ -1,9 +1,9 @@
-"""The inputs that are tried after the reference's own: other sizes, and then harsh data."""
+"""The inputs that are tried after the reference's own: other sizes, harsh data, other weights."""
 
 import dataclasses
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ptxscope.emulator.device import Array
 from ptxscope.launch.buffers import Buffer
 from ptxscope.launch.dtypes import is_float
 from ptxscope.launch.patterns import Shuffled
-from ptxscope.outputs.observations import Observation
+from ptxscope.outputs.observations import Observation, missing
 from ptxscope.outputs.search.contents import HARSH, Contents
 from ptxscope.review.verification.sizes import Sizes
 from ptxscope.review.verification.trials import Input, Pair, Trial
@@ -42,12 +42,13 @@ def search(pair: Pair, first: Trial, varies_sizes: bool) -> Iterator[Trial]:
                 spent += trial.cost
     if base:
         yield from _data(pair, base, steps)
+        yield from _weights(pair, base.input)
 
 
 def _at(pair: Pair, given: Input, sizes: Sizes) -> Trial:
     """A candidate may refuse a size by raising. It may not be wrong in silence."""
     trial = pair.trial(Input(sizes, given.seed))
-    if not trial.refusal:
+    if not (trial.refusal and trial.fails):
         return trial
     return _demanding(trial, f"other sizes than {show_shape(sizes)} ({trial.refusal})")
 
@@ -90,23 +91,47 @@ def _data(pair: Pair, base: Trial, steps: int) -> Iterator[Trial]:
     yield pair.trial(dataclasses.replace(plain, seed=plain.seed + 1))
     if not (tensors := {name: each for name, each in base.tensors.items() if _is_data(each)}):
         return
-    names = first_few([f"`{name}`" for name in tensors], 3)
+    names, keeps_zeros = _listed(tensors), False
 
     def holding(kind: Contents) -> Trial:
         contents = {name: _filled(name, each, kind, plain.seed) for name, each in tensors.items()}
-        return pair.trial(
-            Input(plain.sizes, plain.seed, words=f"{names} {kind.words}", contents=contents)
-        )
+        words = f"{names} {kind.words}"
+        if keeps_zeros:
+            contents = {
+                n: np.where(x == 0, x, contents[n].reshape(x.shape)) for n, x in tensors.items()
+            }
+            words += ", with the given zeros kept"
+        return pair.trial(Input(plain.sizes, plain.seed, words=words, contents=contents))
 
     # What a module should make of a NaN is seldom meant, and PyTorch's own kernels differ on it.
     harsh = [each for each in HARSH if each.for_floats and not each.has_nan]
     for kind in harsh[: max(steps // max(base.cost, 1), _FEWEST_HARSH)]:
         trial = holding(kind)
         # A kernel for triangular matrices need not take others.
-        if trial.fails and (shuffled := holding(_SHUFFLED)).fails:
+        if trial.fails and not keeps_zeros and (shuffled := holding(_SHUFFLED)).fails:
             yield _demanding(shuffled, f"the structure that get_inputs gives {names}")
-            return
+            keeps_zeros = True
+            if holding(_SHUFFLED).fails:
+                return
+            trial = holding(kind)
         yield trial
+
+
+def _weights(pair: Pair, base: Input) -> Iterator[Trial]:
+    """It comes last, since the modules keep them."""
+    names, unnamed = pair.move_weights(base.seed)
+    if not names:
+        return
+    trial = pair.trial(Input(base.sizes, base.seed, words=f"{_listed(names)} at other values"))
+    if trial.fails and unnamed:
+        message = f"it agrees only while {_listed(unnamed)} of the reference keeps its first value"
+        lack = missing("doubtful-demand", message, "give the candidate a weight of that name")
+        trial = trial._replace(seen=[dataclasses.replace(lack, label=trial.input.label)])
+    yield trial
+
+
+def _listed(names: Iterable[str]) -> str:
+    return first_few([f"`{name}`" for name in names], 3)
 
 
 def _is_data(tensor: Array) -> bool:

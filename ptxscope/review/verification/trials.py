@@ -61,7 +61,8 @@ class Trial(NamedTuple):
 
     @property
     def agrees(self) -> bool:
-        return bool(self.seen) and all(each.agrees for each in self.seen)
+        is_whole = not (self.call and (self.call.sampled or self.call.sampled_trial))
+        return is_whole and bool(self.seen) and all(each.agrees for each in self.seen)
 
     @property
     def fails(self) -> bool:
@@ -118,13 +119,31 @@ class Pair:
         ).error
         if error and error.kind == "missing":
             raise _unusable(self.candidate.path, error)
-        return list(self._problems()) or ([self._raised(error)] if error else [])
+        return list(self.problems()) or ([self._raised(error)] if error else [])
 
     def trial(self, given: Input) -> Trial:
         self.under_way = given
         found = self._trial(given)
-        seen = [dataclasses.replace(each, label=given.label, device=CPU) for each in found.seen]
+        # The search made an input that is too large, or has no one answer: that is one fewer tried.
+        kept = (
+            each
+            for each in found.seen
+            if not (given.is_searched and each.gap and each.gap.kind in ("sampled", "no-result"))
+        )
+        seen = [dataclasses.replace(each, label=given.label, device=CPU) for each in kept]
         return found._replace(seen=seen)
+
+    def move_weights(self, seed: int) -> tuple[list[str], list[str]]:
+        """Gives both sides other values for each weight that starts as a constant, for good.
+
+        It gives their names, and those of them that the candidate has no weight for by name.
+        """
+        moved = self.reference.ask("move_weights", seed=seed)
+        if moved.error or not moved.header.weights:
+            return [], []
+        unnamed = self.candidate.ask("move_weights", *moved.tensors.values())
+        names = list(moved.header.weights)
+        return names, names if unnamed.error else list(unnamed.header.weights)
 
     def _trial(self, given: Input) -> Trial:
         most_bytes = budget(self.session.options).megabytes << 20
@@ -134,7 +153,8 @@ class Pair:
         )
         if not (drawn.error or drawn.tensors):
             message = f"its inputs would take more than {most_bytes >> 20:,} MB to check"
-            return Trial(given, [missing("not-run", message, f"{_SMALLER}, or raise --max-memory")])
+            lack = missing("not-run", message, f"{_SMALLER}, or raise --max-memory")
+            return Trial(given, [] if given.is_searched else [lack])
         parts = [drawn.tensors.pop("pickle", None), *given.contents.values()]
         plain = (
             drawn if drawn.error else self.reference.ask("take", *parts, replaced=[*given.contents])
@@ -156,7 +176,7 @@ class Pair:
         arrays = (*drawn.tensors.values(), *plain.tensors.values())
         elements = self._parameters + sum(each.size for each in arrays)
         found = Trial(given, [], call, call.steps + _STEPS_FOR_AN_ELEMENT * elements, drawn.tensors)
-        found.seen.extend(self._problems(is_partial=bool(call.sampled)))
+        found.seen.extend(self.problems(is_partial=bool(call.sampled)))
         if call.sampled or call.sampled_trial:
             found.seen.append(_sampled(call))
         if actual.error and not found.seen:
@@ -174,7 +194,7 @@ class Pair:
         return self.reference.ask("run", seed=seed, **how)
 
     def _call(self, request: str, call: Call, seed: int) -> Reply:
-        list(self._problems())  # any so far are the reference's
+        list(self.problems())  # any so far are the reference's
         self.watcher.call = call
         try:
             return self.candidate.ask(request, seed=seed, is_fresh=self._is_stateful)
@@ -203,7 +223,7 @@ class Pair:
             return missing("not-run", str(error), "give its Python what it lacks", **place)
         return fault("command", f"it raises {error}", **place)
 
-    def _problems(self, is_partial: bool = False) -> Iterator[Observation]:
+    def problems(self, is_partial: bool = False) -> Iterator[Observation]:
         """Those that the session has met since it was last asked."""
         run = self.session.result((), Ending(how="exited", status=0))
         # What a sample leaves unwritten is no fault where the host or an autotuner meets it.
@@ -225,6 +245,8 @@ class Pair:
         if not any(np.isfinite(each).any() for each in plain.values()):
             message = "the reference returns no finite value"
             yield missing("no-result", message, "give it inputs on which it does")
+            if given.is_searched:
+                return
         if call.left_out:
             return
         if _outputs(actual) != _outputs(plain):
@@ -263,7 +285,7 @@ class Pair:
                 known=known,
                 least_size=self._typical.get(name, 0),
                 rtol=self.rtol,
-                is_searched=bool(given.contents),
+                is_searched=bool(given.words),
             ).observe(shape=dict(given.sizes), seed=given.seed, probe=given.words or None)
 
 

@@ -8,13 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from ptxscope.compare.blame import located
 from ptxscope.errors import PtxscopeError
 from ptxscope.host import running
 from ptxscope.host.session import Session
 from ptxscope.inputs.build import Kernel
 from ptxscope.options import Options
-from ptxscope.outputs.observations import Observation, missing
+from ptxscope.outputs.observations import EXACT, Observation, missing
 from ptxscope.outputs.verdict import verdict
 from ptxscope.results import Ending, Forecast, TriedInput, Verification, VerifiedKernel
 from ptxscope.review.verification import workers
@@ -23,6 +25,7 @@ from ptxscope.review.verification.search import search
 from ptxscope.review.verification.sizes import ModuleSizes, sizes_of
 from ptxscope.review.verification.trials import Input, Pair, Trial, fault
 from ptxscope.support.files import read_bytes
+from ptxscope.support.words import plural
 
 _SPARE_STEPS = 4  # times --max-steps, since a launch's steps are foretold from one block
 
@@ -74,10 +77,8 @@ class _Work:
         first = self.pair.trial(Input(self.sizes.given, running.seed, is_searched=False))
         more = itertools.islice(search(self.pair, first, not self.keep_sizes), running.search)
         for trial in itertools.chain([first], more):
-            # A searched input that cannot be judged is one fewer tried, as past the search's steps.
-            seen = [each for each in trial.seen if not (each.gap and trial.input.is_searched)]
-            if seen:
-                self.trials.append(trial._replace(seen=seen, tensors={}, input=_light(trial.input)))
+            if trial.seen:
+                self.trials.append(trial._replace(tensors={}, input=_light(trial.input)))
             if trial.fails:
                 return
         answers = {each.needs_kernels for each in self.trials}
@@ -87,21 +88,26 @@ class _Work:
 
     def end(self, path: Path, ending: Ending, is_candidate: bool) -> None:
         """For a process that ended before its work did."""
+        # ptxscope stops a CUDA program at a launch that it cannot finish.
+        seen = list(self.pair.problems()) if self.pair else []
         if ending.how == "timed_out":
-            seen = missing("out-of-steps", f"{path} {ending}", "raise --timeout, or use -D")
-        elif is_candidate and ending.signal != "SIGKILL":
-            seen = fault("command", f"its process {ending}")
-        else:
+            seen.append(missing("out-of-steps", f"{path} {ending}", "raise --timeout, or use -D"))
+        elif not is_candidate or ending.signal == "SIGKILL":
             remedy = "if memory ran out, give smaller sizes with -D"
-            seen = missing("command-fails", f"the process of {path} ended early", remedy)
+            seen.append(missing("command-fails", f"the process of {path} ended early", remedy))
+        elif not any(each.gap for each in seen):
+            seen.append(fault("command", f"its process {ending}"))
         if given := self.pair and self.pair.under_way:
-            self.trials.append(Trial(given, [dataclasses.replace(seen, label=given.label)]))
+            labelled = [dataclasses.replace(each, label=given.label) for each in seen]
+            self.trials.append(Trial(given, labelled))
         else:
-            self.others.append(seen)
+            self.others += seen
 
     def result(self, reference: Path, candidate: Path) -> Verification:
         seen = [*(each for trial in self.trials for each in trial.seen), *self.others]
         outputs = verdict(seen)
+        if outputs.outcome == "passed":
+            outputs = replace(outputs, reason=_agreement(self.trials))
         call = self.trials[0].call if self.trials else None
         kernels = tuple(_kernels(call.forecasts if call else ()))
         times = [each.estimated_us for each in kernels if each.estimated_us is not None]
@@ -120,6 +126,19 @@ class _Work:
         )
 
 
+def _agreement(trials: Sequence[Trial]) -> str:
+    agreeing = [each for each in trials if each.agrees]
+    shapes = {tuple(each.input.sizes.items()) for each in agreeing}
+    return (
+        f"it agrees on {plural(len(agreeing), 'input')} of {plural(len(shapes), 'shape')}; "
+        f"on the given one, {_nearness(trials[0])}"
+    )
+
+
+def _nearness(trial: Trial) -> str:
+    return max(trial.seen, key=lambda each: each.error).reason or EXACT
+
+
 def _light(given: Input) -> Input:
     return dataclasses.replace(given, contents={})
 
@@ -133,7 +152,7 @@ def _tried(trial: Trial) -> TriedInput:
         probe=given.words or None,
         is_searched=given.is_searched,
         is_sampled=bool(trial.call and trial.call.sampled),
-        reason=own.reason,
+        reason=_nearness(trial) if trial.agrees else own.reason,
     )
 
 

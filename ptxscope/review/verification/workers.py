@@ -53,6 +53,7 @@ class _Header(msgspec.Struct):
     error: Raised | None = None
     parameters: int = 0
     operations: tuple[str, ...] = ()
+    weights: tuple[str, ...] = ()
     has_results: bool = False
 
 

@@ -51,6 +51,9 @@ class ModelNew(torch.nn.Module):
         assert x.numel() % 64 == 0
         return self.unmasked(x)
 
+    def needs_a_package_for_odd_sizes(self, x):
+        return __import__("absent_kernels").run(x) if len(x) % 2 else self.right(x)
+
     def slightly_off(self, x):
         return launch(x, self.weight * 1.001)
 
