@@ -73,9 +73,12 @@ def test_each_fault_has_its_line_and_its_test(run):
     assert [(each["kind"], each["caller"].split()[0]) for each in summary["faults"]] == [
         ("refused", "faulty.py::test_grid"),
         ("race", "faulty.py::test_side_stream_starts_early"),
+        ("race", "faulty.py::test_freed_while_a_side_stream_reads_it"),
+        ("race", "faulty.py::test_pinned_is_read_before_its_copy_ends"),
+        ("race", "faulty.py::test_pinned_is_written_before_its_copy_ends"),
         ("race", "faulty.py::test_side_stream_is_not_waited_for"),
     ]
-    assert "1 failed, 8 passed" in printed
+    assert "1 failed, 11 passed" in printed
 
 
 def test_dependents_wait_and_cooperative_grids_fit(run):

@@ -12,6 +12,7 @@ from ptxscope.emulator.device import Allocation
 from ptxscope.host.device.memory import CudaMemory, MemoryKind
 from ptxscope.host.device.ordering import BufferAccess, StreamStep
 
+_GUARDED = MemoryKind.PINNED, MemoryKind.PINNED_TENSOR, MemoryKind.MANAGED
 _OPEN, _CLOSED = mmap.PROT_READ | mmap.PROT_WRITE, 0
 
 
@@ -25,13 +26,19 @@ class HostGuard:
     def __init__(self, memory: CudaMemory) -> None:
         self._memory, self._ordering = memory, memory.ordering
         self._protected: dict[Allocation, set[_Pages]] = {}
+        self._lifts = 0
+
+    def lift(self, change: int) -> None:
+        """1 before PyTorch's backend copies pinned memory on the device's behalf, and -1 after."""
+        self._lifts += change
+        self._ordering.touched.update(self._protected)
 
     def update(self) -> None:
         """Before the host's own code runs again."""
         protect = self._memory.process.protect
         for allocation in {*self._protected, *self._ordering.touched}:
             old = self._protected.pop(allocation, set())
-            new = {pages for pages, _, _ in self._unfinished(allocation)}
+            new = {pages for pages, _, _ in self._unfinished(allocation) if not self._lifts}
             if new:
                 self._protected[allocation] = new
             if new == old:
@@ -40,13 +47,14 @@ class HostGuard:
                 protect(allocation.address, allocation.data.size, _OPEN)
             for protection, start, end in sorted(new, reverse=True):  # the strictest last
                 protect(allocation.address + start, end - start, protection)
-        self._ordering.touched.clear()
+        if not self._lifts:
+            self._ordering.touched.clear()
 
     def _unfinished(
         self, allocation: Allocation
     ) -> Iterator[tuple[_Pages, BufferAccess, StreamStep]]:
         block = self._memory.holder(allocation.address)
-        if not block or block.kind not in (MemoryKind.PINNED, MemoryKind.MANAGED):
+        if not (block and block.allocation is allocation and block.kind in _GUARDED):
             return
         for access, step in self._ordering.unfinished(allocation):
             start = access.start + -access.start % mmap.PAGESIZE

@@ -30,7 +30,7 @@ class MemoryKind(enum.Enum):
     REGISTERED = "registered"  # the process's own; kernels use a copy of it
     VARIABLE = "variable"  # a module's
     TENSOR = "tensor"  # in the arena, where only PyTorch's backend touches it, and says so
-    PINNED_TENSOR = "pinned tensor"  # in the arena; the backend's copies must not meet the guard
+    PINNED_TENSOR = "pinned tensor"  # in the arena
     RESERVED = "reserved"  # in the arena, for tensors, and free for now
 
 

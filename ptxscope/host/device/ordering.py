@@ -125,6 +125,10 @@ class Ordering:
         if len(own) > _MOST_ACCESSES:
             del own[next(iter(own))]
 
+    def inherit(self, allocation: Allocation, access: BufferAccess, step: StreamStep) -> None:
+        """An earlier step's use of the bytes that a new allocation has."""
+        self._accesses.setdefault(allocation, defaultdict(dict))[step.stream][access] = step
+
     @property
     def may_overtake(self) -> bool:
         """Whether the kernel in hand may start while the one before it still runs."""

@@ -15,6 +15,7 @@ from ptxscope.host.device.modules import Modules
 from ptxscope.host.device.ordering import Ordering
 from ptxscope.host.device.process import CudaProcess
 from ptxscope.host.device.queues import CaptureMode, Clock, CudaStream, QueuedWork, StreamCapture
+from ptxscope.host.device.reuse import Reuse
 from ptxscope.host.device.views import TakenViews
 from ptxscope.host.session import Session
 from ptxscope.inputs import names
@@ -42,6 +43,7 @@ class Runtime:
         self.memory = CudaMemory(process, self.gpu.memory_bytes, self.ordering)
         self.guard = HostGuard(self.memory)
         self.modules = Modules(self.memory, session)
+        self.reuse = Reuse(self.ordering, self._legacy)
         self.views = TakenViews()
         self.callers = Callers(process)
         self.contexts = Contexts()

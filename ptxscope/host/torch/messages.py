@@ -109,6 +109,8 @@ class ChangedBlock(Struct, array_like=True):
     dtype: str
     poison: int  # what each word that is unwritten holds, repeated to 64 bits
     poison_bytes: int  # in a word; 0 if all are written
+    stream: int  # that was current when it was allocated
+    tick: int  # of that, among allocations and frees
 
 
 class TensorAccess(Struct, array_like=True):
@@ -125,6 +127,8 @@ class Journal(Struct):
     freed: list[int]
     blocks: list[ChangedBlock]
     accesses: list[TensorAccess]
+    # The address and tick of each that was freed with no `record_stream`, once streams are in use.
+    unrecorded: list[tuple[int, int]] = []
     views: list[View] = []  # whose addresses an extension has taken
     stream: int = 0
     is_late: bool = False  # the accesses came some time before the caller's line

@@ -39,7 +39,7 @@ def reserve(runtime: Runtime, result: int, size: int, released: int, count: int)
 def take_journal(runtime: Runtime, text: int, size: int) -> None:
     journal = msgspec.json.decode(runtime.process.read(text, size), type=Journal)
     runtime.process.caller, runtime.process.test = journal.caller, journal.test
-    _update_blocks(runtime.memory, journal)
+    _update_blocks(runtime, journal)
     runtime.views.add(journal.views, journal.caller)
     stream = runtime.stream(LEGACY_STREAM if journal.is_late else journal.stream or LEGACY_STREAM)
     caller = f"before {journal.caller}" if journal.is_late else journal.caller
@@ -52,6 +52,11 @@ def take_journal(runtime: Runtime, text: int, size: int) -> None:
 _OPERATION = QueuedWork(NodeType.HOST, lambda: None)
 
 
+@call("ptxscopeLiftGuard", needs_context=False)
+def lift_guard(runtime: Runtime, is_lifted: int) -> None:
+    runtime.guard.lift(1 if is_lifted else -1)
+
+
 @call("ptxscopeCapture")
 def capture(runtime: Runtime, stream: int, replay: int, node: int, result: int) -> None:
     """Adds one of PyTorch's operations to a graph."""
@@ -62,7 +67,7 @@ def capture(runtime: Runtime, stream: int, replay: int, node: int, result: int) 
         said = process.load_string(*process.load_words(result, 1))
         if not said.startswith("{"):
             return runtime.session.fault("assert", f"in a graph: {said}", process.caller)
-        _update_blocks(runtime.memory, journal := msgspec.json.decode(said, type=Journal))
+        _update_blocks(runtime, journal := msgspec.json.decode(said, type=Journal))
         for each in journal.accesses:
             _touch(runtime.memory, each)
 
@@ -89,15 +94,22 @@ def set_type(memory: CudaMemory, block: MemoryBlock, dtype: str) -> None:
     arguments.set_type(memory, block, _known(dtype))
 
 
-def _update_blocks(memory: CudaMemory, journal: Journal) -> None:
+def _update_blocks(runtime: Runtime, journal: Journal) -> None:
+    memory = runtime.memory
+    for address, tick in journal.unrecorded:
+        if block := memory.holder(address):
+            runtime.reuse.free(block.allocation, tick)
     for address in journal.freed:
         if block := memory.holder(address):
             memory.replace(MemoryBlock(block.allocation, MemoryKind.RESERVED))
     for each in journal.blocks:
-        _update(memory, each)
+        block = _update(memory, each)
+        if each.is_new and not each.is_pinned:
+            home = runtime.stream(each.stream or LEGACY_STREAM)
+            runtime.reuse.allocate(block.allocation, home, each.tick)
 
 
-def _update(memory: CudaMemory, changed: ChangedBlock) -> None:
+def _update(memory: CudaMemory, changed: ChangedBlock) -> MemoryBlock:
     allocation = memory.in_arena(changed.address, changed.size, _NAME)
     poisoned, width = np.zeros(0, bool), changed.poison_bytes
     if width and not changed.is_pinned:
@@ -112,6 +124,7 @@ def _update(memory: CudaMemory, changed: ChangedBlock) -> None:
         memory.mark_written(block, block.address, block.size)
         bits = np.repeat(poisoned * np.uint8(0xFF), width)
         memory.device.mark_written(block.address, bits.size, bits)
+    return block
 
 
 def _touch(memory: CudaMemory, access: TensorAccess) -> None:

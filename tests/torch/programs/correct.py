@@ -327,6 +327,33 @@ def test_a_kernel_may_write_all_that_its_views_and_tables_cover():
     assert whole.sum() == 17
 
 
+@pytest.mark.parametrize("care", ["record_stream", "wait", "allocate_first"])
+def test_a_tensor_may_be_freed_while_a_side_stream_reads_it(care):
+    x, side = torch.ones(256).cuda(), torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        scaled(x)
+    if care == "record_stream":
+        x.record_stream(side)
+    if care != "allocate_first":
+        del x
+    y = torch.empty(256, device="cuda")
+    if care == "allocate_first":
+        del x
+    if care == "wait":
+        torch.cuda.current_stream().wait_stream(side)
+    y.zero_()
+    torch.cuda.synchronize()
+
+
+def test_pinned_memory_may_be_copied_and_freed_with_no_wait():
+    staged = torch.empty(4096, pin_memory=True)
+    for n in range(3):
+        x = torch.full((4096,), float(n)).pin_memory().cuda(non_blocking=True)
+        y = staged.copy_(x, non_blocking=True).cuda(non_blocking=True)
+    torch.cuda.current_stream().synchronize()
+    assert staged[-1] == y[-1].item() == 2
+
+
 def _doubled(number):
     return scaled(AT_IMPORT)[number].item()
 

@@ -39,6 +39,11 @@ def insist(n):
     tl.device_assert(n < 0, "n is negative")  # fails
 
 
+@pytest.fixture(autouse=True)
+def idle_device():
+    torch.cuda.synchronize()
+
+
 def test_overrun():
     unmasked[(1,)](torch.zeros(100, device="cuda"))
 
@@ -73,6 +78,24 @@ def test_side_stream_starts_early():
     x = torch.ones(256, device="cuda")
     with torch.cuda.stream(torch.cuda.Stream()):
         scaled(x)
+
+
+def test_freed_while_a_side_stream_reads_it():
+    x, side = torch.ones(256).cuda(), torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        scaled(x)
+    del x
+    torch.zeros(200, device="cuda")
+    torch.cuda.synchronize()
+
+
+def test_pinned_is_read_before_its_copy_ends():
+    assert torch.ones(256, device="cuda").to("cpu", non_blocking=True).sum() == 256
+
+
+def test_pinned_is_written_before_its_copy_ends():
+    (x := torch.ones(256).pin_memory()).cuda(non_blocking=True)
+    x.zero_()
 
 
 def test_side_stream_is_not_waited_for():

@@ -29,6 +29,7 @@ void mark_unwritten(const c10::Storage& storage, c10::ScalarType type);
 void set_type(const c10::Storage& storage, c10::ScalarType type);
 void resize(c10::StorageImpl& storage, size_t size);
 void note_access(const at::Tensor& tensor, bool writes, const char* operation);
+void record_stream(const void* data);
 void keep_freed_for(Word graph);  // until that is released; 0 ends it
 void release_kept(Word graph);
 std::string take_changes();  // as members of a JSON object
@@ -36,6 +37,7 @@ void copy_parents_memory(int parents_file, const char* arena);
 void follow_fork();
 
 // journal.cpp
+bool has_side_streams();
 void send_journal();
 void finish_operation(bool host_waits);
 void report_read(const at::Tensor& values);

@@ -15,7 +15,7 @@ constexpr Word kMostDescribed = 1 << 14;
 std::atomic<Describe> describe = nullptr;
 bool is_recorded = false;
 // Until there is a second stream, the order of operations matters to nothing.
-std::atomic<bool> has_side_streams = false;
+std::atomic<bool> made_stream = false;
 thread_local std::string caller;
 thread_local std::set<std::string> taken_views;
 
@@ -37,22 +37,24 @@ void before_call(const char* name) {
   if (std::strstr(name, "Error") != nullptr) return;
   follow_fork();
   send_journal();
-  if (std::strstr(name, "StreamCreate") != nullptr) has_side_streams = true;
+  if (std::strstr(name, "StreamCreate") != nullptr) made_stream = true;
 }
 
 }  // namespace
 
+bool has_side_streams() { return made_stream; }
+
 void send_journal() {
   find_caller();
   exclusively([] {
-    const std::string text = journal(!has_side_streams);
+    const std::string text = journal(!made_stream);
     ask("ptxscopeJournal", text.data(), text.size());
   });
 }
 
 void finish_operation(bool host_waits) {
   if (host_waits) return check(ask("cudaStreamSynchronize", current_stream()));
-  if (has_side_streams) send_journal();
+  if (made_stream) send_journal();
 }
 
 void report_read(const at::Tensor& values) {

@@ -58,7 +58,9 @@ struct Block {
   bool is_new = false;
   c10::ScalarType type = c10::ScalarType::Undefined;
   Poison poison;
-  Word graph = 0;  // that was being captured when it was allocated
+  Word graph = 0;             // that was being captured when it was allocated
+  Word stream = 0, tick = 0;  // of its allocation
+  bool is_recorded = false;   // by `record_stream`, so it is not used again too soon
   Access read, written;
 };
 
@@ -69,6 +71,8 @@ struct Blocks {
   size_t spare_bytes = 0, spare_count = 0;
   size_t allocated = 0, peak = 0;
   std::set<Block*> changed;
+  Word ticks = 0;                                 // allocations and frees
+  std::vector<std::pair<Word, Word>> unrecorded;  // the address and tick of such a free
   Word capturing = 0;
   std::map<Word, std::vector<Block*>> kept;  // by graph
   std::atomic<bool> is_forked = false;
@@ -124,6 +128,8 @@ void free_block(void* data) {
   self.allocated -= block->is_pinned ? 0 : block->size;
   const auto graph = self.kept.find(block->graph);
   if (graph != self.kept.end()) return graph->second.push_back(block);
+  const bool is_safe = block->is_recorded || block->is_pinned || block->is_new;
+  if (has_side_streams() && !is_safe) self.unrecorded.emplace_back(Word(data), ++self.ticks);
   self.retire(*block);
 }
 
@@ -151,9 +157,13 @@ void* allocate_block(size_t size, bool is_pinned) {
   Block& block = self.all[data];
   block = {data, size, is_pinned, true, block.is_known, true};
   block.graph = self.capturing;
+  block.stream = current_stream();
+  block.tick = ++self.ticks;
   self.changed.insert(&block);
   self.allocated += is_pinned ? 0 : size;
   self.peak = std::max(self.peak, self.allocated);
+  lock.unlock();
+  if (is_pinned) send_journal();  // its pages may be guarded, for a tensor that was here before
   return data;
 }
 
@@ -185,7 +195,9 @@ struct Emulated : ptxscope::BlockAllocator<Lacking, false> {
   void raw_delete(void* data) override { ptxscope::free_block(data); }
   void init(int) override {}
   bool initialized() override { return true; }
-  void recordStream(const DataPtr&, CUDAStream) override {}
+  void recordStream(const DataPtr& data, CUDAStream) override {
+    ptxscope::record_stream(data.get());
+  }
   std::string name() override { return "native"; }
 };
 
@@ -256,6 +268,11 @@ void note_access(const at::Tensor& tensor, bool writes, const char* operation) {
   }
 }
 
+void record_stream(const void* data) {
+  const std::scoped_lock lock(blocks().mutex);
+  if (Block* block = blocks().holder(data)) block->is_recorded = true;
+}
+
 void keep_freed_for(Word graph) {
   const std::scoped_lock lock(blocks().mutex);
   blocks().capturing = graph;
@@ -271,10 +288,13 @@ void release_kept(Word graph) {
 // messages.py has the form.
 std::string take_changes() {
   const std::scoped_lock lock(blocks().mutex);
-  std::ostringstream freed, live, accesses;
+  std::ostringstream freed, live, accesses, unrecorded;
   auto next = [](std::ostringstream& list) -> std::ostream& {
     return list << std::boolalpha << (list.tellp() == 0 ? "" : ",");
   };
+  for (const auto& [address, tick] : std::exchange(blocks().unrecorded, {})) {
+    next(unrecorded) << '[' << address << ',' << tick << ']';
+  }
   for (Block* each : std::exchange(blocks().changed, {})) {
     const bool was_known = std::exchange(each->is_known, each->is_live);
     if (!each->is_live) {
@@ -284,7 +304,8 @@ std::string take_changes() {
     if (each->poison.size != 0 && !each->poison.is_in(each->data, each->size)) each->poison = {};
     next(live) << '[' << Word(each->data) << ',' << each->size << ','
                << std::exchange(each->is_new, false) << ',' << each->is_pinned << ",\""
-               << each->type << "\"," << each->poison.bits << ',' << each->poison.size << ']';
+               << each->type << "\"," << each->poison.bits << ',' << each->poison.size << ','
+               << each->stream << ',' << each->tick << ']';
     for (const bool writes : {false, true}) {
       const Access access = std::exchange(writes ? each->written : each->read, {});
       if (access.operation == nullptr) continue;
@@ -293,7 +314,7 @@ std::string take_changes() {
     }
   }
   return "\"freed\":[" + freed.str() + "],\"blocks\":[" + live.str() + "],\"accesses\":[" +
-         accesses.str() + "]";
+         accesses.str() + "],\"unrecorded\":[" + unrecorded.str() + "]";
 }
 
 void copy_parents_memory(int parents_file, const char* arena) {
@@ -309,6 +330,7 @@ void copy_parents_memory(int parents_file, const char* arena) {
     }
     block.is_new = true;
     block.is_known = false;
+    block.stream = 0;
     self.changed.insert(&block);
   }
 }

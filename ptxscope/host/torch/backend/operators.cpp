@@ -116,7 +116,9 @@ void note_accesses(const c10::OperatorHandle& op, const c10::Stack& arguments,
                    const c10::Stack& results) {
   auto note = [&](const c10::IValue& value, bool writes) {
     for_tensors(value, [&](const at::Tensor& each) {
-      if (!each.is_sparse()) note_access(each, writes, name_of(op));
+      // Only a copy leaves the host's memory for the device to read later.
+      const bool is_queued = each.is_cuda() || name_of(op) == std::string_view("copy_");
+      if (is_queued && !each.is_sparse()) note_access(each, writes, name_of(op));
     });
   };
   for (size_t n = 0; n < arguments.size(); ++n) {
@@ -125,13 +127,18 @@ void note_accesses(const c10::OperatorHandle& op, const c10::Stack& arguments,
   for (const c10::IValue& each : results) note(each, true);
 }
 
+bool copies_pinned(const c10::OperatorHandle& op, const c10::Stack& arguments) {
+  if (name_of(op) != std::string_view("copy_")) return false;
+  const at::Tensor& host = arguments[arguments[0].toTensor().is_cuda() ? 1 : 0].toTensor();
+  return !host.is_cuda() && !host.is_sparse() && is_pinned(host.const_data_ptr());
+}
+
 bool makes_host_wait(const c10::OperatorHandle& op, const c10::Stack& arguments) {
   if (name_of(op) != std::string_view("copy_")) {
     return op.hasTag(at::Tag::data_dependent_output) || op.hasTag(at::Tag::dynamic_output_shape);
   }
-  const at::Tensor& host = arguments[arguments[0].toTensor().is_cuda() ? 1 : 0].toTensor();
-  const bool is_queued = arguments[2].toBool() && !host.is_sparse() && is_pinned(host.data_ptr());
-  return !host.is_cuda() && !is_queued;
+  const bool is_queued = arguments[2].toBool() && copies_pinned(op, arguments);
+  return !(arguments[0].toTensor().is_cuda() && arguments[1].toTensor().is_cuda()) && !is_queued;
 }
 
 // The values that an operation has taken to the host.
@@ -199,7 +206,10 @@ void operate(const c10::OperatorHandle& op, c10::Stack* stack) {
   const auto& declared = op.schema().arguments();
   const c10::Stack arguments = torch::jit::pop(*stack, declared.size());
   const std::string_view name = name_of(op);
-  if (name == "record_stream") return;
+  if (name == "record_stream") {
+    const at::Tensor& used = arguments[0].toTensor();
+    return record_stream((used.is_sparse() ? used._values() : used).storage().data());
+  }
   follow_fork();
   check_arguments(op, arguments);
   const auto guard = below_autograd();
@@ -208,6 +218,13 @@ void operate(const c10::OperatorHandle& op, c10::Stack* stack) {
   const bool waits = has_work && makes_host_wait(op, arguments);
   // Only some forms of those with a dynamic shape wait, and those have no meta kernel.
   if (is_captured && waits && !op.hasTag(at::Tag::dynamic_output_shape)) finish_operation(true);
+  const bool lifts_guard = !is_captured && copies_pinned(op, arguments);
+  if (lifts_guard) ask("ptxscopeLiftGuard", true);
+  const auto restore = c10::make_scope_exit([&] {
+    if (!lifts_guard) return;
+    send_journal();
+    ask("ptxscopeLiftGuard", false);
+  });
   Aliases aliases(is_captured ? c10::kMeta : c10::kCPU);
   aliases.keeps_contents = !has_work;
   c10::Stack results = is_captured && name == "copy_"

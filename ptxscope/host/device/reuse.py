@@ -1,0 +1,47 @@
+"""PyTorch gives a freed tensor's memory to a later one of the same stream, with no wait.
+
+So work in another stream that still uses the freed one races with the later one's, unless the
+program has called `record_stream`.
+"""
+
+from collections import deque
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from ptxscope.emulator.device import Allocation
+from ptxscope.host.device.ordering import BufferAccess, Ordering, StreamStep
+from ptxscope.host.device.queues import CudaStream
+
+_MOST_FREED = 64
+_VERB = "may still use, as a tensor that was freed with no `record_stream`,"
+
+
+class _Freed(NamedTuple):
+    home: CudaStream
+    size: int
+    tick: int  # among the process's allocations and frees
+    user: StreamStep
+
+
+class Reuse:
+    def __init__(self, ordering: Ordering, legacy: CudaStream) -> None:
+        self._ordering, self._legacy = ordering, legacy
+        self._homes = WeakKeyDictionary[Allocation, CudaStream]()  # but for the legacy stream
+        self._freed = deque[_Freed](maxlen=_MOST_FREED)
+
+    def free(self, allocation: Allocation, tick: int) -> None:
+        home = self._homes.get(allocation, self._legacy)
+        last = {step.stream: step for _, step in self._ordering.unfinished(allocation)}
+        last.pop(home, None)
+        self._freed += (_Freed(home, allocation.data.size, tick, step) for step in last.values())
+
+    def allocate(self, allocation: Allocation, home: CudaStream, tick: int) -> None:
+        """Any that it fits in may be the one that it gets."""
+        if home is not self._legacy:
+            self._homes[allocation] = home
+        size, users = allocation.data.size, []
+        for each in self._freed:
+            if each.home is home and each.size >= size and each.tick < tick:
+                users.append(each.user)
+        for step in {e.stream: e for e in sorted(users, key=lambda e: e.number)}.values():
+            self._ordering.inherit(allocation, BufferAccess(0, size, size, _VERB), step)
