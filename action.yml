@@ -10,6 +10,9 @@ inputs:
   packages:
     description: More pip requirements, split at spaces, such as the project's Triton release.
     default: ""
+  sarif:
+    description: A file to write the violations to as SARIF, for a later upload-sarif step.
+    default: ""
 runs:
   using: composite
   steps:
@@ -54,6 +57,7 @@ runs:
       env:
         AGAINST: ${{ inputs.against }}
         CONFIG: ${{ inputs.config }}
+        SARIF: ${{ inputs.sarif }}
         PYTHON: ${{ steps.python.outputs.python-path }}
         PULL_BASE: ${{ github.event.pull_request.base.sha }}
         PULL_HEAD: ${{ github.event.pull_request.head.sha }}
@@ -82,6 +86,7 @@ runs:
         rm -f "$report"
         status=0
         "$RUNNER_TEMP/ptxscope/bin/ptxscope" check --annotate --format markdown -o "$report" \
-          ${AGAINST:+--against "$AGAINST$dots"} ${CONFIG:+--config "$CONFIG"} || status=$?
+          ${AGAINST:+--against "$AGAINST$dots"} ${CONFIG:+--config "$CONFIG"} \
+          ${SARIF:+--sarif "$SARIF"} || status=$?
         if [ -f "$report" ]; then cat "$report" >> "$GITHUB_STEP_SUMMARY"; fi
         exit "$status"

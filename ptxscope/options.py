@@ -83,6 +83,7 @@ class SpeedOptions:
     margin: float = 1.0  # percent
     max_time: float = 20.0  # seconds
     joint: bool = False  # all the timings share one 1% chance of a false verdict, as in a gate
+    time_identical: bool = False  # also time the same code under the same launch, as a control
     estimate: bool = True
     profiles: Sequence[Path] = ()  # Nsight Compute's exports: none, or the old and the new
 

@@ -145,7 +145,9 @@ def trials_of(condition: Condition, count: int, arch: str) -> Iterator[dict[str,
             stack.enter_context(_neighbour(old, blocks))
         options: dict[str, Any] = {"max_time": condition.max_time, "margin": MARGIN_PCT, "gpu": [0]}
         for new in (old, slower):
-            (kernel,) = ptxscope.diff(old, new, launch=launch, estimate=False, **options).kernels
+            (kernel,) = ptxscope.diff(
+                old, new, launch=launch, estimate=False, time_identical=True, **options
+            ).kernels
             for speed in kernel.speed:
                 if not speed.old:
                     raise PtxscopeError(f"a trial was not timed: {speed.reason}")

@@ -56,12 +56,14 @@ def _threads(text: str) -> int:
     return math.prod(map(int, re.split("[,x]", text)))
 
 
-def _report_path(_context: click.Context, _option: object, path: Path | None) -> Path | None:
+def _report_path(
+    _context: click.Context, option: click.Parameter, path: Path | None
+) -> Path | None:
     """Checked before the work, whose result would otherwise be lost."""
     if path is None or str(path) == "-":
         return None
     if os.path.isdir(path):
-        raise PtxscopeError(f"{path}: is a folder; give -o a file")
+        raise PtxscopeError(f"{path}: is a folder; give {option.opts[0]} a file")
     return path
 
 
@@ -82,6 +84,13 @@ def output(*more_formats: str) -> Callable[[F], F]:
             metavar="FILE",
             help="Write the result here.",
         ),
+    )
+
+
+def also_as(name: str, what: str) -> Callable[[F], F]:
+    """A second file from the same run, for a CI system to read beside the report."""
+    return click.option(
+        f"--{name}", type=PATH, callback=_report_path, metavar="FILE", help=f"Also write {what}."
     )
 
 

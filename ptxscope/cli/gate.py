@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ptxscope.cli import flags
-from ptxscope.cli.output import emit, progress_bar
+from ptxscope.cli.output import emit, format_of, progress_bar, write
 from ptxscope.errors import PtxscopeError
 
 
@@ -25,7 +25,8 @@ from ptxscope.errors import PtxscopeError
 @flags.benchmarking
 @flags.running
 @flags.estimating
-@flags.output()
+@flags.output("sarif")
+@flags.also_as("sarif", "SARIF, for code scanning")
 def check(
     stray: str | None,
     config: Path | None,
@@ -34,6 +35,7 @@ def check(
     everything: bool,
     form: str | None,
     output: Path | None,
+    sarif: Path | None,
     **options: Any,
 ) -> int:
     """Gate a repository by the rules in its ptxscope.toml.
@@ -47,6 +49,7 @@ def check(
     from ptxscope.gate import check as gate
     from ptxscope.options import Options
     from ptxscope.report import checks
+    from ptxscope.report.sarif import of_check as to_sarif
     from ptxscope.results import STATUSES
 
     if stray:
@@ -55,7 +58,17 @@ def check(
         )
     with progress_bar() as progress:
         result = gate.check(config, Options.of(options | {"progress": progress}), update)
-    emit(result, checks.of_check(result, everything), form, output)
+    form = format_of(form, output, sarif=".sarif")
+    if form == "sarif":
+        write(to_sarif(result), output)
+    elif form == "html" and not update:
+        from ptxscope.report import html
+
+        write(html.of_check(result), output)
+    else:
+        emit(result, checks.of_check(result, everything), form, output)
+    if sarif:
+        write(to_sarif(result), sarif)
     if annotate:
         sys.stderr.write(checks.annotations(result))
     return STATUSES[result.outcome]

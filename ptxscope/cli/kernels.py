@@ -106,6 +106,7 @@ def inspect(
 
     gates = gate.parse(fail_on, (*gate.FINDING_GATES, "outputs"))
     result = inspected(source, **options)
+    everything |= format_of(form, output) == "html"
     emit(result, of_inspection(result, everything), form, output, result.errors)
     return conclude(result.kernels, gates, result.errors)
 

@@ -21,8 +21,10 @@ _MOST_RULINGS = 20
 _STATES = {"fail": "tripped", "not_judged": "cannot be judged", "warn": "warns", "pass": "passes"}
 
 
-def format_of(form: str | None, path: Path | None) -> str:
-    return form or _ENDINGS.get(path.suffix.lower() if path else "", "text")
+def format_of(form: str | None, path: Path | None, **own_endings: str) -> str:
+    """`own_endings` are those of the formats that only one command has, by format."""
+    endings = _ENDINGS | {ending: name for name, ending in own_endings.items()}
+    return form or endings.get(path.suffix.lower() if path else "", "text")
 
 
 def emit(

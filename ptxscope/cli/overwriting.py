@@ -8,7 +8,12 @@ from typing import Any
 
 from ptxscope.errors import PtxscopeError
 
-_WRITING = {"output": "-o", "save_witness": "--save-witness"}
+_WRITING = {
+    "output": "-o",
+    "save_witness": "--save-witness",
+    "sarif": "--sarif",
+    "junit": "--junit",
+}
 _NAMING_NO_FILE = ("form", "kernel", "fail_on", "show", "arch", "against", *_WRITING)
 _INPUT_ENDINGS = (
     ".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc", ".inl", ".ptx", ".py",
@@ -24,12 +29,16 @@ def check(parameters: Mapping[str, Any]) -> None:
     targets = {flag: parameters[name] for name, flag in _WRITING.items() if parameters.get(name)}
     written = {flag: os.path.realpath(path) for flag, path in targets.items()}
     if len(set(written.values())) < len(written):
-        raise PtxscopeError(f"{targets['-o']}: -o and --save-witness both name it; give two files")
+        raise PtxscopeError(
+            f"{targets['-o']}: {' and '.join(targets)} both name it; give two files"
+        )
     named = set(map(os.path.realpath, _words(parameters)))
     for flag, real in written.items():
         path = targets[flag]
         is_redrafted = parameters.get("force") and path.suffix.lower() == ".toml"
-        is_input = real in named or (flag == "-o" and not is_redrafted and _is_no_report(path))
+        is_input = real in named or (
+            flag != "--save-witness" and not is_redrafted and _is_no_report(path)
+        )
         if is_input and os.path.isfile(real):
             raise PtxscopeError(f"{path}: {flag} would overwrite this input; name another file")
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ptxscope.cli import flags
-from ptxscope.cli.output import emit, format_of
+from ptxscope.cli.output import emit, format_of, write
 from ptxscope.errors import PtxscopeError
 
 if TYPE_CHECKING:
@@ -63,7 +63,8 @@ class _ProgressLine:
     "--max-recorded", type=int, metavar="MB", help="Of inputs, for --bench. Default: 1024."
 )
 @flags.everything
-@flags.output()
+@flags.output("junit")
+@flags.also_as("junit", "JUnit XML, with a test for each kernel")
 def run(
     command: tuple[str, ...],
     nvcc_flags: str,
@@ -71,6 +72,7 @@ def run(
     everything: bool,
     form: str | None,
     output: Path | None,
+    junit: Path | None,
     **options: Any,
 ) -> int:
     """Run a program with the emulator as its GPU, and check every launch.
@@ -85,6 +87,7 @@ def run(
     """
     from ptxscope.host import running
     from ptxscope.options import Options
+    from ptxscope.report.junit import of_program as to_junit
     from ptxscope.report.programs import of_program
     from ptxscope.results import STATUSES
 
@@ -94,7 +97,8 @@ def run(
         raise PtxscopeError(f"--flags: {error}; check its quotes") from None
     progress = _ProgressLine()
     chosen = Options.of(options | {"run_timeout": options["timeout"], "progress": progress})
-    is_text = format_of(form, output) == "text"
+    form = format_of(form, output, junit=".xml")
+    is_text = form == "text"
     # A summary that another program will read has standard output to itself.
     streams = running.Streams(stdout=None if is_text or output else sys.stderr.fileno())
 
@@ -102,7 +106,12 @@ def run(
         progress.clear()
         if is_text and not output:
             print()
-        emit(result, of_program(result, everything), form, output)
+        if form == "junit":
+            write(to_junit(result), output)
+        else:
+            emit(result, of_program(result, everything or form == "html"), form, output)
+        if junit:
+            write(to_junit(result), junit)
         return STATUSES[result.outcome]
 
     try:
@@ -159,5 +168,10 @@ def verify(
     progress = _ProgressLine()
     result = verify(reference, candidate, progress=progress, **options)
     progress.clear()
-    emit(result, of_verification(result, everything), form, output)
+    emit(
+        result,
+        of_verification(result, everything or format_of(form, output) == "html"),
+        form,
+        output,
+    )
     return STATUSES[result.outcome]

@@ -14,7 +14,7 @@ from ptxscope.compare.tracing import Tracer
 from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel
 from ptxscope.results import Change, CodeVerdict, Finding, KernelDiff, KernelInfo, Metrics
-from ptxscope.support.words import plural
+from ptxscope.support.words import contrasted, plural
 
 _NOUNS = {
     "swapped": "swap",
@@ -136,7 +136,8 @@ def _notes(old: Translation, new: Translation) -> list[str]:
     notes = []
     before, after = (names.parameter_types(each.kernel.symbol) for each in (old, new))
     if before != after and before and after and old.kernel.name == new.kernel.name:
-        notes.append(f"parameter types were ({', '.join(before)}), now ({', '.join(after)})")
+        was, now = contrasted(f"({', '.join(before)})", f"({', '.join(after)})", ", ")
+        notes.append(f"parameter types were {was}, now {now}")
     runtime = ("vprintf", "__assertfail", "malloc", "free")
     outside = [s for s, data in new.data.items() if data.space == "function" and s not in runtime]
     if outside:

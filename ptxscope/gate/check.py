@@ -1,5 +1,6 @@
 """`check`: a repository's kernels against a revision or a baseline, under its own rules."""
 
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from ptxscope.errors import PtxscopeError
 from ptxscope.gate import baseline, enforcing, fail_on
 from ptxscope.gate import config as configuration
+from ptxscope.gate.conclusion import conclude
 from ptxscope.gate.config import Config, Rules
 from ptxscope.gate.enforcing import Judged
 from ptxscope.gpu.discovery import Survey
@@ -88,12 +90,15 @@ def check(path: Path | None, given: Options, update: bool = False) -> Check:
             *caveats.of_revision(tree),
         )
     violations = (*enforced.violations, *_lacking_a_launch(config, found))
+    outcome, results = fail_on.outcome(violations, errors), tuple(each for _, each in judged)
     return Check(
-        outcome=fail_on.outcome(violations, errors),
+        outcome=outcome,
+        **conclude(outcome, violations, results, whole, errors),
+        config=os.path.relpath(path),
         outputs=whole,
         bench=bench,
         against=against or config.baseline,
-        kernels=tuple(result for _, result in judged),
+        kernels=results,
         violations=violations,
         notes=notes,
         errors=errors,

@@ -5,11 +5,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ptxscope.gate import advice
 from ptxscope.gate import fail_on as gate
+from ptxscope.gate.conclusion import conclude
 from ptxscope.gpu.discovery import Survey
 from ptxscope.inputs.arguments import Source
 from ptxscope.options import Options
-from ptxscope.results import Diff
+from ptxscope.results import Diff, Violation
 from ptxscope.review import diff as review
 
 
@@ -30,6 +32,19 @@ def diff_on(
 def judged(result: Diff, gates: Sequence[str] = ()) -> Diff:
     rulings = gate.judge(result.kernels, gates or gate.DEFAULT_GATES, result.outputs)
     outcome = gate.outcome(rulings, result.errors)
-    reasons = [str(each) for each in rulings if gate.outcome([each]) == outcome != "passed"]
-    reasons += [each.partition("\n")[0].removesuffix(":") for each in result.errors]
-    return replace(result, outcome=outcome, reason=next(iter(reasons), None))
+    violations = [_violation(each) for each in rulings if each.state != "pass"]
+    why = conclude(outcome, violations, result.kernels, result.outputs, result.errors)
+    return replace(result, outcome=outcome, **why)
+
+
+def _violation(ruling: gate.Ruling) -> Violation:
+    assert ruling.state != "pass"
+    own = advice.of_rule(ruling.gate).remedy if ruling.state == "fail" else None
+    return Violation(
+        rule=ruling.gate,
+        state=ruling.state,
+        message=ruling.reason,
+        remedy=ruling.remedy or own,
+        kernel=ruling.kernel.name if ruling.kernel else None,
+        arch=ruling.kernel.arch if ruling.kernel else None,
+    )

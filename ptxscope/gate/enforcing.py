@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from ptxscope.gate import fail_on, rules
+from ptxscope.gate import advice, fail_on, rules
 from ptxscope.gate.config import SHARED_RACE, Config, Rules, Waiver
 from ptxscope.hardware.architectures import normalise
 from ptxscope.inputs.names import template_name
@@ -88,6 +88,7 @@ def _past_waived_race(result: KernelDiff, waivers: list[Waiver], enforced: Enfor
         rule=SHARED_RACE,
         state="fail",
         message=outputs.reason or "both sides race",
+        remedy=advice.on_outputs(outputs, result),
         kernel=result.name,
         arch=result.arch,
         **rules.place_of(outputs),

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from ptxscope.errors import PtxscopeError
+from ptxscope.gate import advice
 from ptxscope.results import (
     CODE_WORST_FIRST,
     FINDING_RULES,
@@ -47,6 +48,7 @@ class Answer(NamedTuple):
     state: State
     reason: str
     gap: Gap | None = None  # that left it unjudged
+    remedy: str | None = None  # where there is more to say than its gate's own
 
 
 class Ruling(NamedTuple):
@@ -54,11 +56,12 @@ class Ruling(NamedTuple):
     state: State
     reason: str
     gap: Gap | None = None
+    remedy: str | None = None
     kernel: KernelDiff | KernelInfo | None = None
 
     def __str__(self) -> str:
-        kernel = self.kernel
-        return f"{kernel.name[:100]} ({kernel.arch}): {self.reason}" if kernel else self.reason
+        whose = f"{self.kernel.name[:100]} ({self.kernel.arch}): " if self.kernel else ""
+        return f"{whose}{self.reason}; {self.gap.remedy}" if self.gap else whose + self.reason
 
 
 def parse(words: Sequence[str], allowed: Sequence[str] = ()) -> list[str]:
@@ -123,7 +126,7 @@ def judge_kernel(kernel: KernelDiff | KernelInfo, gate: str) -> Iterator[Ruling]
     if unknown := _unknown_figure(kernel, gate):
         answers.append(Answer("not_judged", unknown))
     if gate == "outputs" and kernel.outputs:
-        answers += _on_outputs(kernel.outputs)
+        answers += _on_outputs(kernel.outputs, kernel if isinstance(kernel, KernelDiff) else None)
     elif isinstance(kernel, KernelDiff) and gate in CODE_GATES:
         answers += _on_code(kernel, CODE_GATES[gate])
     elif isinstance(kernel, KernelDiff) and gate in _RUN_GATES:
@@ -132,9 +135,10 @@ def judge_kernel(kernel: KernelDiff | KernelInfo, gate: str) -> Iterator[Ruling]
 
 
 def on_finding(finding: Finding) -> Answer:
+    remedy = advice.of_rule(finding.rule).remedy
     if finding.guessed:
-        return Answer("warn", f"with a guessed launch, {finding.message}")
-    return Answer("fail", finding.message)
+        return Answer("warn", f"with a guessed launch, {finding.message}", remedy=remedy)
+    return Answer("fail", finding.message, remedy=remedy)
 
 
 def _on_code(kernel: KernelDiff, verdicts: set[str]) -> Iterator[Answer]:
@@ -147,13 +151,13 @@ def _on_code(kernel: KernelDiff, verdicts: set[str]) -> Iterator[Answer]:
 def _on_gaps(outputs: Outputs, kinds: Sequence[str] = GAP_KINDS) -> Iterator[Answer]:
     for gap in outputs.gaps:
         if gap.kind in kinds:
-            yield Answer("not_judged", f"{gap.message}; {gap.remedy}", gap)
+            yield Answer("not_judged", gap.message, gap, gap.remedy)
 
 
-def _on_outputs(outputs: Outputs) -> Iterator[Answer]:
+def _on_outputs(outputs: Outputs, kernel: KernelDiff | None = None) -> Iterator[Answer]:
     """It only puts the outcome into words."""
     if outputs.outcome == "failed":
-        yield Answer("fail", failure_in_words(outputs))
+        yield Answer("fail", failure_in_words(outputs), remedy=advice.on_outputs(outputs, kernel))
     elif outputs.right == "new":
         yield Answer("pass", f"a fix: only the new side agrees with {outputs.reference}")
     elif outputs.is_fix and outputs.outcome == "passed":
@@ -162,10 +166,15 @@ def _on_outputs(outputs: Outputs) -> Iterator[Answer]:
 
 
 def failure_in_words(outputs: Outputs) -> str:
-    parts = [outputs.reason] if outputs.verdict == "fault" else []
+    calls = "".join(f", called from {each.file}:{each.line}" for each in outputs.calls)
+    at = f", at {outputs.file}:{outputs.line}{calls}" if calls else ""
+    is_own = outputs.verdict == "fault" and not (outputs.side == "old" and outputs.witness)
+    parts = [f"{outputs.reason}{at}"] if is_own else []
     if witness := outputs.witness:
         parts.append(f"the outputs differ: {witness.element} {witness.old} -> {witness.new}")
-    return "; ".join(map(str, parts)) or f"the new side does not agree with {outputs.reference}"
+    if outputs.side == "old" and outputs.witness:
+        parts.append(f"only the old side faults: {outputs.reason}{at}")
+    return "; ".join(parts) or f"the new side does not agree with {outputs.reference}"
 
 
 def _on_demands(kernel: KernelDiff) -> Iterator[Answer]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from ptxscope.compare.blame import located
-from ptxscope.gate import fail_on
+from ptxscope.gate import advice, fail_on
 from ptxscope.gate.config import METRICS, Delta, Level, Limit, Patterns, Rules
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Where
@@ -28,6 +28,7 @@ class _Breach(NamedTuple):
     place: PlaceFields  # empty for the kernel's own line
     is_judged: bool = True
     gap: GapKind | None = None
+    remedy: str | None = None  # where there is more to say than its rule's own
 
 
 def apply(rules: Rules, result: KernelDiff, kernel: Kernel | None) -> Iterator[Violation]:
@@ -46,7 +47,9 @@ def apply(rules: Rules, result: KernelDiff, kernel: Kernel | None) -> Iterator[V
 def apply_to_whole(rules: Rules, whole: Outputs | None) -> Iterator[Violation]:
     """To the command's own results, and the gaps that belong to no kernel."""
     breaches = (
-        _of_gap(each, level) if each.gap else _Breach(gate, level, each.reason, {})
+        _of_gap(each, level)
+        if each.gap
+        else _Breach(gate, level, each.reason, {}, remedy=each.remedy)
         for gate, level in rules.rules.items()
         for each in fail_on.judge_whole(whole, gate)
         if each.state != "pass"
@@ -59,11 +62,13 @@ def _violations(
 ) -> Iterator[Violation]:
     for breach in breaches:
         if breach.level != "off":
+            own = advice.of_rule(breach.rule).remedy if breach.is_judged else None
             yield Violation(
                 rule=breach.rule,
                 gap=breach.gap,
                 state=breach.level if breach.is_judged or breach.level == "warn" else "not_judged",
                 message=breach.message,
+                remedy=breach.remedy or own,
                 **whose,
                 **(breach.place or home),
             )
@@ -71,14 +76,16 @@ def _violations(
 
 def _of_gap(ruling: fail_on.Ruling, level: Level) -> _Breach:
     place, kind = (place_of(ruling.gap), ruling.gap.kind) if ruling.gap else ({}, None)
-    return _Breach(ruling.gate, level, ruling.reason, place, is_judged=False, gap=kind)
+    return _Breach(
+        ruling.gate, level, ruling.reason, place, is_judged=False, gap=kind, remedy=ruling.remedy
+    )
 
 
 def _findings(rules: Rules, result: KernelDiff) -> Iterator[_Breach]:
     for finding in result.findings:
         # A finding's own rule says more than `regression` does.
         level = rules.rules.get(finding.rule, rules.rules.get("regression", "off"))
-        state, message, _ = fail_on.on_finding(finding)
+        state, message, *_ = fail_on.on_finding(finding)
         yield _Breach(finding.rule, _at_most(state, level), message, place_of(finding))
 
 
@@ -96,7 +103,9 @@ def _gates(rules: Rules, result: KernelDiff) -> Iterator[_Breach]:
             elif gate in fail_on.RUN_GATES:
                 fault = place_of(result.outputs) if gate == "outputs" else {}
                 own = _at_most(ruling.state, level)
-                yield _Breach(gate, own, ruling.reason, fault or _first_edit(result))
+                yield _Breach(
+                    gate, own, ruling.reason, fault or _first_edit(result), remedy=ruling.remedy
+                )
             elif gate in fail_on.CODE_GATES:
                 for change in result.changes[:_MOST_CHANGES]:
                     sides = " -> ".join(filter(None, (change.old, change.new))) or change.detail

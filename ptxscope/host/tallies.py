@@ -17,7 +17,7 @@ from ptxscope.host.traffic import TrafficTally
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Place, Sources
 from ptxscope.outputs import execution
-from ptxscope.outputs.work import calls_of, place_of
+from ptxscope.outputs.work import place_of
 from ptxscope.ptx.model import Instruction
 from ptxscope.results import FaultKind, KernelRun, Located, Problem
 
@@ -50,7 +50,7 @@ def _problem_of(launch: HostLaunch, fault: Fault) -> Problem:
         thread=fault.thread,
         block=fault.block,
         caller=launch.caller or None,
-        **located(kernel.build.sources, place_of(kernel, fault.instruction)),
+        **execution.whereabouts(kernel, fault),
     )
 
 
@@ -80,8 +80,7 @@ class KernelTally:
         faults: dict[Hashable, Problem] = {}  # each counts once for a launch
         for fault in outcome.faults:
             problem = _problem_of(launch, fault)
-            calls = calls_of(kernel, fault.instruction)
-            faults.setdefault((fault.kind, problem.path, problem.line, calls), problem)
+            faults.setdefault((fault.kind, problem.path, problem.line, problem.calls), problem)
         for key, problem in faults.items():
             self.faults.add(key, problem)
         if obstacle := outcome.obstacle:

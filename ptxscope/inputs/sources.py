@@ -49,6 +49,11 @@ class Sources:
             for path, text in self.texts.items()
         }
 
+    @functools.cached_property
+    def code(self) -> str:
+        """All of the files, without their comments."""
+        return "\n".join(line for lines in self.code_lines.values() for line in lines)
+
     def places(self, where: Where) -> list[Place]:
         """Those of the compiler's places that are the user's own, innermost first."""
         known = [

@@ -1,19 +1,24 @@
 """Describes a compiled kernel in the terms that a launch is checked against."""
 
+import functools
 import itertools
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
-from ptxscope.inputs import handles, names
+from ptxscope.inputs import handles, members, names
 from ptxscope.inputs.build import Kernel
+from ptxscope.inputs.sources import Place, Sources
 from ptxscope.launch import tensor_maps
 from ptxscope.launch.buffers import POINTER_BYTES, Buffer
 from ptxscope.launch.target import Descriptor, Handle, Parameter, Target, element_type
 from ptxscope.ptx import data
 from ptxscope.ptx.decode import names_in
 from ptxscope.ptx.model import Compound, Variable, leaves, type_bits
+from ptxscope.support.files import read_text
 
 _PTX_DTYPES = {"f32": "float32", "f64": "float64", "f16": "float16"}
 _TRITON_FAMILIES = {"i": "int", "u": "uint", "fp": "float", "bf": "bfloat"}
@@ -113,27 +118,59 @@ def _parameters(kernel: Kernel) -> list[Parameter]:
     if len(c_types) != len(layout):
         c_types = [kind for kind, _ in kernel.declarations or []]
     rows = zip(layout, declared, kernel.parameter_names or nothing, c_types or nothing, strict=True)
+    sources, labels = _labels(kernel, c_types)
     parameters: list[Parameter] = []
     used = handles.in_parameters(kernel.function) if kernel.function else {}
     for index, ((offset, size), variable, name, c_type) in enumerate(rows):
         known = element_type(c_type) if c_type else None
         found = Parameter(offset, size, size & -size, name, c_type, dtype=known and known[0])
+        found = found._replace(label=labels[index])
         if c_type and re.search(r"\*[\w\s]*$", c_type):
             found = found._replace(is_pointer=True)
         elif known:
             found = found._replace(is_pointer=False)
+        elif c_type and not kernel.build.triton:
+            found = found._replace(members=_members(sources.code, c_type, size))
         if variable:
             found = found._replace(alignment=variable.alignment)
             if variable.type == "f64" or (size < 8 and not variable.dimensions):
                 dtype = found.dtype or _PTX_DTYPES.get(variable.type)
                 found = found._replace(is_pointer=False, dtype=dtype)
             elif variable.dimensions and not known:
-                own = _fields(kernel, variable.name, name or f"arg{index}")
+                own = _fields(kernel, variable.name, found)
                 fields = (_as_used(each, used.get((variable.name, each.offset))) for each in own)
                 found = found._replace(fields=tuple(fields))
             found = _as_used(found, None if found.fields else used.get((variable.name, 0)))
         parameters.append(found)
     return parameters
+
+
+def _labels(kernel: Kernel, c_types: list[str]) -> tuple[Sources, list[str | None]]:
+    """What to call each parameter, and the sources that say so.
+
+    A binary's line table may name files that are still there. A struct with no name, as in a
+    kernel that a macro declares, goes by its type.
+    """
+    sources, count = kernel.build.sources, len(kernel.machine.parameters)
+    labels = kernel.parameter_names
+    if not sources.texts and kernel.place and os.path.isfile(path := kernel.place.path):
+        sources = Sources({path: read_text(Path(path))})
+        found = sources.declarations(
+            Place(path, kernel.place.line), names.identifier(kernel.symbol)
+        )
+        labels = [name for _, name in found]
+    if labels and len(set(filter(None, labels))) == count:
+        return sources, [*labels]
+    words = [names.template_name(each).rpartition("::")[2] for each in c_types] or [""] * count
+    return sources, [
+        word if word.isidentifier() and words.count(word) == 1 and not element_type(word) else None
+        for word in words
+    ]
+
+
+@functools.lru_cache(maxsize=256)
+def _members(code: str, c_type: str, size: int) -> tuple[tuple[int, str], ...]:
+    return tuple(members.members(code, c_type, size).items())
 
 
 def _as_used(parameter: Parameter, handle: Handle | None) -> Parameter:
@@ -144,8 +181,8 @@ def _as_used(parameter: Parameter, handle: Handle | None) -> Parameter:
     return parameter._replace(handle=handle) if is_map else parameter
 
 
-def _fields(kernel: Kernel, symbol: str, prefix: str) -> tuple[Parameter, ...]:
-    """A struct's members, from how the kernel loads and uses them. Each is named by its offset."""
+def _fields(kernel: Kernel, symbol: str, struct: Parameter) -> tuple[Parameter, ...]:
+    """A struct's members, from how the kernel loads and uses them."""
     assert kernel.function is not None
     instructions = kernel.function.instructions
     uses = {(i.opcode, name) for i in instructions for name in names_in(i.operands[1:])}
@@ -168,10 +205,10 @@ def _fields(kernel: Kernel, symbol: str, prefix: str) -> tuple[Parameter, ...]:
                 offset,
                 size,
                 alignment=size,
-                name=f"{prefix}_{offset}",
+                name=re.sub(r"\W+", "_", struct.member(offset).removesuffix("]")),
                 is_pointer=is_pointer,
                 dtype=None if is_pointer else f"{family}{8 * size}",
             )
-    members = [found[offset] for offset in sorted(found)]
-    overlaps = any(a.offset + a.size > b.offset for a, b in itertools.pairwise(members))
-    return () if overlaps else tuple(members)
+    fields = [found[offset] for offset in sorted(found)]
+    overlaps = any(a.offset + a.size > b.offset for a, b in itertools.pairwise(fields))
+    return () if overlaps else tuple(fields)

@@ -32,7 +32,7 @@ def from_signature(target: Target) -> LaunchSpec:
 
 
 def argument(index: int, parameter: Parameter) -> Argument:
-    name = parameter.name or f"arg{index}"
+    name = parameter.label or parameter.name or f"arg{index}"
     lanes = (element_type(parameter.c_type or "") or ("", 1))[1]
     if parameter.handle:
         return _object(name, parameter.handle)
@@ -42,7 +42,9 @@ def argument(index: int, parameter: Parameter) -> Argument:
         ]
         last = parameter.fields[-1]
         if last.offset + last.size <= parameter.size - parameter.alignment:
-            fields.append(Argument(name="end", dtype="uint8", value=0, offset=parameter.size - 1))
+            fields.append(
+                Argument(name="last_byte", dtype="uint8", value=0, offset=parameter.size - 1)
+            )
         return Argument(name=name, fields=fields)
     if parameter.is_pointer or (parameter.is_pointer is None and parameter.size == 8):
         is_input = "const" in (parameter.c_type or "").partition("*")[0]

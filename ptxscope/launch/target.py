@@ -65,6 +65,11 @@ class Parameter(NamedTuple):
 
     fields: tuple["Parameter", ...] = ()  # of a struct: those that the kernel reads
     handle: Handle | None = None
+    label: str | None = None  # for a reader, where the build itself gives no name
+    members: tuple[tuple[int, str], ...] = ()  # of a struct: the source's names, by offset
+
+    def member(self, offset: int) -> str:
+        return dict(self.members).get(offset, f"at_{offset}")
 
     def __str__(self) -> str:
         return f"{self.c_type or self.dtype or f'{self.size} bytes'} {self.name or ''}".strip()

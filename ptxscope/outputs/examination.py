@@ -90,7 +90,7 @@ def _on_cpu(job: Job, difference: Difference, options: Options) -> _OnCpu:
         and not any(each.witness for each in seen)
     ):
         seen += goals.unreached(job.origin)
-    return _OnCpu(seen, executed, _for_gpus(job, emulated, seen, options))
+    return _OnCpu(seen, executed, _for_gpus(job, difference, emulated, seen, options))
 
 
 def _alone(case: Case, job: Job, options: RunOptions) -> Observation:
@@ -129,7 +129,11 @@ def _agrees_despite_a_race(seen: Observation) -> bool:
 
 
 def _for_gpus(
-    job: Job, emulated: Mapping[Case, Observation], seen: Sequence[Observation], options: Options
+    job: Job,
+    difference: Difference,
+    emulated: Mapping[Case, Observation],
+    seen: Sequence[Observation],
+    options: Options,
 ) -> gpu.Request:
     """A kernel that is known not to end would only hold the GPU until it timed out."""
     hang = next((e.fault for e in seen if e.fault and e.fault.kind in _NEVER_ENDS), None)
@@ -140,7 +144,9 @@ def _for_gpus(
         checks.setdefault(first.trial.case, first)
     timings = job.timings if options.speed.timing else []
     hazard = f"it does not end: {hang.message}" if hang else None
-    return gpu.Request(job, {} if options.running.cpu else checks, timings, hazard)
+    is_same_code = difference == "nothing" and not options.speed.time_identical
+    alike = [each for each in timings if is_same_code and each.old.plan.is_like(each.new.plan)]
+    return gpu.Request(job, {} if options.running.cpu else checks, timings, hazard, alike)
 
 
 def _past_gpus(

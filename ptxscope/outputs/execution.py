@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from ptxscope.launch.plan import Plan
 from ptxscope.launch.side_run import NOISY_RUNS, SideRun, Variation
 from ptxscope.outputs.work import calls_of, place_of, work_of
 from ptxscope.ptx.model import Instruction
-from ptxscope.results import Work
+from ptxscope.results import Located, Work
 
 NOISY_COST = 2  # of a run under random rounding, in plain ones
 _MOST_NOISY_STEPS = 4  # for each plain one
@@ -271,7 +271,7 @@ def _run(kernel: Kernel, outcome: Outcome, buffers: dict[str, PlacedBuffer]) -> 
         run.fault, run.fault_kind = described(kernel, fault), fault.kind
         if fault.is_partial:
             run.fault += " (for a struct's padding, set `padded = true`)"
-        run.place = located(kernel.build.sources, place_of(kernel, fault.instruction))
+        run.place = whereabouts(kernel, fault)
     if any(each.kind != "race" for each in outcome.faults):
         run.undefined = {
             name: each.unwritten_bytes().reshape(-1, run.buffers[name].itemsize).any(axis=1)
@@ -300,14 +300,19 @@ def _at(kernel: Kernel, instruction: Instruction | None) -> str:
 
 
 def described(kernel: Kernel, fault: Fault) -> str:
-    other = place_of(kernel, fault.other)
-    message = f"{fault.message} on line {other.line}" if other else fault.message
-    sources = kernel.build.sources
-    if calls := calls_of(kernel, fault.instruction):
-        message += (
-            f" (called from {', from '.join(f'{sources.short_name(p)}:{n}' for p, n in calls)})"
-        )
+    message, own = fault.message, place_of(kernel, fault.instruction)
+    if other := place_of(kernel, fault.other):
+        message += f" on line {other.line}"
+        if own and own.path != other.path:
+            message += f" of {kernel.build.sources.short_name(other.path)}"
     return f"{message}; {fault.remedy}" if fault.remedy else message
+
+
+def whereabouts(kernel: Kernel, fault: Fault) -> dict[str, Any]:
+    """The fields of Located, and `calls`."""
+    sources = kernel.build.sources
+    calls = tuple(Located(**located(sources, each)) for each in calls_of(kernel, fault.instruction))
+    return {**located(sources, place_of(kernel, fault.instruction)), "calls": calls}
 
 
 def obstacle_in_words(kernel: Kernel, obstacle: Obstacle) -> str:

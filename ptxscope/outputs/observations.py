@@ -17,6 +17,7 @@ class SideFault(NamedTuple):
     kind: FaultKind | None
     message: str
     place: dict[str, Any] = {}  # noqa: RUF012 (as in Located, but for `side`)
+    without_input: str | None = None  # the message, less the words for the input that showed it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +56,7 @@ class Observation:
             found.append(gap("guess-differs", f"with a guessed launch, {what}", remedy))
         elif self.fault and not (self.shows_failure or self.values or self.right):
             message = "the old side faults, and leaves no values to compare"
-            found.append(gap("old-fault", message, "give the launch a `reference`"))
+            found.append(gap("old-fault", message, "give it a `reference` in a launch file"))
         return tuple(found)
 
     @property

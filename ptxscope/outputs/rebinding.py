@@ -26,8 +26,11 @@ def parameters_of(kernel: Kernel) -> dict[str, Parameter]:
 def _numbers(kernel: Kernel) -> dict[str, Parameter]:
     """Those that are one number, with the fields of structs at their place among the arguments."""
     found = dict(parameters_of(kernel))
-    for struct in parameters_of(kernel).values():
-        found |= {str(e.name): e._replace(offset=struct.offset + e.offset) for e in struct.fields}
+    for name, struct in parameters_of(kernel).items():
+        for each in struct.fields:
+            found[f"{struct.label or name}.{each.name}"] = each._replace(
+                offset=struct.offset + each.offset
+            )
     return {
         name: each
         for name, each in found.items()

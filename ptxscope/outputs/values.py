@@ -34,7 +34,7 @@ def observe(trial: Trial) -> Observation:
         run = new if new.fault else old
         place = {key: value for key, value in run.place.items() if key != "side"}
         given = f"with {label.words}, " if label.words else ""
-        fault = SideFault(side, run.fault_kind, f"{given}{at}{run.fault}", place)
+        fault = SideFault(side, run.fault_kind, f"{given}{at}{run.fault}", place, run.fault)
         beside = _values_beside_fault(trial)
         seen = Observation(fault=fault, values=beside.values, witness=beside.witness)
     elif new.skipped or old.skipped:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from ptxscope.outputs.labels import CPU
-from ptxscope.outputs.observations import EXACT, Observation
+from ptxscope.outputs.observations import EXACT, Observation, SideFault
 from ptxscope.results import (
     OUTCOMES_WORST_FIRST,
     Finding,
@@ -40,7 +40,7 @@ def verdict(
     tried = sum(label.is_affected for label in labels)
     word: OutputsVerdict
     if first.fault:
-        word, reason = "fault", first.fault.message
+        word, reason = "fault", _fault_in_words(first.fault, observations)
     elif first.values == "differ":
         word, reason = "differ", first.reason or ""
     elif gaps and first.outcome != "failed":
@@ -99,6 +99,18 @@ def worst(observations: Sequence[Observation]) -> Observation:
         return not is_telling, OUTCOMES_WORST_FIRST.index(each.outcome), *(not x for x in alarms)
 
     return min(observations, key=rank)
+
+
+def _fault_in_words(fault: SideFault, observations: Sequence[Observation]) -> str:
+    """Its input is worth naming unless there were several, and every one shows it."""
+    ran = [each for each in observations if each.values or each.fault]
+    alike = {
+        each.label
+        for each in ran
+        if each.fault and (each.fault.kind, each.fault.place) == (fault.kind, fault.place)
+    }
+    is_general = len(alike) > 1 and alike == {each.label for each in ran}
+    return fault.without_input if is_general and fault.without_input else fault.message
 
 
 def _agreement(agreeing: Sequence[Observation], tried: int, unit: str) -> str:

@@ -125,7 +125,7 @@ class Arguments:
                 self._name(inner.target, name)
             name += f".{parameter.handle.kind}"
         elif not (parameter.is_pointer or is_map):
-            name += f"_{offset - parameter.offset}"
+            name = f"{parameter.label or name}.{parameter.member(offset - parameter.offset)}"
         self._pointers.append(pointer)
         self._name(target, name)
         self._declared[target].append(_declared(parameter, self._described.get(offset)))

@@ -27,7 +27,7 @@ from ptxscope.recording.writers import Writers
 from ptxscope.results import FaultSide, LaunchCounts, Side
 
 _FEWEST_CASES = 2  # of one kernel, that are searched from and that a GPU compares too
-_PLACE = "file", "line", "path", "source"
+_PLACE = "file", "line", "path", "source", "calls"
 _ANSWERED_BY_READS = ("unpaired", "other-inputs", "no-result")
 
 
@@ -135,7 +135,7 @@ def _in_the_light_of_reads(found: Replayed, launched: Launched, compared: Compar
     if not is_edited and any(each.data & {*match.new.outputs.values()} for each in later):
         return agreement
     message = f"{witness.element} goes from {witness.old} to {witness.new}, but all that the host "
-    remedy = "if it is a workspace, waive this; if not, let the command read it back"
+    remedy = "if it is a workspace, waive it in `check`; if not, let the command read it back"
     return Observation(
         label=seen.label, device=CPU, gap=gap("unread", f"{message}reads agrees", remedy)
     )
@@ -184,7 +184,7 @@ def _of_launches_left_out(launched: Launched, compared: Compared) -> Iterator[Ob
         # A test that the old side lacks, or fails, has no result that could have changed.
         if before.has_passed(test) and launch not in compared.vouched:
             message = f"a launch on the {side} side has no partner"
-            remedy = "let the command read the final results back, or waive this"
+            remedy = "let the command read the final results back, or waive it in `check`"
             yield Observation(
                 label=Label(caller=launch.caller), gap=gap("unpaired", message, remedy)
             )

@@ -42,7 +42,7 @@ def _of_endings(old: Recording, new: Recording) -> Iterator[Observation]:
     ran = {name for test in new.tests for name in (test, test.partition("::")[0])}
     if skipped := [test for test in old.tests if test not in ran and not new.failures]:
         message = f"only the old side ran {first_few(skipped, 3)}"
-        yield missing("unpaired", message, "if it was removed or renamed, waive this")
+        yield missing("unpaired", message, "if it was removed or renamed, waive it in `check`")
     if new.run.ending.is_success and not new.failures:
         if not old.run.ending.is_success:
             yield _fault("old", f"the command {_how_failed(old, [*old.failures])}")

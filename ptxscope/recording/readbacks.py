@@ -14,7 +14,7 @@ from ptxscope.recording.writers import Writers, difference
 from ptxscope.results import GapKind
 from ptxscope.support.words import plural
 
-_MEANT = "if that is meant, waive it"
+_MEANT = "if that is meant, waive it in `check`"
 
 
 class Compared(NamedTuple):

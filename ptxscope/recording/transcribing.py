@@ -163,10 +163,11 @@ class Transcriber:
         while at < struct.size:
             following = min([each for each in known if at < each < struct.size] + [struct.size])
             dtype, size = known.get(at, ("uint8", following - at))
+            name = re.sub(r"\W+", "_", struct.member(at).removesuffix("]"))
             if dtype:
-                field = self._scalar(f"at_{at}", dtype, struct.offset + at, size)
+                field = self._scalar(name, dtype, struct.offset + at, size)
             else:
-                field = self._pointer(f"at_{at}", struct.offset + at)
+                field = self._pointer(name, struct.offset + at)
             yield replace(field, offset=at)
             at += size
 

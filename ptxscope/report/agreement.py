@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from msgspec.structs import replace
 
 from ptxscope.report import figures, html, plots, reviews, variant_plots
+from ptxscope.report.families import by_kernel
 from ptxscope.report.sweeps import of_report
 from ptxscope.results import KernelDiff
 from ptxscope.sweeps import analysis
@@ -36,7 +37,7 @@ def page(analysed: Analysed) -> str:
             pairs.setdefault(key, []).extend(record.result.kernels)
     folds: list[html.Disclosure] = []
     for (pair, _, compiler), entries in sorted(pairs.items()):
-        groups = reviews.by_kernel(entries)
+        groups = by_kernel(entries)
         folds += (
             html.fold_of(g, compiler, f"{pair}: {g[0].name}" if len(groups) > 1 else pair)
             for g in groups

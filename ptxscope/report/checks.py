@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ptxscope.report import benchmarks, reviews
+from ptxscope.report import reviews
 from ptxscope.report.document import (
     Block,
+    Folded,
     Heading,
+    Note,
     Paragraph,
     Site,
     Span,
@@ -16,6 +18,7 @@ from ptxscope.report.document import (
     of_errors,
     printable,
 )
+from ptxscope.report.families import short
 from ptxscope.report.kernels import place_text
 from ptxscope.results import Check, Violation
 from ptxscope.support.words import cut, first_few, plural
@@ -24,28 +27,35 @@ from ptxscope.support.words import cut, first_few, plural
 class _State(NamedTuple):
     word: str
     tone: Tone
-    annotation: str | None  # GitHub's workflow command
+    level: str | None  # of GitHub's annotation, and of SARIF's result
 
 
-_STATES = {  # the worst first
+STATES = {  # the worst first
     "fail": _State("failed", "bad", "error"),
     "not_judged": _State("not judged", "bad", "error"),
     "warn": _State("warned", "warn", "warning"),
     "waived": _State("waived", "quiet", None),
 }
-_MOST_SITES = 30
+_MOST_SITES = 4
 _MOST_NAMES = 5
 
 
-def _merged(result: Check) -> Iterator[tuple[Violation, str]]:
+def merged(result: Check) -> Iterator[tuple[Violation, str]]:
     """One entry for each line and rule, the worst first, with the kernels that share it."""
+
+    def rank(each: Violation) -> tuple[int, bool, bool]:
+        is_deciding = each.kernel == result.deciding_kernel
+        return list(STATES).index(each.state), each.rule != "outputs", not is_deciding
+
     groups: dict[object, list[Violation]] = {}
-    for each in sorted(result.violations, key=lambda v: list(_STATES).index(v.state)):
+    for each in sorted(result.violations, key=rank):
         groups.setdefault(
             (each.state, each.rule, each.gap, each.path, each.line, each.line or each.message), []
         ).append(each)
     for group in groups.values():
         first, text = group[0], group[0].message
+        if first.gap:
+            text += f"; {first.remedy}"
         if first.kernel:
             kernels = dict.fromkeys(cut(each.kernel or "", 80) for each in group)
             archs = dict.fromkeys(each.arch or "" for each in group)
@@ -60,54 +70,69 @@ def _merged(result: Check) -> Iterator[tuple[Violation, str]]:
 def of_check(result: Check, everything: bool = False) -> Iterator[Block]:
     if result.updated is not None:
         yield Paragraph(f"{result.against} now holds {plural(result.updated, 'kernel')}; commit it")
-        return
-    merged = list(_merged(result))
-    states = Counter[str](violation.state for violation, _ in merged)
+    else:
+        yield from reviews.of_review(result, list(opening(result, everything)), "", everything)
+        if result.errors and not everything:
+            yield Folded("What could not be built", of_errors(result.errors))
+
+
+def opening(result: Check, everything: bool) -> Iterator[Block]:
+    """The conclusion, and the lines that break a rule."""
+    found = list(merged(result))
+    states = Counter[str](violation.state for violation, _ in found)
     counts = "".join(
-        f"; {states[state]} {shown.word}" for state, shown in _STATES.items() if states[state]
+        f"; {states[state]} {shown.word}" for state, shown in STATES.items() if states[state]
     )
-    yield Heading(f"check {result.outcome}", f"against {result.against}{counts}")
-    for violation, text in merged if everything else merged[:_MOST_SITES]:
-        word, tone, _ = _STATES[violation.state]
-        remark = Span(f"{word}: {violation.rule}", tone), text
-        yield Site(place_text(violation.path, violation), violation.source, [remark])
-    if len(merged) > _MOST_SITES and not everything:
-        yield Paragraph(f"  ... and {len(merged) - _MOST_SITES} more; --all lists them")
-    yield from of_errors(result.errors)
-    for waiver in result.unused_waivers:
-        yield Paragraph(Span(f"  waiver no longer needed: {waiver}", "warn"))
-    yield from map(Paragraph, result.notes)
-    yield reviews.total(result.kernels)
-    yield from reviews.of_whole(result.outputs)
-    for each in result.bench:
-        yield from benchmarks.of_benchmark(each)
-    yield from reviews.of_kernels(result.kernels, "", everything, brief=True)
+    yield reviews.conclusion(result)
+    yield Heading("check", f"against {result.against}{counts}")
+    yield Note(reviews.total(result.kernels).text)
+    sites = [
+        Site(
+            place_text(violation.path, violation),
+            violation.source,
+            [(Span(f"{state.word}: {violation.rule}", state.tone), text)],
+        )
+        for violation, text in found
+        for state in [STATES[violation.state]]
+    ]
+    yield from sites if everything else sites[:_MOST_SITES]
+    if (rest := sites[_MOST_SITES:]) and not everything:
+        rules = Counter(f"{STATES[v.state].word}: {v.rule}" for v, _ in found[_MOST_SITES:])
+        tally = first_few([f"{n:,} {rule}" for rule, n in rules.items()], _MOST_NAMES)
+        yield Note(f"... and {tally}; --all lists them")
+        yield Folded("The other lines that break a rule", rest)
+    if unused := result.unused_waivers:
+        listed = first_few(unused, None if everything else _MOST_NAMES)
+        yield Note(Span(f"waiver no longer needed: {listed}", "warn"))
     if result.unjudged:
-        yield Paragraph(Span(f"check {result.outcome}; {not_judged(result.unjudged)}", "warn"))
+        yield Note(Span(not_judged(result.unjudged), "warn"))
 
 
 def not_judged(names: Sequence[str]) -> str:
-    listed = first_few([reviews.short(name) for name in names], _MOST_NAMES)
+    listed = first_few([short(name) for name in names], _MOST_NAMES)
     return f"the outputs of {plural(len(names), 'kernel')} were not judged: {listed}"
 
 
+def in_checkout(path: str) -> str:
+    """GitHub wants paths from the top of the checkout."""
+    return os.path.relpath(path, os.environ.get("GITHUB_WORKSPACE", "."))
+
+
 def annotations(result: Check) -> str:
-    """Workflow commands. GitHub wants paths from the top of the checkout."""
+    """Workflow commands."""
 
     def escaped(text: str, more: str = "") -> str:
         return "".join(f"%{ord(c):02X}" if c in "%" + more else c for c in printable(text))
 
     lines = [f"::error title=ptxscope::{escaped(each)}\n" for each in result.errors]
-    for violation, text in _merged(result):
+    for violation, text in merged(result):
         fields = {"title": f"ptxscope: {violation.rule}"}
         if violation.path:
-            fields["file"] = os.path.relpath(
-                violation.path, os.environ.get("GITHUB_WORKSPACE", ".")
-            )
+            fields["file"] = in_checkout(violation.path)
             fields |= (
                 {"line": str(violation.line)} if violation.line and violation.side != "old" else {}
             )
-        if command := _STATES[violation.state].annotation:
+        if command := STATES[violation.state].level:
             listed = ",".join(f"{key}={escaped(value, ':,')}" for key, value in fields.items())
             lines.append(f"::{command} {listed}::{escaped(text)}\n")
     return "".join(lines)

@@ -1,7 +1,7 @@
 """A few kinds of block that every report is made of, whatever its format."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -19,6 +19,15 @@ class Span(NamedTuple):
 
 
 Cell: TypeAlias = str | Span
+
+
+@dataclass
+class Conclusion:
+    """What a report opens with."""
+
+    outcome: Span
+    reason: str
+    advice: str = ""
 
 
 @dataclass
@@ -90,7 +99,15 @@ class Bars:
         return Table(rows, [self.title, "   old", "   new"], left=3)
 
 
-Block: TypeAlias = Heading | Paragraph | Table | Site | Listing | Bars
+@dataclass
+class Folded:
+    """What did not fit the screen. Only a format that can hide it behind a click has it."""
+
+    title: str
+    blocks: Iterable["Block"]
+
+
+Block: TypeAlias = Conclusion | Heading | Paragraph | Table | Site | Listing | Bars | Folded
 
 
 def span(cell: Cell) -> Span:

@@ -1,22 +1,22 @@
 """A kernel's changes and findings under source lines, the edited ones first."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ptxscope.report.document import LONGEST_SOURCE, Block, Note, Paragraph, Site, Span, Table
 from ptxscope.report.kernels import change_text, place_text
 from ptxscope.report.numbers import number
+from ptxscope.report.text import height
 from ptxscope.results import Change, Edit, Effect, Finding, KernelDiff, KernelInfo, Located
 from ptxscope.support.words import cut, first_few, plural
 
 UNFOLDED = "Every change, at the line where it shows"
-_MOST_SITES = 12
-_ROOM = 10  # rows for the edits, so that the whole report fits a screen
+_SETTLED_ROWS = 11  # for the edits of a kernel whose outputs agree
 _MOST_BRIEF_SITES = 3
 _MOST_EFFECTS = 6  # under one edit
 _MOST_IDLE = 3  # edits with no effect that are shown; more are only named
 _MOST_SORTS = 6
-_MOST_MIX_ROWS = 12
+_MOST_MIX_ROWS = 6
 _GAP = 3  # edited lines this near each other are named as one stretch
 
 
@@ -27,16 +27,45 @@ class _Remark(NamedTuple):
     text: Span
 
 
-def of_diff(entries: Sequence[KernelDiff], everything: bool) -> Iterator[Block]:
+def of_diff(entries: Sequence[KernelDiff], everything: bool) -> list[Block]:
     if any(entry.rewrite for entry in entries):
-        yield from _rewrite(entries, everything)
-        yield from findings(entries)
-        return
+        return [*_rewrite(entries, everything), *findings(entries)]
     blocks = list(_in_full(entries, everything))
-    rows = sum(1 + len(each.remarks) if isinstance(each, Site) else 2 for each in blocks)
     # Where the outputs agree, there is no bug to look for among the changes.
     is_settled = all(entry.outputs.verdict == "same" and entry.edits for entry in entries)
-    yield from _in_brief(entries) if is_settled and rows > _ROOM and not everything else blocks
+    is_long = is_settled and not everything and height(blocks) > _SETTLED_ROWS
+    return list(_in_brief(entries)) if is_long else blocks
+
+
+def _has_finding(site: Site) -> bool:
+    return any(label.tone == "bad" for label, _ in site.remarks)
+
+
+def fitted(blocks: Sequence[Block], rows: int, shown: Collection[str]) -> list[Block]:
+    """Without the lines that are `shown` already, and then cut to those rows. Findings stay."""
+    sites = [each for each in blocks if isinstance(each, Site) and not _has_finding(each)]
+    repeated = [each for each in sites if each.place and each.place in shown]
+    kept = [each for each in blocks if each not in repeated]
+    if repeated:
+        places = first_few([each.place for each in repeated], _MOST_IDLE)
+        kept.append(Note(Span(f"also reached by the edit at {places}, shown above", "quiet")))
+    # Lines with no effect go first, and then the last.
+    spare = [each for each in reversed(sites) if each not in repeated]
+    spare.sort(key=lambda site: any(label.tone == "warn" for label, _ in site.remarks))
+    excess, hidden = height(kept) - rows, list[int]()
+    for site in spare if any(map(_has_finding, _only_sites(kept))) else spare[:-1]:
+        if excess + 2 * bool(hidden) > 0:  # the line that counts them takes two rows
+            excess -= height([site]) - 1
+            hidden.append(id(site))
+    kept = [each for each in kept if id(each) not in hidden]
+    if hidden:
+        more = f"... and changes on {plural(len(hidden), 'more line')}; --all lists them"
+        kept.append(Note(Span(more, "quiet")))
+    return kept
+
+
+def _only_sites(blocks: Sequence[Block]) -> list[Site]:
+    return [each for each in blocks if isinstance(each, Site)]
 
 
 def _in_brief(entries: Sequence[KernelDiff]) -> Iterator[Block]:
@@ -45,7 +74,7 @@ def _in_brief(entries: Sequence[KernelDiff]) -> Iterator[Block]:
     for entry in entries:
         telling = [edit for edit in entry.edits if edit.effects and edit.side != "old"]
         remarks += (_remark(e.effects[0], e, entry.arch) for e in telling[:_MOST_BRIEF_SITES])
-    yield from _sites(remarks, len(entries), None)
+    yield from _sites(remarks, len(entries))
     changes = plural(max(len(entry.changes) for entry in entries), "change")
     yield Note(Span(f"edited: {_stretches(entries[0].edits)}; --all lists the {changes}", "quiet"))
 
@@ -61,15 +90,14 @@ def _in_full(entries: Sequence[KernelDiff], everything: bool) -> Iterator[Block]
                 remarks += _of_edit(edit, entry.arch, None if everything else _MOST_EFFECTS)
         traced = {finding for edit in entry.edits for finding in edit.findings}
         remarks += (_remark(f, f, entry.arch) for f in entry.findings if f not in traced)
-    most = None if everything else _MOST_SITES
-    yield from _sites(remarks, len(entries), most)
+    yield from _sites(remarks, len(entries))
     if not shows_idle:
         named = _stretches(list(idle.values()))
         yield Note(Span(f"also edited, with no change traced there: {named}", "quiet"))
     untraced = list(_untraced(entries))
     if untraced and (active or idle):
         yield Paragraph(Span("  not traced to an edit:", "quiet"))
-    yield from _sites(untraced, len(entries), most)
+    yield from _sites(untraced, len(entries))
 
 
 def _untraced(entries: Sequence[KernelDiff]) -> Iterator[_Remark]:
@@ -81,7 +109,7 @@ def _untraced(entries: Sequence[KernelDiff]) -> Iterator[_Remark]:
 
 def findings(entries: Sequence[KernelDiff | KernelInfo]) -> Iterator[Block]:
     remarks = (_remark(each, each, entry.arch) for entry in entries for each in entry.findings)
-    return _sites(remarks, len(entries), None)
+    return _sites(remarks, len(entries))
 
 
 def unfolded(entries: Sequence[KernelDiff]) -> list[Block]:
@@ -92,7 +120,7 @@ def unfolded(entries: Sequence[KernelDiff]) -> list[Block]:
     if not (is_folded or any(entry.rewrite for entry in entries)):
         return []
     remarks = (_remark(each, each, entry.arch) for entry in entries for each in entry.changes)
-    return list(_sites(remarks, len(entries), None))
+    return list(_sites(remarks, len(entries)))
 
 
 def _rewrite(entries: Sequence[KernelDiff], everything: bool) -> Iterator[Block]:
@@ -166,22 +194,14 @@ def _remark(item: Change | Finding, under: Located, arch: str) -> _Remark:
     return _Remark(arch, under, label, Span(f"{text}  ({where})" if where else text))
 
 
-def _sites(remarks: Iterable[_Remark], architectures: int, most: int | None) -> Iterator[Block]:
-    """Lines with findings are never cut."""
+def _sites(remarks: Iterable[_Remark], architectures: int) -> Iterator[Block]:
     found: dict[tuple[str, str | None], dict[tuple[Span, Span], dict[str, None]]] = {}
     for arch, under, label, text in remarks:
         site = found.setdefault((_place(under), under.source), {})
         site.setdefault((label, text), {})[arch] = None
-    hidden = 0
-    for rank, ((place, source), site) in enumerate(found.items()):
-        if most and rank >= most and not any(label.tone == "bad" for label, _ in site):
-            hidden += 1
-            continue
+    for (place, source), site in found.items():
         lines = []
         for (label, text), archs in site.items():
             only = f"  [{', '.join(archs)}]" if len(archs) < architectures else ""
             lines.append((label, text._replace(text=text.text + only)))
         yield Site(place, source, lines)
-    if hidden:
-        more = f"  ... and changes on {plural(hidden, 'more line')}; --all lists them"
-        yield Paragraph(Span(more, "quiet"))

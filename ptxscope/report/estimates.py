@@ -1,25 +1,25 @@
 """The estimate in words, none of which may pass for a measurement."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from ptxscope.results import Estimate
+from ptxscope.results import Estimate, KernelDiff
 from ptxscope.support.words import show_shape
 
 
-def telling(estimates: Sequence[Estimate]) -> list[Estimate]:
-    """The largest change for each device and verdict; those with no times only if none has any."""
-    timed = [each for each in estimates if each.delta_pct is not None]
+def telling(kernel: KernelDiff, everything: bool) -> list[Estimate]:
+    """The largest change for each device and clear verdict. A wrong kernel's gain is no gain."""
+    timed = [each for each in kernel.estimates if each.delta_pct is not None]
+    left_out = ("unclear", "likely_faster") if kernel.outputs.is_wrong else ("unclear",)
     kept: dict[object, Estimate] = {}
     for each in sorted(timed, key=lambda each: -abs(each.delta_pct or 0)):
-        kept.setdefault((each.device, each.verdict), each)
-    return list(kept.values()) or list(estimates[:1])
+        if each.verdict not in left_out:
+            kept.setdefault((each.device, each.verdict), each)
+    return timed if everything else list(kept.values())
 
 
 def lines(estimate: Estimate) -> Iterator[tuple[str, str]]:
-    """A verdict and a sentence, and then a sentence that goes on from it."""
-    if estimate.delta_pct is None or estimate.old_us is None or estimate.new_us is None:
-        yield estimate.verdict, estimate.reason
-        return
+    """For one with times: a verdict and a sentence, and then a sentence that goes on from it."""
+    assert estimate.old_us is not None and estimate.new_us is not None
     yield estimate.verdict, summary(estimate)
     limits = ", then ".join(dict.fromkeys(filter(None, (estimate.old_limit, estimate.limit))))
     at = f" at {show_shape(estimate.shape)}" if estimate.shape else ""

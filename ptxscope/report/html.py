@@ -7,10 +7,10 @@ from typing import Any
 
 import jinja2
 
-from ptxscope.report import edits, kernels, reviews, traffic
+from ptxscope.report import checks, edits, families, kernels, reviews, traffic
 from ptxscope.report.document import Block, Span, of_errors, printable, span
 from ptxscope.report.traffic import Heat
-from ptxscope.results import Diff, Flame, KernelDiff, Row
+from ptxscope.results import Check, Diff, Flame, KernelDiff, Row
 from ptxscope.support.words import show_shape
 
 _MOST_ROWS = 4000  # of one listing
@@ -46,6 +46,7 @@ def page(
     blocks: Iterable[Block],
     folds: Iterable[Disclosure] = (),
     images: Iterable[tuple[str, str]] = (),
+    closing: Iterable[Block] = (),
 ) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ptxscope.report"),
@@ -61,37 +62,47 @@ def page(
         "kind": lambda block: type(block).__name__,
     }
     template = environment.get_template("page.html")
-    return template.render(title=title, blocks=blocks, folds=folds, images=images)
+    return template.render(title=title, blocks=blocks, folds=folds, images=images, closing=closing)
 
 
 def of_diff(result: Diff) -> str:
-    groups = reviews.worst_first(result.kernels)
+    title = f"{result.old_input} → {result.new_input}"
+    return _of_review(result, title, reviews.opening(result), reviews.compilers(result))
+
+
+def of_check(result: Check) -> str:
+    return _of_review(result, "ptxscope check", checks.opening(result, everything=True), "")
+
+
+def _of_review(result: Diff | Check, title: str, opening: Iterable[Block], compiler: str) -> str:
+    groups = families.worst_first(result.kernels, result.deciding_kernel)
     folds = []
     for rank, group in enumerate(groups):
-        fold = fold_of(group, reviews.compilers(result))
-        worst = min(group, key=reviews.severity)
+        fold = fold_of(group, compiler)
+        worst = families.worst(group)
         fold.is_open, fold.flame = rank == 0, worst.flame
         fold.panes = {name: _shortened(rows) for name, rows in worst.listings.items() if rows}
         fold.heat = _heat(worst)
         fold.images = list(_plots(group)) if rank < _MOST_PLOTS else []
         folds.append(fold)
-    title = f"{result.old_input} → {result.new_input}"
-    return page(title, [*reviews.overview(result), *of_errors(result.errors)], folds)
+    blocks = [*opening, *reviews.of_whole(result.outputs, True), *of_errors(result.errors)]
+    return page(title, blocks, folds, closing=reviews.closing(result, everything=True))
 
 
 def fold_of(group: list[KernelDiff], compiler: str, title: str = "") -> Disclosure:
-    worst = min(group, key=reviews.severity)
+    worst = families.worst(group)
     words = [
         worst.code,
         kernels.outputs_word(worst.outputs),
-        *dict.fromkeys(each.verdict for each in worst.speed),
+        *dict.fromkeys(each.verdict for each in worst.speed if each.gpu),
+        *dict.fromkeys(each.rule for each in worst.findings),
         *dict.fromkeys(each.verdict for each in worst.estimates if each.verdict != "unclear"),
     ]
     heading = reviews.heading(group, compiler)
     return Disclosure(
         title or heading.text,
         [kernels.verdict(word) for word in words],
-        reviews.verdicts_and_edits(group, everything=True),
+        reviews.verdicts_and_edits(group),
         aside=heading.aside,
         figures=reviews.figures(group, everything=True),
         unfolded=edits.unfolded(group),

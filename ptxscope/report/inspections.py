@@ -1,18 +1,23 @@
 """The results of `inspect` and `doctor` as blocks."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from ptxscope.report import edits, kernels, numbers
 from ptxscope.report.document import Block, Cell, Heading, Note, Paragraph, Span, Table, Verdicts
-from ptxscope.report.reviews import MAX_KERNELS, by_kernel, short
+from ptxscope.report.families import by_kernel, short
 from ptxscope.results import Checkup, Inspection, KernelInfo
 from ptxscope.support.words import cut, plural
+
+_MOST_KERNELS = 10  # shown in full
 
 
 def of_inspection(result: Inspection, everything: bool = False) -> Iterator[Block]:
     groups = sorted(by_kernel(result.kernels), key=lambda g: not any(map(_is_flagged, g)))
-    if len(groups) > MAX_KERNELS and not everything and not groups[0][0].listings:
-        yield from _overview(result, groups)
+    if len(groups) > 1:
+        yield _total(groups)
+    if len(groups) > _MOST_KERNELS and not everything and not groups[0][0].listings:
+        yield from _overview(result)
         groups = [group for group in groups if any(entry.outputs for entry in group)]
     for group in groups:
         archs = ", ".join(entry.arch for entry in group)
@@ -21,6 +26,16 @@ def of_inspection(result: Inspection, everything: bool = False) -> Iterator[Bloc
         yield from edits.findings(group)
         yield from numbers.of_inspection(group, everything)
         yield from kernels.listings(group)
+
+
+def _total(groups: list[list[KernelInfo]]) -> Paragraph:
+    wrong = sum(any(k.outputs and k.outputs.is_wrong for k in group) for group in groups)
+    rules = Counter(rule for g in groups for rule in {f.rule for k in g for f in k.findings})
+    counts = [f"{wrong:,} wrong"] * bool(wrong) + [
+        f"{n:,} with {r}" for r, n in sorted(rules.items())
+    ]
+    text = f"{plural(len(groups), 'kernel')}: {', '.join(counts) or 'no findings'}"
+    return Paragraph(Span(text, "bad" if counts else "strong"))
 
 
 def _is_flagged(entry: KernelInfo) -> bool:
@@ -43,7 +58,7 @@ def _outputs(group: list[KernelInfo]) -> Iterator[Block]:
         yield Note(note)
 
 
-def _overview(result: Inspection, groups: list[list[KernelInfo]]) -> Iterator[Block]:
+def _overview(result: Inspection) -> Iterator[Block]:
     entries = sorted(result.kernels, key=lambda k: (not k.findings, -(k.metrics.registers or 0)))
     fields = ("registers", "spill_store_bytes", "shared_bytes", "sass_instructions", "occupancy")
     rows: list[list[Cell]] = [
@@ -53,9 +68,9 @@ def _overview(result: Inspection, groups: list[list[KernelInfo]]) -> Iterator[Bl
             Span(", ".join(finding.rule for finding in entry.findings), "bad"),
             *(numbers.number(field, getattr(entry.metrics, field)) for field in fields),
         ]
-        for entry in entries[: 4 * MAX_KERNELS]
+        for entry in entries[: 3 * _MOST_KERNELS]
     ]
-    yield Heading(result.input, f"{plural(len(groups), 'kernel')}  ({result.compiler})")
+    yield Heading(result.input, f"({result.compiler})")
     header = ["kernel", "arch", "findings", "registers", "spills", "shared", "SASS", "occupancy"]
     yield Table(rows, header, left=3)
     hidden = f"{len(entries) - len(rows):,} more rows. " if len(entries) > len(rows) else ""

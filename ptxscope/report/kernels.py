@@ -15,6 +15,7 @@ from ptxscope.report.document import (
     Verdicts,
 )
 from ptxscope.results import (
+    FINDING_RULES,
     Change,
     KernelDiff,
     KernelInfo,
@@ -24,17 +25,19 @@ from ptxscope.results import (
     Speed,
     Witness,
 )
-from ptxscope.support.words import plural, show_shape
+from ptxscope.support.words import contrasted, plural, show_shape
 
 TONES: dict[str, Tone] = {
     **dict.fromkeys(("identical", "same", "fixed", "unchanged", "faster", "likely_faster"), "good"),
     **dict.fromkeys(
         ("semantic", "structural", "fault", "differ", "wrong", "slower", "likely_slower"), "bad"
     ),
+    **dict.fromkeys(FINDING_RULES, "bad"),
     **{"passed": "good", "failed": "bad", "unknown": "warn"},
     **dict.fromkeys(("codegen", "added", "removed", "inconclusive", "invalid"), "warn"),
 }
 _SIDES = {"old": "only the old side", "new": "new side", "both": "both sides"}
+_MOST_REMARKS = 3
 _OF_THE_HOST = ("command", "refused")
 _RIGHT = {
     "old": "the old side is right",
@@ -54,16 +57,20 @@ def verdict(word: str) -> Span:
     return Span(word.replace("_", " "), TONES.get(word))
 
 
-def signals(entries: Sequence[KernelDiff], everything: bool = False) -> Verdicts:
-    """One row for each signal, or more where architectures or GPUs differ."""
+def signals(entries: Sequence[KernelDiff], everything: bool = False, said: str = "") -> Verdicts:
+    """One row for each signal that has something to say, or more where architectures differ."""
     by_signal: dict[str, list[tuple[str, str, str]]] = {
         "code": [(k.arch, k.code, _code_text(k)) for k in entries],
-        "outputs": [(k.arch, outputs_word(k.outputs), outputs_text(k.outputs)) for k in entries],
-        "speed": [(k.arch, *line) for k in entries for s in k.speed for line in _speed_lines(s)],
+        "outputs": [
+            (k.arch, outputs_word(k.outputs), outputs_text(k.outputs, said)) for k in entries
+        ],
+        "speed": [
+            (k.arch, *line) for k in entries for s in k.speed if s.gpu for line in _speed_lines(s)
+        ],
         "estimate": [
             (k.arch, *line)
             for k in entries
-            for each in (k.estimates if everything else estimates.telling(k.estimates))
+            for each in estimates.telling(k, everything)
             for line in estimates.lines(each)
         ],
         "profile": [(k.arch, *profiles.verdict_line(k.profiles)) for k in entries if k.profiles],
@@ -100,15 +107,22 @@ def witness_text(witness: Witness, said: str = "") -> str:
     return f"{given}: {witness.element} {witness.old} -> {witness.new}, {share}".removeprefix(": ")
 
 
-def outputs_text(outputs: Outputs) -> str:
+def calls_text(calls: Sequence[Located]) -> str:
+    return "".join(f", called from {each.file}:{each.line}" for each in calls)
+
+
+def outputs_text(outputs: Outputs, said: str = "") -> str:
+    """A remedy that `said` already gives is not repeated."""
     text = outputs.reason or ""
+    if outputs.verdict == "not_run" and outputs.gaps and outputs.gaps[0].remedy in said:
+        text = outputs.gaps[0].message
     is_beside_fault = outputs.verdict == "fault"
     if outputs.witness and not is_beside_fault:
         text = "; ".join(filter(None, [witness_text(outputs.witness), text]))
     if outputs.side:
         text = f"{_SIDES[outputs.side]}, {text}"
     if outputs.file:
-        text += f", at {outputs.file}:{outputs.line}"
+        text += f", at {outputs.file}:{outputs.line}{calls_text(outputs.calls)}"
     if is_beside_fault and outputs.witness:
         text += f"; the values differ: {witness_text(outputs.witness, text)}"
     elif is_beside_fault and outputs.values and outputs.fault_kind not in _OF_THE_HOST:
@@ -132,11 +146,26 @@ def outputs_text(outputs: Outputs) -> str:
     return f"{text} ({', '.join(filter(None, where))})" if outputs.device else text
 
 
-def gaps(entries: Iterable[Outputs]) -> Iterator[Note]:
-    """Those that the verdict's own line does not give."""
+def gaps(entries: Iterable[Outputs], said: str = "") -> Iterator[Note]:
+    """Those that neither the verdict's own line nor `said` gives."""
     left = (gap for each in entries for gap in each.gaps[each.verdict == "not_run" :])
     for gap in dict.fromkeys(left):
-        yield Note(Span(f"gap ({gap.kind}): {gap.message}; {gap.remedy}", "warn"))
+        if not (gap.message in said and gap.remedy in said):
+            yield Note(Span(f"gap ({gap.kind}): {gap.message}; {gap.remedy}", "warn"))
+
+
+def untimed(entries: Sequence[KernelDiff], everything: bool) -> list[str]:
+    """Why changed kernels have no time, once for them all."""
+    changed = [each for each in entries if each.old and each.new and each.code != "identical"]
+    # The time of a wrong kernel is of no interest, and one that did not run says why itself.
+    sound = [each for each in changed if everything or each.outputs.verdict == "same"]
+    verdicts = {e.verdict for each in sound for e in each.estimates if e.delta_pct is not None}
+    remarks = ["the estimate sees no clear change"] * (verdicts == {"unclear"} and not everything)
+    for each in (each for each in sound if everything or each.outputs.has_launch):
+        remarks += (f"no estimate: {e.reason}" for e in each.estimates if e.delta_pct is None)
+    speeds = (speed for each in sound for speed in each.speed if speed.verdict == "not_measured")
+    remarks += (f"speed not measured: {each.reason}" for each in speeds if not each.gpu)
+    return [*dict.fromkeys(remarks)][: None if everything else _MOST_REMARKS]
 
 
 def _speed_lines(speed: Speed) -> Iterator[tuple[str, str]]:
@@ -151,7 +180,10 @@ def _speed_lines(speed: Speed) -> Iterator[tuple[str, str]]:
 
 
 def change_text(change: Change, where: str = "") -> str:
-    text = " -> ".join(dict.fromkeys(side for side in (change.old, change.new) if side is not None))
+    sides = [side for side in (change.old, change.new) if side is not None]
+    if change.kind == "signature" and change.old and change.new:
+        sides = [*contrasted(change.old, change.new, "; ")]
+    text = " -> ".join(dict.fromkeys(sides))
     is_work = change.kind in ("added", "removed")
     sites = plural(change.sites, "instruction" if is_work else "site") if change.sites > 1 else None
     asides = ", ".join(

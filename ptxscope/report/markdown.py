@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from html import escape
 
 from ptxscope.report.document import (
     Bars,
     Block,
     Cell,
+    Conclusion,
+    Folded,
     Heading,
     Listing,
     Paragraph,
@@ -17,29 +20,41 @@ from ptxscope.report.document import (
 )
 from ptxscope.support.words import cut
 
-MAX_CHARACTERS = 60_000  # GitHub takes 65,536 in a comment
+MAX_CHARACTERS = 60_000  # GitHub takes 65,536 in a comment, and 1 MiB in a step's summary
 _LONGEST_CONCLUSION = 2_000
 _CUT = "The rest does not fit in a comment; see `--format text` or `--format json`."
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "@": "@&#8203;"}  # no tags, no mentions
 
 
 def render(blocks: Iterable[Block], limit: int | None = MAX_CHARACTERS) -> str:
-    """The last paragraph may be a conclusion, so a cut spares it."""
+    """The conclusion comes first, so a cut spares it. What is folded comes last."""
     blocks = list(blocks)
-    parts, size = [], 0
-    for number, block in enumerate(blocks, 1):
-        parts.append(_block(block))
-        size += len(parts[-1]) + 2
-        if limit and size > limit:
-            parts[-1] = _CUT
-            if number < len(blocks) and isinstance(blocks[-1], Paragraph):
-                parts.append(cut(_block(blocks[-1]), _LONGEST_CONCLUSION))
-            break
+    folds = [each for each in blocks if isinstance(each, Folded)]
+    parts = _fitting((each for each in blocks if not isinstance(each, Folded)), limit)
+    for fold in folds if _CUT not in parts else ():
+        own = _fitting(fold.blocks, limit and limit - len("\n\n".join(parts)))
+        parts += [f"<details><summary>{escape(fold.title)}</summary>", *own, "</details>"]
     return "\n\n".join(parts) + "\n"
+
+
+def _fitting(blocks: Iterable[Block], limit: int | None) -> list[str]:
+    parts, size = list[str](), 0
+    for part in map(_block, blocks):
+        size += len(part) + 2
+        if limit is not None and size > limit:
+            return [*parts, _CUT]
+        parts.append(part)
+    return parts
 
 
 def _block(block: Block) -> str:
     match block:
+        case Conclusion(outcome, reason, advice):
+            why, what = (_plain(cut(each, _LONGEST_CONCLUSION)) for each in (reason, advice))
+            first = ": ".join(filter(None, (f"**{_plain(outcome.text)}**", why)))
+            return f"{first}\n\n> {what}" if what else first
+        case Folded(_, blocks):
+            return "\n\n".join(map(_block, blocks))
         case Heading(text, aside):
             return f"### {_plain(text)} {_plain(aside)}".rstrip()
         case Paragraph(text):

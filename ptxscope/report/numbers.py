@@ -23,6 +23,7 @@ _ROWS = (
     ("occupancy", "occupancy", True),
 )
 _ALARMING = ("spill_store_bytes", "stack_bytes")  # shown in a diff even if they did not change
+_IN_THE_SUMMARY = ("ptx_registers", "ptx_instructions")
 _DETAILS = ("global_requests", "sectors_per_ideal", "shared_requests")  # others imply them
 _MOST_LINES = 10
 _RUN_ROWS = {
@@ -77,9 +78,10 @@ def of_diff(entries: Sequence[KernelDiff], everything: bool) -> Iterator[Block]:
         if everything or any(_is_news(entry, field) for entry in entries)
     }
     counted = next((entry.traffic for entry in entries if entry.traffic), None)
+    has_counts = everything or any(map(is_worth_counting, entries))
     # These are at a smaller shape than the counters, which tell more.
-    executed = list(_executed_rows(entries)) if everything or not counted else []
-    counters = list(_counter_rows(entries, everything))
+    executed = list(_executed_rows(entries)) if everything or (has_counts and not counted) else []
+    counters = list(_counter_rows(entries, everything)) if has_counts else []
     header = [""]
     for entry in entries:
         header += [f"{entry.arch} old" if len(entries) > 1 else "old", "new", "delta"]
@@ -87,19 +89,22 @@ def of_diff(entries: Sequence[KernelDiff], everything: bool) -> Iterator[Block]:
     remarks = []
     if rows := [*static.values(), *executed, *counters]:
         yield Table(rows, header)
-    else:
-        is_exact = not any(any(entry.delta.values()) for entry in entries)
-        remarks.append("no count changed" + ("" if is_exact else " to speak of; --all lists them"))
     if "occupancy" in static and any(side.block_threads for side in sides):
         remarks.append(_occupancy_text(sides))
     if executed and ran and ran.old.shape:
         remarks.append(f"run at {show_shape(ran.old.shape)}")
+    if counters and counted:
+        remarks.append(traffic.basis_text(counted.new))
     if remarks:
         yield Note(Span("; ".join(remarks), "quiet"))
-    if counters and counted:
-        yield Note(Span(traffic.basis_text(counted.new), "quiet"))
     if everything and ran and len(ran.lines) > 1:
         yield _work_by_line(ran.lines[:_MOST_LINES])
+
+
+def is_worth_counting(entry: KernelDiff) -> bool:
+    """Counts say little of a kernel that is wrong, or at a size that was guessed."""
+    has_size = entry.outputs.launch != "guessed" or any(each.guessed for each in entry.findings)
+    return has_size and not entry.outputs.is_wrong
 
 
 def _static_row(label: str, field: str, entries: Sequence[KernelDiff]) -> list[Cell]:
@@ -111,6 +116,8 @@ def _static_row(label: str, field: str, entries: Sequence[KernelDiff]) -> list[C
 
 
 def _is_news(entry: KernelDiff, field: str) -> bool:
+    if field in _IN_THE_SUMMARY and entry.old and entry.new:
+        return False
     values = {getattr(side, field) if side else None for side in (entry.old, entry.new)}
     return len(values) > 1 or (field in _ALARMING and values != {0})
 

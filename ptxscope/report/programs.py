@@ -1,4 +1,4 @@
-"""A program's run as blocks: the verdict, a table of its kernels, and then what is wrong."""
+"""A program's run as blocks: the conclusion, what is wrong, and a table of its kernels."""
 
 import itertools
 import shlex
@@ -6,17 +6,22 @@ from collections.abc import Iterator, Sequence
 
 from ptxscope.report import benchmarks, traffic
 from ptxscope.report.document import (
+    LONGEST_SOURCE,
     Block,
     Cell,
+    Conclusion,
+    Folded,
     Heading,
     Listing,
+    Note,
     Paragraph,
     Site,
     Span,
     Table,
 )
-from ptxscope.report.kernels import TONES, place_text
-from ptxscope.report.reviews import short
+from ptxscope.report.families import short, some
+from ptxscope.report.kernels import place_text, verdict
+from ptxscope.report.text import SCREEN_ROWS, height
 from ptxscope.results import KernelRun, Problem, ProgramRun
 from ptxscope.support.words import cut, plural
 
@@ -25,20 +30,49 @@ _RATIOS = {
     "sectors_per_request": "sectors/request",
     "wavefronts_per_ideal": "wavefronts/ideal",
 }
-_MOST_ROWS = 40
-_MOST_PROBLEMS = 10  # of one kernel
+_MOST_ROWS = 10
+_MOST_PROBLEMS = 4  # of one kernel
 _MOST_LINES = 5
-_LONGEST_NAME = 70
+_LONGEST_NAME = 40
 _TIMES = "Any time or throughput that the program printed means nothing: it ran on an emulator."
 
 
 def of_program(result: ProgramRun, everything: bool = False) -> Iterator[Block]:
-    yield _conclusion(result)
-    command = cut(shlex.join(result.command), 200)
-    yield Heading(f"run: {command}", f"on an emulated {result.device} ({result.arch})")
     kernels = sorted(result.kernels, key=lambda each: (not each.faults, not each.not_run))
-    shown = kernels if everything else kernels[:_MOST_ROWS]
-    if shown:
+    command = cut(shlex.join(result.command), 200)
+    start: list[Block] = [
+        _conclusion(result, kernels),
+        Heading(f"run: {command}", f"on an emulated {result.device} ({result.arch})"),
+        *[Note(facts(result))] * bool(result.all_faults or result.all_not_run),
+    ]
+    end = list(_table(kernels, everything))
+    if result.bench and result.bench.kernels:
+        end += benchmarks.of_benchmark(result.bench)
+    end += (*map(Paragraph, result.notes), Paragraph(Span(_TIMES, "quiet")))
+    sections = [(each.name, list(_of_kernel(each, everything))) for each in kernels]
+    if problems := [*result.faults, *result.not_run]:
+        worse = sum(bool(each.faults or (each.not_run and not result.faults)) for each in kernels)
+        own = [Heading("host code"), *_problems(problems, "call", everything)]
+        sections.insert(worse, ("host code", own))
+    yield from start
+    rows = SCREEN_ROWS - 1 - height(start) - height(end)
+    yield from _fitting([each for each in sections if each[1]], None if everything else rows)
+    yield from end
+
+
+def _fitting(sections: list[tuple[str, list[Block]]], rows: int | None) -> Iterator[Block]:
+    """The first, and those that fit after it."""
+    for number, (_, blocks) in enumerate(sections):
+        if rows is not None and (rows := rows - height(blocks)) < 0 and number:
+            names = some([name for name, _ in sections[number:]])
+            yield Paragraph(Span(f"--all has more on {names}", "quiet"))
+            yield Folded("The other kernels", [b for _, own in sections[number:] for b in own])
+            return
+        yield from blocks
+
+
+def _table(kernels: Sequence[KernelRun], everything: bool) -> Iterator[Block]:
+    if shown := kernels if everything else kernels[:_MOST_ROWS]:
         totals = [each.counters.totals if each.counters else {} for each in shown]
         ratios = [name for name in _RATIOS if any(name in each for each in totals)]
         rows = [
@@ -46,17 +80,10 @@ def of_program(result: ProgramRun, everything: bool = False) -> Iterator[Block]:
             for kernel, own in zip(shown, totals, strict=True)
         ]
         yield Table(rows, [*_COLUMNS, *(_RATIOS[name] for name in ratios)])
-    if len(shown) < len(kernels):
-        yield Paragraph(f"  ... and {len(kernels) - len(shown):,} more; --all lists them")
-    if result.bench and result.bench.kernels:
-        yield from benchmarks.of_benchmark(result.bench)
-    for kernel in shown:
-        yield from _of_kernel(kernel, everything)
-    if result.faults or result.not_run:
-        yield Heading("host code")
-        yield from _problems([*result.faults, *result.not_run], "call", everything)
-    yield from map(Paragraph, result.notes)
-    yield Paragraph(Span(_TIMES, "quiet"))
+    if rest := kernels[len(shown) :]:
+        faulty = sum(bool(each.faults) for each in rest)
+        which = f", {faulty:,} with faults" if faulty else ""
+        yield Note(f"... and {len(rest):,} more{which}; --all lists them")
 
 
 def _row(kernel: KernelRun) -> list[Cell]:
@@ -96,6 +123,11 @@ def _problems(problems: Sequence[Problem], noun: str, everything: bool) -> Itera
         remarks: list[tuple[Span, Cell]] = [
             (Span("fault" if each.kind else "not run", "bad"), first)
         ]
+        for call in each.calls:
+            source = cut(call.source or "", LONGEST_SOURCE)
+            remarks.append(
+                (Span("called from", "quiet"), f"{place_text(call.path, call)}   {source}")
+            )
         others = f"and {plural(each.count - 1, f'later {noun}')}" if each.count > 1 else None
         if origin := ", ".join(filter(None, [each.caller or (others and f"one {noun}"), others])):
             remarks.append((Span("from", "quiet"), origin))
@@ -106,17 +138,33 @@ def _problems(problems: Sequence[Problem], noun: str, everything: bool) -> Itera
         yield Paragraph(f"  ... and {len(problems) - _MOST_PROBLEMS} more; --all lists them")
 
 
-def _conclusion(result: ProgramRun) -> Paragraph:
+def _conclusion(result: ProgramRun, kernels: Sequence[KernelRun]) -> Conclusion:
+    outcome = verdict(result.outcome)
+    faults = [*((k.name, e) for k in kernels for e in k.faults), *(("", e) for e in result.faults)]
+    unrun = [*((k.name, e) for k in kernels for e in k.not_run), *(("", e) for e in result.not_run)]
+    if deciding := {"failed": faults, "unknown": unrun}.get(result.outcome):
+        name, first = deciding[0]
+        reason = ": ".join(filter(None, (short(name), first.message.partition("\n")[0])))
+        place = f"{first.path}:{first.line}" if first.line else first.caller
+        at = f" at {place}" if place else ""
+        todo = f"mend the fault{at}" if first.kind else "check on a GPU what could not be run here"
+        return Conclusion(outcome, reason, todo)
+    if not result.ending.is_success:
+        return Conclusion(outcome, facts(result), "read what the command printed, to see why")
+    return Conclusion(outcome, facts(result))
+
+
+def facts(result: ProgramRun) -> str:
     launches = sum(each.launches for each in result.kernels)
-    facts = [f"the command {result.ending}"]
+    found = [f"the command {result.ending}"]
     if launches:
-        facts.append(f"{plural(launches, 'launch')} of {plural(len(result.kernels), 'kernel')}")
+        found.append(f"{plural(launches, 'launch')} of {plural(len(result.kernels), 'kernel')}")
     else:
-        facts.append("no kernel was launched, so see whether its tests skipped themselves")
+        found.append("no kernel was launched, so see whether its tests skipped themselves")
     if launches or result.all_faults:
-        facts.append(plural(len(result.all_faults), "fault"))
+        found.append(plural(len(result.all_faults), "fault"))
     if result.unchecked:
-        facts.append(f"{result.unchecked:,} not checked whole")
+        found.append(f"{result.unchecked:,} not checked whole")
     if result.all_not_run:
-        facts.append(f"{sum(each.count for each in result.all_not_run):,} not run")
-    return Paragraph(Span(f"{result.outcome}: {'; '.join(facts)}", TONES[result.outcome]))
+        found.append(f"{sum(each.count for each in result.all_not_run):,} not run")
+    return "; ".join(found)

@@ -1,141 +1,49 @@
-"""A diff as blocks: the total, the worst kernels first, and the tail in a line."""
+"""A diff as blocks: the conclusion, the worst kernel, and as much of the rest as fits a screen."""
 
-import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Collection, Iterator, Sequence
 
-from ptxscope.inputs.names import signature, template_name
+from ptxscope.inputs.names import template_name
 from ptxscope.report import benchmarks, edits, hardware, kernels, numbers, profiles, traffic
 from ptxscope.report.document import (
     Block,
     Cell,
+    Conclusion,
+    Folded,
     Heading,
     Note,
     Paragraph,
+    Site,
     Span,
     Table,
     Verdicts,
     left_out,
+    of_errors,
 )
-from ptxscope.results import (
-    CODE_WORST_FIRST,
-    Diff,
-    KernelDiff,
-    KernelInfo,
-    Outputs,
-    Profile,
-    Specialisation,
+from ptxscope.report.families import (
+    Family,
+    Group,
+    by_kernel,
+    folded,
+    short,
+    some,
+    title,
+    worst,
+    worst_first,
 )
-from ptxscope.support.words import plural, show_shape
+from ptxscope.report.text import SCREEN_ROWS, height
+from ptxscope.results import CODE_WORST_FIRST, Check, Diff, KernelDiff, Outputs, Specialisation
+from ptxscope.support.words import cut, first_few, plural, show_shape
 
-K = TypeVar("K", KernelDiff, KernelInfo)
-MAX_KERNELS = 10  # shown in full
-_MAX_NAMES = 8
-_LONGEST_NAME = 120
-_REGISTER_WEIGHT = 100  # in instructions, for ranking changes by size
-
-
-def by_kernel(entries: Sequence[K]) -> list[list[K]]:
-    """Each kernel's entries, one for each architecture."""
-    groups: dict[tuple[object, int], list[K]] = {}
-    seen: Counter[tuple[object, str]] = Counter()
-    for entry in entries:
-        key = entry.input, signature(entry.symbol)
-        groups.setdefault((key, seen[key, entry.arch]), []).append(entry)
-        seen[key, entry.arch] += 1
-    return list(groups.values())
+_MOST_LISTED = 5  # of the families that are not shown in full
+_MOST_NOTES = 4  # under one kernel
+_MOST_ERRORS, _ERROR_ROWS = 3, 4
+_FEWEST_EDIT_ROWS, _USUAL_EDIT_ROWS = 7, 12
+_LONGEST_LISTED_NAME = 48
 
 
-def severity(entry: KernelDiff) -> tuple[int, ...]:
-    """Sorts the worst first."""
-    is_slower = any(speed.verdict == "slower" for speed in entry.speed)
-    code = max(CODE_WORST_FIRST.index(entry.code), 1)  # a changed constant is no lesser a change
-    size = abs(entry.delta.get("sass_instructions", 0))
-    size += abs(entry.delta.get("registers", 0)) * _REGISTER_WEIGHT
-    alarms = entry.outputs.is_wrong, is_slower, entry.findings, _seems_slower(entry)
-    return (*(not each for each in alarms), code, -int(size))
-
-
-def _seems_slower(entry: KernelDiff) -> bool:
-    return any(each.verdict == "likely_slower" for each in entry.estimates)
-
-
-def short(name: str) -> str:
-    """Drops scopes within the template's arguments, then the middle."""
-    head = template_name(name)
-    if len(name) > _LONGEST_NAME:
-        name = head + re.sub(r"(\w+::)+", "", name.removeprefix(head))
-    half = _LONGEST_NAME // 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}...{name[3 - half :]}"
-
-
-def _title(old: str | None, new: str) -> str:
-    """Of two long names, the old one gives only the part that differs."""
-    if old is None or old == new:
-        return short(new)
-    if len(old + new) <= _LONGEST_NAME or template_name(old) != template_name(new):
-        return f"{short(old)} -> {short(new)}"
-    before, after = (Counter(re.findall(r"\w++(?!::)", name)) for name in (old, new))
-    was, now = (", ".join(list(a - b)[:3]) or "..." for a, b in ((before, after), (after, before)))
-    return f"{short(new)} ({was} -> {now})"
-
-
-def _some(names: Sequence[str], everything: bool) -> str:
-    if everything:
-        return ", ".join(names)
-    if len(names) <= _MAX_NAMES:
-        return ", ".join(map(short, names))
-    families = Counter(map(template_name, names)).most_common(_MAX_NAMES)
-    listed = ", ".join(f"{short(name)} ({n})" if n > 1 else short(name) for name, n in families)
-    rest = len(names) - sum(n for _, n in families)
-    return f"{listed} and {rest:,} more" if rest else listed
-
-
-def _profiled(entry: KernelDiff) -> list[Profile]:
-    return list(filter(None, (entry.profiles.old, entry.profiles.new))) if entry.profiles else []
-
-
-def _is_quiet(group: Sequence[KernelDiff]) -> bool:
-    """Nothing was found or run that a name in a list would not convey."""
-
-    def has_news(entry: KernelDiff) -> bool:
-        is_plain = entry.code == "identical" and not (
-            entry.outputs.is_wrong or entry.outputs.is_fix
-        )
-        ran = (entry.outputs.device or entry.notes) and not is_plain
-        timed = any(speed.gpu for speed in entry.speed)
-        extras = entry.findings, entry.listings, entry.outputs.gaps, entry.rooflines
-        estimated = any(each.verdict != "unclear" for each in entry.estimates)
-        return bool(ran or timed or estimated or _profiled(entry) or any(extras))
-
-    codes = {entry.code for entry in group}
-    return codes in ({"identical"}, {"added"}, {"removed"}) and not any(map(has_news, group))
-
-
-def folded(groups: list[list[KernelDiff]]) -> list[list[list[KernelDiff]]]:
-    """Instances of one template together, where they changed on the same lines in the same way."""
-    families: dict[object, list[list[KernelDiff]]] = {}
-    for group in groups:
-        key = [
-            (
-                template_name(entry.name),
-                entry.code,
-                kernels.outputs_word(entry.outputs),
-                entry.outputs.stricter,
-                frozenset(gap.kind for gap in entry.outputs.gaps),
-                tuple(speed.verdict for speed in entry.speed),
-                _seems_slower(entry),
-                tuple(each.kernel for each in _profiled(entry)),
-                frozenset(
-                    (c.kind, c.path, c.line, c.kind == "constant" and c.new) for c in entry.changes
-                ),
-                frozenset(finding.rule for finding in entry.findings),
-            )
-            for entry in group
-        ]
-        families.setdefault(tuple(key), []).append(group)
-    return list(families.values())
+def conclusion(result: Diff | Check) -> Conclusion:
+    return Conclusion(kernels.verdict(result.outcome), result.reason or "", result.advice or "")
 
 
 def total(entries: Sequence[KernelDiff]) -> Paragraph:
@@ -154,11 +62,11 @@ def total(entries: Sequence[KernelDiff]) -> Paragraph:
         "run with the same outputs": len(groups) - count(lambda e: not _is_same(e.outputs)),
         "with a gap": count(lambda entry: has_any_run and entry.outputs.gaps),
         "with findings": count(lambda entry: entry.findings),
-        "likely slower": count(_seems_slower),
+        "slower": count(lambda entry: entry.is_slower),
+        "likely slower": count(lambda entry: entry.seems_slower),
     }
     more = [f"{n:,} {what}" for what, n in counts.items() if n]
-    text = "; ".join([f"{plural(len(groups), 'kernel')}: {', '.join(parts)}", *more])
-    return Paragraph(Span(text, "strong"))
+    return Paragraph("; ".join([f"{plural(len(groups), 'kernel')}: {', '.join(parts)}", *more]))
 
 
 def _is_same(outputs: Outputs) -> bool:
@@ -169,128 +77,246 @@ def compilers(result: Diff) -> str:
     return " -> ".join(dict.fromkeys(filter(None, (result.old_compiler, result.new_compiler))))
 
 
-def overview(result: Diff) -> Iterator[Block]:
-    text = ": ".join(filter(None, (result.outcome, result.reason)))
-    yield Paragraph(Span(text, kernels.TONES[result.outcome]))
+def opening(result: Diff) -> Iterator[Block]:
+    yield conclusion(result)
     if len(by_kernel(result.kernels)) > 1:
         yield total(result.kernels)
-    yield from map(Paragraph, result.notes)
-    yield from of_whole(result.outputs)
-    for each in result.bench:
-        yield from benchmarks.of_benchmark(each)
-
-
-def of_whole(outputs: Outputs | None) -> Iterator[Block]:
-    """The command's own results, and the gaps that belong to no kernel."""
-    if outputs and (outputs.gaps or outputs.verdict != "not_run"):
-        yield Heading("the program")
-        word = kernels.verdict(kernels.outputs_word(outputs))
-        yield Verdicts([["outputs", word, kernels.outputs_text(outputs)]])
-        yield from [Note(f"from {outputs.caller}")] * bool(outputs.caller)
-        yield from kernels.gaps([outputs])
-
-
-def worst_first(entries: Sequence[KernelDiff]) -> list[list[KernelDiff]]:
-    return sorted(by_kernel(entries), key=lambda group: min(map(severity, group)))
 
 
 def of_diff(result: Diff, everything: bool = False) -> Iterator[Block]:
-    brief = len(by_kernel(result.kernels)) > 1
-    yield from overview(result)
-    yield from left_out(result.errors)
-    yield from of_kernels(result.kernels, compilers(result), everything, brief)
+    return of_review(result, list(opening(result)), compilers(result), everything)
 
 
-def of_kernels(
-    entries: Sequence[KernelDiff], compiler: str, everything: bool, brief: bool
+def of_review(
+    result: Diff | Check, start: Sequence[Block], compiler: str, everything: bool
 ) -> Iterator[Block]:
-    """With `brief`, those that have nothing to show are only named."""
-    groups = worst_first(entries)
-    quiet = [group for group in groups if brief and _is_quiet(group)]
-    loud = [group for group in groups if not (brief and _is_quiet(group))]
-    families = [[group] for group in loud] if everything else folded(loud)
-    shown = families if everything else families[:MAX_KERNELS]
-    notes = Counter(note for family in shown for note in _notes(family[0]))
-    shared = [note for note, count in notes.items() if count == len(shown) > 1]
-    for first, *alike in shown:
-        yield from of_kernel(first, compiler, everything, shared)
-        if everything and (unfolded := edits.unfolded(first)):
-            yield Paragraph(Span(f"  {edits.UNFOLDED}", "strong"))
-            yield from unfolded
-        yield from kernels.listings(first)
-        if alike:
-            others = _some([group[0].name for group in alike], everything)
-            yield Paragraph(f"  the same change in {plural(len(alike), 'more instance')}: {others}")
-    rows: list[list[str | Span]] = []
-    if rest := [group[0].name for family in families[len(shown) :] for group in family]:
-        rows.append([Span("also changed", "bad"), f"{_some(rest, False)}; --all shows them"])
+    """`start`, and then the kernels. A command's own results lead only if they decided."""
+    said = f"{result.reason} {result.advice}"
+    whole = list(of_whole(result.outputs, everything, said))
+    is_decisive = result.outcome != "passed" and not result.deciding_kernel
+    errors = of_errors(result.errors) if everything else _first_errors(result.errors)
+    before = [*start, *(whole if is_decisive else ())]
+    after = [*(() if is_decisive else whole), *errors, *closing(result, everything)]
+    groups = worst_first(result.kernels, result.deciding_kernel)
+    is_brief = len(groups) > 1 or isinstance(result, Check)
+    quiet = [group for group in groups if is_brief and _is_quiet(group)]
+    loud = [group for group in groups if not (is_brief and _is_quiet(group))]
+    after[:0] = _of_quiet(quiet, everything)
+    yield from before
+    if everything:
+        yield from (block for group in loud for block in _in_full(group, compiler))
+    else:
+        rows = SCREEN_ROWS + 1 - height(before) - height(after)
+        yield from _on_one_screen(folded(loud), compiler, rows, said)
+    yield from after
+
+
+def _first_errors(errors: Sequence[str]) -> list[Block]:
+    """The start of the first in its compiler's words, and a line for each of the next few."""
+    starts = ["\n".join(each.split("\n")[:_ERROR_ROWS]) for each in errors[:1]]
+    blocks = [*of_errors([f"left out: {e}" for e in starts]), *left_out(errors[1:_MOST_ERRORS])]
+    if rest := errors[_MOST_ERRORS:]:
+        blocks.append(Note(Span(f"... and {len(rest):,} more; --all lists them", "bad")))
+    return blocks
+
+
+def closing(result: Diff | Check, everything: bool) -> Iterator[Block]:
+    for each in result.bench:
+        yield from benchmarks.of_benchmark(each)
+    yield from map(Paragraph, result.notes)
+    if remarks := kernels.untimed(result.kernels, everything):
+        yield Paragraph(Span("; ".join(remarks), "quiet"))
+
+
+def of_whole(outputs: Outputs | None, everything: bool, said: str = "") -> Iterator[Block]:
+    """The command's own results, and the gaps that belong to no kernel."""
+    if outputs and (outputs.gaps or outputs.verdict != "not_run"):
+        word = kernels.verdict(kernels.outputs_word(outputs))
+        caller = f"; from {outputs.caller}" if outputs.caller else ""
+        yield Verdicts([["the program", word, kernels.outputs_text(outputs, said) + caller]])
+        yield from _first_notes([*kernels.gaps([outputs], said)], everything)
+
+
+def _first_notes(notes: list[Note], everything: bool) -> list[Note]:
+    if everything or len(notes) <= _MOST_NOTES:
+        return notes
+    rest = plural(len(notes) - _MOST_NOTES + 1, "more remark")
+    return [*notes[: _MOST_NOTES - 1], Note(Span(f"... and {rest}; --all lists them", "quiet"))]
+
+
+def _is_quiet(group: Group) -> bool:
+    """Nothing was found or run that a name in a list would not convey."""
+
+    def has_news(entry: KernelDiff) -> bool:
+        outputs = entry.outputs
+        is_plain = entry.code == "identical" and not (outputs.is_wrong or outputs.is_fix)
+        ran = (outputs.device or entry.notes) and not is_plain
+        timed = any(speed.gpu for speed in entry.speed)
+        profiled = entry.profiles and (entry.profiles.old or entry.profiles.new)
+        estimated = any(each.verdict != "unclear" for each in entry.estimates)
+        return any((ran, timed, estimated, profiled, entry.findings, entry.listings, outputs.gaps))
+
+    codes = {entry.code for entry in group}
+    return codes in ({"identical"}, {"added"}, {"removed"}) and not any(map(has_news, group))
+
+
+def _of_quiet(groups: list[Group], everything: bool) -> Iterator[Block]:
+    """Their names, and what little there is to say of them, each thing once."""
+    rows: list[list[Cell]] = []
     for code in ("removed", "added", "identical"):
-        if names := [group[0].name for group in quiet if group[0].code == code]:
-            caveat = " (host code is not compared)" if code == "identical" else ""
-            rows.append([kernels.verdict(code), _some(names, everything) + caveat])
+        if own := [group[0].name for group in groups if group[0].code == code]:
+            rows.append([kernels.verdict(code), some(own, everything)])
     if rows:
-        yield Table(rows, left=2)
-    yield from _of_quiet(quiet, everything)
-    yield from (Paragraph(f"  for each kernel shown: {note}") for note in shared)
-
-
-def _of_quiet(groups: list[list[KernelDiff]], everything: bool) -> Iterator[Note]:
-    """What little there is to say of them, each thing once."""
+        yield Verdicts(rows, left=2)
     names: dict[str, list[str]] = {}
     for group in groups:
         tried = (entry.outputs for entry in group if entry.outputs.device)
         unrun = (f"not run: {each.reason}" for each in tried if each.verdict == "not_run")
         for remark in dict.fromkeys((*unrun, *_notes(group))):
             names.setdefault(remark, []).append(group[0].name)
-    return (Note(f"{_some(own, everything)}: {remark}") for remark, own in names.items())
+    notes = [Note(f"{some(own, everything)}: {remark}") for remark, own in names.items()]
+    yield from _first_notes(notes, everything)
 
 
-def _notes(group: list[KernelDiff]) -> list[str]:
+def _in_full(group: Group, compiler: str) -> Iterator[Block]:
+    yield heading(group, compiler)
+    yield from verdicts_and_edits(group)
+    yield from figures(group, everything=True)
+    if unfolded := edits.unfolded(group):
+        yield Paragraph(Span(f"  {edits.UNFOLDED}", "strong"))
+        yield from unfolded
+    yield from kernels.listings(group)
+
+
+def _on_one_screen(families: list[Family], compiler: str, rows: int, said: str) -> Iterator[Block]:
+    """The first family, those with a listing or profile that was asked for, and others that fit."""
+    shown: set[str] = set()
+    rest: list[Family] = []
+    for number, family in enumerate(families):
+        room = rows - height(_listed([*rest, *families[number + 1 :]]))
+        is_wanted = not number or any(each.listings or each.profiles for each in family[0])
+        blocks = (
+            list(_of_family(family, compiler, room, shown, said)) if is_wanted or not rest else []
+        )
+        if is_wanted or (blocks and height(blocks) <= room):
+            yield from blocks
+            rows -= height(blocks)
+            shown |= {each.place for each in blocks if isinstance(each, Site)}
+        else:
+            rest.append(family)
+    if rest:
+        yield from _listed(rest)
+        others = (b for each in rest for b in _of_family(each, compiler, SCREEN_ROWS, shown, said))
+        yield Folded("The other kernels", others)
+
+
+def _of_family(
+    family: Family, compiler: str, rows: int, shown: Collection[str], said: str
+) -> Iterator[Block]:
+    """The edits take the rows that are left. If those are too few, the figures make way."""
+    group, *alike = family
+    above: list[Block] = [heading(group, compiler), kernels.signals(group, said=said)]
+    below: list[Block] = [*_first_notes([*_remarks(group, False, said)], everything=False)]
+    if alike:
+        below.insert(0, _reach(family))
+    own, tables = edits.of_diff(group, everything=False), list(figures(group, everything=False))
+    rows -= height(above) + height(below)
+    needed = height(own) if worst(group).outputs.is_wrong else min(height(own), _USUAL_EDIT_ROWS)
+    is_tight = rows - height(tables) < needed
+    if is_tight and not any(each.profiles for each in group):
+        tables = []
+    yield from above
+    yield from edits.fitted(own, max(rows - height(tables), _FEWEST_EDIT_ROWS), shown)
+    yield from (*below, *tables, *kernels.listings(group))
+
+
+def _reach(family: Family) -> Note:
+    first, *alike = (worst(group) for group in family)
+    if all(template_name(each.name) == template_name(first.name) for each in alike):
+        text = f"the same change reaches {plural(len(alike), 'more instance')}"
+    else:
+        names = some([each.name for each in alike])
+        text = f"the same change reaches {plural(len(alike), 'more kernel')}: {names}"
+    words = Counter(kernels.outputs_word(each.outputs) for each in alike)
+    tally = ", ".join(f"{n:,} {word.replace('_', ' ')}" for word, n in words.items())
+    is_alike = words.keys() == {kernels.outputs_word(first.outputs)}
+    return Note(text if is_alike else f"{text}; their outputs: {tally}")
+
+
+def _listed(families: Sequence[Family]) -> Iterator[Block]:
+    """A row for each."""
+    if not families:
+        return
+    rows: list[list[Cell]] = []
+    for group, *alike in families[:_MOST_LISTED]:
+        entry = worst(group)
+        alarms = [*dict.fromkeys(each.rule for kernel in group for each in kernel.findings)]
+        alarms += ["slower"] * entry.is_slower + ["likely slower"] * entry.seems_slower
+        alarms += ["stricter"] * bool(entry.outputs.stricter)
+        alarms += dict.fromkeys(
+            f"gap ({each.kind})"
+            for each in entry.outputs.gaps[entry.outputs.verdict == "not_run" :]
+        )
+        name = cut(short(entry.name), _LONGEST_LISTED_NAME)
+        rows.append(
+            [
+                f"{name} and {len(alike):,} more" if alike else name,
+                kernels.verdict(entry.code),
+                kernels.verdict(kernels.outputs_word(entry.outputs)),
+                Span(first_few(alarms, 2), "warn"),
+            ]
+        )
+    yield Table(rows, ["also changed; --all shows them", "code", "outputs", ""], left=4)
+    if names := [group[0].name for family in families[_MOST_LISTED:] for group in family]:
+        yield Note(f"and {some(names)}")
+
+
+def _notes(group: Group) -> list[str]:
     return list(dict.fromkeys(note for entry in group for note in entry.notes))
 
 
 def _recorded(entry: KernelDiff) -> str | None:
     if not (counts := entry.outputs.recorded):
         return None
-    distinct = f", {counts.distinct:,} distinct" if counts.distinct else ""
-    return f"{plural(counts.new or counts.old, 'launch')} recorded{distinct}"
+    launches = counts.new or counts.old
+    distinct = f", {counts.distinct:,} distinct" if 0 < counts.distinct < launches else ""
+    return f"{plural(launches, 'launch')} recorded{distinct}"
 
 
-def of_kernel(
-    group: list[KernelDiff], compiler: str, everything: bool, said_elsewhere: Sequence[str] = ()
-) -> Iterator[Block]:
-    yield heading(group, compiler)
-    yield from verdicts_and_edits(group, everything, said_elsewhere)
-    yield from figures(group, everything)
-
-
-def heading(group: list[KernelDiff], compiler: str) -> Heading:
+def heading(group: Group, compiler: str) -> Heading:
     asides = "; ".join(filter(None, (compiler, _recorded(group[0]))))
     facts = group[0].input, ", ".join(entry.arch for entry in group), asides and f"({asides})"
-    return Heading(_title(group[0].old_name, group[0].name), "  ".join(filter(None, facts)))
+    return Heading(title(group[0].old_name, group[0].name), "  ".join(filter(None, facts)))
 
 
-def verdicts_and_edits(
-    group: list[KernelDiff], everything: bool, said_elsewhere: Sequence[str] = ()
-) -> Iterator[Block]:
-    yield kernels.signals(group, everything)
-    yield from edits.of_diff(group, everything)
+def verdicts_and_edits(group: Group) -> Iterator[Block]:
+    """With nothing left out."""
+    yield kernels.signals(group, everything=True)
+    yield from edits.of_diff(group, everything=True)
+    yield from _remarks(group, everything=True)
+
+
+def _remarks(group: Group, everything: bool, said: str = "") -> Iterator[Note]:
+    """The launch matters only where something went wrong in it."""
+    yield from kernels.gaps((entry.outputs for entry in group), said)
     for caller in dict.fromkeys(filter(None, (entry.outputs.caller for entry in group))):
         yield Note(f"launched by {caller}")
-    if guess := next((entry.outputs.guess for entry in group if entry.outputs.guess), None):
-        shown = [line for line in guess.splitlines() if line.startswith(("grid", "block", "check"))]
+    guessed = (e.outputs for e in group if everything or e.outputs.is_wrong)
+    if guess := next((each.guess for each in guessed if each.guess), None):
+        keys = ("grid", "block", "check") if everything else ("grid", "block")
+        shown = [line for line in guess.splitlines() if line.startswith(keys)]
         yield Note(f"guessed launch: {'; '.join(shown)}")
-    yield from (Note(note) for note in _notes(group) if note not in said_elsewhere)
-    yield from kernels.gaps(entry.outputs for entry in group)
+    yield from map(Note, _notes(group))
 
 
-def figures(group: list[KernelDiff], everything: bool) -> Iterator[Block]:
+def figures(group: Group, everything: bool) -> Iterator[Block]:
     yield from numbers.of_diff(group, everything)
     yield from _specialisations(group[0].specialisations, everything)
-    if counted := next((entry.traffic for entry in group if entry.traffic), None):
-        yield from traffic.of_diff(counted, everything)
+    counted = (entry for entry in group if everything or numbers.is_worth_counting(entry))
+    if found := next((entry.traffic for entry in counted if entry.traffic), None):
+        yield from traffic.of_diff(found, everything)
     yield from profiles.of_diff(group[0], everything)
-    for roofline in (each for entry in group for each in entry.rooflines):
+    for roofline in (each for entry in group for each in entry.rooflines if everything):
         yield from hardware.of_roofline(roofline)
 
 

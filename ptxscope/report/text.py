@@ -9,6 +9,8 @@ from ptxscope.report.document import (
     Bars,
     Block,
     Cell,
+    Conclusion,
+    Folded,
     Heading,
     Listing,
     Note,
@@ -23,13 +25,14 @@ from ptxscope.report.document import (
 from ptxscope.support.words import cut
 
 _COLOURS = {"good": "32", "bad": "31", "warn": "33", "quiet": "2", "strong": "1"}
+SCREEN_ROWS, _SCREEN_COLUMNS = 40, 120
 _NARROWEST = 30  # for a folded sentence; with less room the terminal folds it
 
 
 def render(blocks: Iterable[Block], colour: bool = False, columns: int | None = None) -> str:
     """With `columns`, a sentence folds under its own start. Without, it stays whole for grep."""
     terminal, text, previous = _Terminal(colour, columns), "", None
-    for block in blocks:
+    for block in (each for each in blocks if not isinstance(each, Folded)):
         is_run = isinstance(block, Site) and isinstance(previous, Site)
         is_attached = isinstance(block, Note) and not isinstance(previous, Site | Verdicts)
         if previous is not None and not (is_run or is_attached):
@@ -39,6 +42,12 @@ def render(blocks: Iterable[Block], colour: bool = False, columns: int | None = 
     return text
 
 
+def height(blocks: Iterable[Block]) -> int:
+    """The rows that they take on a screen, with the blank one that follows."""
+    rows = render(blocks, columns=_SCREEN_COLUMNS).splitlines()
+    return sum(1 + max(len(row) - 1, 0) // _SCREEN_COLUMNS for row in rows) + bool(rows)
+
+
 @dataclass
 class _Terminal:
     colour: bool
@@ -46,12 +55,16 @@ class _Terminal:
 
     def lines(self, block: Block) -> Iterator[str]:
         match block:
+            case Conclusion(outcome, reason, advice):
+                start = self._paint(outcome) + ": " * bool(reason)
+                yield from self._sentence(start, _width(outcome) + 2, reason)
+                yield from self._sentence("  ", 2, Span(advice, "strong")) if advice else ()
             case Heading(text, aside):
                 yield f"{self._paint(Span(text, 'strong'))}  {self._paint(aside)}"
             case Note(text):
                 yield from self._sentence("  ", 2, text)
             case Paragraph(text):
-                yield self._paint(text)
+                yield from self._sentence("", 2, text)
             case Listing(items):
                 yield from (f"  {self._paint(item)}" for item in items)
             case Site():

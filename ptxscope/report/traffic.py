@@ -156,7 +156,7 @@ def is_notable(old: float | None, new: float | None) -> bool:
 
 def basis_text(traffic: Traffic) -> str:
     blocks, shape = math.prod(traffic.grid), show_shape(traffic.shape)
-    parts = [f"counted at {shape}" if shape else "counted"]
+    parts = [f"counted at {shape}" if shape else "counted on the emulator"]
     if traffic.launch == "guessed":
         parts.append("a guessed launch")
     if traffic.sampled_blocks < blocks:

@@ -2,10 +2,20 @@
 
 from collections.abc import Iterator
 
-from ptxscope.report.document import Block, Cell, Heading, Paragraph, Site, Span, Table, Verdicts
+from ptxscope.report.document import (
+    Block,
+    Cell,
+    Conclusion,
+    Heading,
+    Paragraph,
+    Site,
+    Span,
+    Table,
+    Verdicts,
+)
 from ptxscope.report.estimates import roughly
-from ptxscope.report.kernels import TONES, place_text, witness_text
-from ptxscope.report.reviews import short
+from ptxscope.report.families import short
+from ptxscope.report.kernels import TONES, place_text, verdict, witness_text
 from ptxscope.results import Outputs, Verification
 from ptxscope.support.words import first_few, plural, show_shape
 
@@ -15,13 +25,14 @@ _MOST_OPERATIONS = 8
 
 def of_verification(result: Verification, everything: bool = False) -> Iterator[Block]:
     outputs = result.outputs
-    yield Paragraph(Span(f"{result.outcome}: {_conclusion(outputs)}", TONES[result.outcome]))
+    yield Conclusion(verdict(result.outcome), _reason(outputs), _advice(outputs))
     where = f"against {result.reference}, on an emulated {result.device} ({result.arch})"
     yield Heading(f"verify: {result.candidate}", where)
     if rows := list(_rows(result, everything)):
         yield Verdicts(rows)
     if outputs.line:
-        yield Site(place_text(outputs.path, outputs), outputs.source, [])  # type: ignore[arg-type]
+        calls = [(Span("called from", "quiet"), place_text(e.path, e)) for e in outputs.calls]
+        yield Site(f"{outputs.path}:{outputs.line}", outputs.source, calls)
     for each in outputs.gaps:
         remarks: list[tuple[Span, Cell]] = [
             (Span(each.kind, "warn"), each.message),
@@ -47,7 +58,14 @@ def of_verification(result: Verification, everything: bool = False) -> Iterator[
     yield from map(Paragraph, result.notes)
 
 
-def _conclusion(outputs: Outputs) -> str:
+def _advice(outputs: Outputs) -> str:
+    if outputs.outcome == "failed":
+        at = f" at {outputs.path}:{outputs.line}" if outputs.line else ""
+        return f"do not use the candidate: mend it{at}"
+    return f"to decide it: {outputs.gaps[0].remedy}" if outputs.gaps else ""
+
+
+def _reason(outputs: Outputs) -> str:
     if outputs.verdict == "differ" and outputs.witness:
         return "; ".join(filter(None, [witness_text(outputs.witness), outputs.reason]))
     if outputs.outcome == "unknown":

@@ -115,6 +115,7 @@ class Outputs(Struct, frozen=True, kw_only=True):
     line: int | None = None
     path: str | None = None
     source: str | None = None
+    calls: tuple[Located, ...] = ()  # through which that line was inlined, innermost first
 
     @property
     def has_launch(self) -> bool:

@@ -17,6 +17,7 @@ class Problem(Located, frozen=True, kw_only=True):
     message: str
     thread: tuple[int, int, int] | None = None
     block: tuple[int, int, int] | None = None
+    calls: tuple[Located, ...] = ()  # through which its line was inlined, innermost first
     caller: str | None = None  # the test, or the host's file and line
     count: int = 1  # of the launches or calls that had it
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from ptxscope.results.benchmarks import Benchmark
 from ptxscope.results.code import (
+    CODE_WORST_FIRST,
     Change,
     CodeVerdict,
     Edit,
@@ -21,6 +22,8 @@ from ptxscope.results.common import SCHEMA, Located, Outcome
 from ptxscope.results.estimates import Estimate, Traffic, TrafficDiff
 from ptxscope.results.outputs import Executed, GapKind, Outputs
 from ptxscope.results.speed import Profiles, Roofline, Speed
+
+_REGISTER_WEIGHT = 100  # in instructions, for ranking changes by size
 
 
 class KernelInfo(Struct, frozen=True, kw_only=True):
@@ -71,6 +74,32 @@ class KernelDiff(Struct, frozen=True, kw_only=True):
     def has_other_ptx(self) -> bool:
         return self.basis == "ptx" and self.code in ("semantic", "structural")
 
+    @property
+    def is_slower(self) -> bool:
+        return any(each.verdict == "slower" for each in self.speed)
+
+    @property
+    def seems_slower(self) -> bool:
+        return any(each.verdict == "likely_slower" for each in self.estimates)
+
+    @property
+    def severity(self) -> tuple[int, ...]:
+        """Sorts the worst first."""
+        outputs = self.outputs
+        alarms = (
+            outputs.outcome == "failed",
+            outputs.is_wrong,
+            self.is_slower,
+            self.findings,
+            self.seems_slower,
+            outputs.gaps,
+            outputs.is_fix,
+        )
+        code = max(CODE_WORST_FIRST.index(self.code), 1)  # a changed constant is no lesser a change
+        size = abs(self.delta.get("sass_instructions", 0))
+        size += abs(self.delta.get("registers", 0)) * _REGISTER_WEIGHT
+        return (*(not each for each in alarms), code, -int(size))
+
 
 class Inspection(Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
@@ -83,7 +112,9 @@ class Inspection(Struct, frozen=True, kw_only=True):
 class Diff(Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
     outcome: Outcome = "unknown"  # under the gates that were named, or else `check`'s default rules
-    reason: str | None = None  # for any but `passed`
+    reason: str | None = None
+    advice: str | None = None  # whether to merge, and what to do first
+    deciding_kernel: str | None = None  # the name of the one that the reason speaks of
     old_input: str
     new_input: str
     old_compiler: str
@@ -101,6 +132,7 @@ class Violation(Located, frozen=True, kw_only=True):
     gap: GapKind | None = None  # that left the rule unjudged
     state: Literal["fail", "not_judged", "warn", "waived"]
     message: str
+    remedy: str | None = None
     kernel: str | None = None
     arch: str | None = None
     waiver: str | None = None  # its reason
@@ -109,7 +141,11 @@ class Violation(Located, frozen=True, kw_only=True):
 class Check(Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
     outcome: Outcome
+    reason: str | None = None  # this and the next two are as in a diff
+    advice: str | None = None
+    deciding_kernel: str | None = None
     against: str  # a revision, or the baseline's file
+    config: str = "ptxscope.toml"  # its path
     updated: int | None = None  # how many kernels --update wrote
     violations: tuple[Violation, ...]
     unused_waivers: tuple[str, ...] = ()

@@ -13,7 +13,6 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ptxscope.compare.blame import located
 from ptxscope.emulator import checking, residency
 from ptxscope.emulator.device import Array
 from ptxscope.emulator.faults import Fault
@@ -31,7 +30,7 @@ from ptxscope.launch.target import Target
 from ptxscope.options import Options
 from ptxscope.outputs import execution
 from ptxscope.outputs.engines import emulator
-from ptxscope.outputs.work import place_of, work_of
+from ptxscope.outputs.work import work_of
 from ptxscope.results import FaultKind, Located, Work
 from ptxscope.review import subjects
 from ptxscope.review.arguments import Arguments, described
@@ -46,6 +45,7 @@ class KernelFault(Located, frozen=True, kw_only=True):
     message: str
     thread: tuple[int, int, int]
     block: tuple[int, int, int]
+    calls: tuple[Located, ...] = ()  # through which its line was inlined, innermost first
 
 
 class KernelOutcome(Struct, frozen=True, kw_only=True):
@@ -182,5 +182,5 @@ def _shown(kernel: Kernel, fault: Fault) -> KernelFault:
         message=execution.described(kernel, fault),
         thread=fault.thread,
         block=fault.block,
-        **located(kernel.build.sources, place_of(kernel, fault.instruction)),
+        **execution.whereabouts(kernel, fault),
     )

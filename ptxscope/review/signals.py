@@ -146,7 +146,7 @@ def _speeds(
 def _advice(outputs: Outputs, subject: Subject, code: Code, options: Options) -> Iterator[str]:
     if outputs.guess:
         lack, remedy = unrun.no_launch(subject, options)
-        yield from [lack, remedy] if options.program.run else [remedy]
+        yield from [lack] * bool(options.program.run) + [remedy] * (outputs.outcome != "passed")
     if not subject.launches:
         return
     if empty := [show_shape(each.shape) for each in subject.all_calls if each.is_empty]:

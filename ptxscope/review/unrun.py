@@ -62,7 +62,7 @@ def outputs(
     elif is_unchanged:
         own = Observation(reason=_STATIC if options.static else lack)
     elif options.static:
-        own = missing("not-run", _STATIC, "leave it out to compare outputs")
+        own = missing("not-run", _STATIC, "leave out --static to compare outputs")
     else:
         own = missing("no-launch", lack, remedy)
     home = located(subject.kernel.build.sources, subject.kernel.place)
@@ -89,4 +89,9 @@ def no_launch(subject: Subject, options: Options) -> tuple[str, str]:
     if compiling.flags:
         words += ["--", *compiling.flags]
     lack = "the command never launches it" if options.program.run else "no launch file"
+    if not (kernel.function and subject.kernel.function):
+        target = kernel.build.arch.replace("sm_", "compute_")
+        return "the CPU runs PTX, and this binary has none for its target", (
+            f"compare the sources, or also build with `-gencode arch={target},code={target}`"
+        )
     return lack, f"draft a launch file with `{spec.init_command(kernel.build.path, *words)}`"

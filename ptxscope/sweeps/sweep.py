@@ -24,6 +24,7 @@ _NOT_IN_A_RESULT = (
     "arch",
     "gpu",
     "cache",
+    "time_identical",
     "jobs",
     "progress",
     "triton_python",

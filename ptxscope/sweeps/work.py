@@ -38,7 +38,9 @@ class PairTask(NamedTuple):
         try:
             about = self.pair.about()
             flags = (*self.options.compiling.flags, *about.flags)
-            options = self.options.replace(arch=[self.arch], flags=flags, jobs=1)
+            options = self.options.replace(
+                arch=[self.arch], flags=flags, jobs=1, time_identical=True
+            )
             old, new = map(self.pair.side, SIDES)
             result = gated.diff_on(survey, old, new, options)
             error = next(iter(result.errors), None)

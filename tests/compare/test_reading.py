@@ -200,4 +200,4 @@ def test_a_fault_says_what_became_of_the_values(result):
         "only the old side, why; the values differ: y[3] 1 -> 2, 1 of 8 values"
     )
     entries = [msgspec.structs.replace(result.kernels[0], outputs=each) for each in (fix, other)]
-    assert "1 with other outputs; 1 fixed" in reviews.total(entries).text.text
+    assert "1 with other outputs; 1 fixed" in reviews.total(entries).text

@@ -56,7 +56,7 @@ def test_only_the_pull_requests_own_change_is_blamed(tmp_path, checkout):
     assert done.returncode == 1, done.stderr
     assert "::error title=ptxscope%3A fp64,file=mine.cu,line=2::FP64 instructions" in done.stderr
     assert "theirs" not in done.stderr
-    assert (tmp_path / "summary").read_text().startswith("### check failed")
+    assert (tmp_path / "summary").read_text().startswith("**failed**: mine")
 
 
 @pytest.mark.parametrize(

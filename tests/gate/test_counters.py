@@ -10,7 +10,7 @@ import ptxscope
 from ptxscope.cli.output import conclude
 from ptxscope.gate import check
 from ptxscope.options import Options
-from ptxscope.report import html, inspections, reviews, text
+from ptxscope.report import families, html, inspections, reviews, text
 from ptxscope.results import Estimate, Outputs
 from tests.support import cli, commit_all, write_pair
 
@@ -63,27 +63,29 @@ def test_the_report_fits_a_screen_and_calls_no_estimate_measured(result):
     assert sum(math.ceil(len(line) / 100) or 1 for line in lines) <= 30
     assert lines[0].startswith("failed: ")
     rows = [" ".join(line.split()) for line in lines[lines.index("") + 1 :]]
-    assert [row.split()[0] for row in rows[2:6]] == ["code", "outputs", "speed", "estimate"]
-    assert rows[4].startswith("speed not measured") and "likely slower about +" in rows[5]
-    assert not any("measured" in row for row in rows[5:])
+    assert [row.split()[0] for row in rows[2:5]] == ["code", "outputs", "estimate"]
+    assert rows[-1].startswith("speed not measured") and "likely slower about +" in rows[4]
+    assert not any("measured" in row for row in rows[:-1])
     assert any("limited by" in row for row in rows)
     assert any(row.startswith("new.cu:4 global") and "4 -> 32 sectors" in row for row in rows)
 
 
 def test_many_edits_are_cut_short_only_where_the_outputs_agree(result):
     (kernel,) = result.kernels
-    many = tuple(replace(kernel.edits[0], line=line) for line in range(10, 18))
+    many = tuple(replace(kernel.edits[0], line=line) for line in range(10, 15))
     for verdict, is_whole in (("same", False), ("differ", True)):
         entry = replace(kernel, edits=many, outputs=Outputs(verdict=verdict))
-        shown = text.render(reviews.of_kernel([entry], "", everything=False))
-        assert "uncoalesced" in shown and ("new.cu:17 " in shown) == is_whole
-        assert ("edited: new.cu:10-17" in shown) != is_whole
+        shown = text.render(
+            reviews.of_diff(replace(result, kernels=(replace(entry, listings={}),)))
+        )
+        assert "uncoalesced" in shown and ("new.cu:14 " in shown) == is_whole
+        assert ("edited: new.cu:10-14" in shown) != is_whole
 
 
 def test_an_instance_that_is_stricter_is_not_folded_into_one_that_is_not(result):
-    (kernel,) = result.kernels
+    kernel = replace(result.kernels[0], listings={})
     stricter = replace(kernel, outputs=replace(kernel.outputs, stricter=("n % 4 == 0",)))
-    assert len(reviews.folded([[kernel], [kernel], [stricter]])) == 2
+    assert len(families.folded([[kernel], [kernel], [stricter]])) == 2
 
 
 def test_the_page_has_heat_on_both_sides_of_the_line(result):

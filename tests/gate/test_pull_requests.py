@@ -76,7 +76,7 @@ def test_an_untouched_kernel_holds_nothing_up_and_takes_one_line(repo):
     (kernel,) = cli_json("check", "--against", "main", "--cpu", cwd=repo)["kernels"]
     assert kernel["outputs"]["verdict"] == "not_run"
     git(repo, "checkout", "-q", "HEAD~1")
-    assert "twice (host code" in cli("check", "--against", "HEAD", "--cpu", cwd=repo).stdout
+    assert "identical  twice" in cli("check", "--against", "HEAD", "--cpu", cwd=repo).stdout
 
 
 def test_a_base_that_has_moved_on(repo):

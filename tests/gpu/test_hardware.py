@@ -35,7 +35,7 @@ def needs_a_gpu():
 @pytest.mark.parametrize("l2", ["cold", "warm"])
 def test_a_kernel_against_itself_is_never_faster_or_slower(tmp_path, l2):
     old, _ = write_pair(tmp_path, SOURCE, LAUNCH)
-    for kernel in ptxscope.diff(old, old, l2=l2).kernels:
+    for kernel in ptxscope.diff(old, old, l2=l2, time_identical=True).kernels:
         assert kernel.outputs.verdict == "same"
         assert {speed.verdict for speed in kernel.speed} <= {"unchanged", "inconclusive"}
 

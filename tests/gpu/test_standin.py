@@ -197,6 +197,14 @@ def test_a_slow_kernel_takes_fewer_samples_a_round(tmp_path, standin, scripted):
     assert speed["verdict"] == "faster" and np.shape(speed["old"]["samples_us"]) == (10, 2, 2)
 
 
+def test_the_same_code_under_the_same_launch_is_not_timed(tmp_path, standin, scripted):
+    text = scripted("us=9 fill=1", "us=9 fill=1", two="0f40000000")
+    (kernel,), calls = run(tmp_path, standin, text, "--gpu", "1", "--fail-on", "slower")
+    (speed,) = kernel["speed"]
+    assert (kernel["code"], speed["verdict"], speed["old"]) == ("identical", "unchanged", None)
+    assert "|" not in letters(calls)
+
+
 def test_warm_mode_primes_and_restores_an_updated_buffer(tmp_path, standin, scripted):
     flags = "--gpu", "1", "--l2", "warm", "--fail-on", "slower,outputs"
     (kernel,), calls = run(

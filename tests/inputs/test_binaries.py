@@ -155,6 +155,6 @@ template void use<NUMBERS>();"""
     paths = write_pair(tmp_path, source.replace("NUMBERS", ",".join(map(str, range(500)))))
     result = ptxscope.diff(*paths, static=True)
     shown = text.render(reviews.of_diff(result))
-    assert shown.splitlines()[2].startswith("1,000 kernels: 500 semantic, 500 identical")
-    assert "the same change in 499 more instances" in shown and len(shown.splitlines()) < 30
+    assert shown.splitlines()[3].startswith("1,000 kernels: 500 semantic, 500 identical")
+    assert "499 more instances" in shown and len(shown.splitlines()) < 30
     assert len(markdown.render(reviews.of_diff(result, everything=True))) < 65_536

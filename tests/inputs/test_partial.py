@@ -107,6 +107,8 @@ def test_ptx_that_calls_a_function_of_another_file(tmp_path):
     assert "refill" in kernel.outputs.reason
 
 
-def test_only_a_changed_kernel_is_told_to_get_a_launch_file(paths):
-    changed, same = ptxscope.diff(*paths, **QUICK).kernels
-    assert "ptxscope init" in changed.notes[0] and (same.code, same.notes) == ("identical", ())
+def test_only_a_changed_kernel_is_given_a_guessed_launch(paths):
+    result = ptxscope.diff(*paths, **QUICK)
+    changed, same = result.kernels
+    assert changed.outputs.launch == "guessed" and "--run" in result.advice
+    assert (same.code, same.outputs.launch, same.notes) == ("identical", None, ())

@@ -124,7 +124,7 @@ def test_work_that_is_left_out_is_not_blamed_on_the_grid(outputs, name):
 
 def test_a_guess_fills_a_struct_and_ranks_threads_in_a_flat_block(outputs):
     found = outputs("ranked")
-    assert (found.verdict, found.witness.buffer) == ("differ", "job.job_8")
+    assert (found.verdict, found.witness.buffer) == ("differ", "job.y")
 
 
 @pytest.mark.parametrize(

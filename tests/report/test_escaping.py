@@ -4,11 +4,21 @@ import json
 from markdown_it import MarkdownIt
 
 from ptxscope.report import checks, data, markdown, text
-from ptxscope.report.document import Heading, Listing, Paragraph, Site, Span, Table
+from ptxscope.report.document import (
+    Conclusion,
+    Folded,
+    Heading,
+    Listing,
+    Paragraph,
+    Site,
+    Span,
+    Table,
+)
 from ptxscope.results import Check, Violation
 
 NASTY = "<script>x</script> a|b ``` `<i>` [l](http://x) *e* \x1b[31m\n# h"
 BLOCKS = [
+    Conclusion(Span("failed"), NASTY, NASTY),
     Heading(NASTY, NASTY),
     Paragraph(NASTY),
     Table([[NASTY, Span(NASTY, is_code=True)]], ["a", "b"]),
@@ -20,7 +30,7 @@ BLOCKS = [
 def test_markdown_keeps_text_as_text():
     html = MarkdownIt("commonmark").enable("table").render(markdown.render(BLOCKS))
     assert not any(tag in html for tag in ("<script", "<i>", "<a ", "<em>", "<h1>"))
-    assert html.count("&lt;script&gt;x&lt;/script&gt; a|b") == 9
+    assert html.count("&lt;script&gt;x&lt;/script&gt; a|b") == 11
     assert html.count("<td") == 2
 
 
@@ -29,8 +39,13 @@ def test_terminal_text_holds_no_escapes():
 
 
 def test_markdown_fits_a_comment():
-    rendered = markdown.render([Paragraph("x" * 100)] * 1000 + [Paragraph("the end")])
-    assert len(rendered) < 65_536 and "does not fit" in rendered and rendered.endswith("the end\n")
+    many = [Paragraph("x" * 100)] * 1000
+    rendered = markdown.render(
+        [Conclusion(Span("failed"), "*" * 70_000), *many, Folded("more", many)]
+    )
+    assert len(rendered) < 65_536 and "does not fit" in rendered and "failed" in rendered[:10]
+    rendered = markdown.render([Folded("more", many)])
+    assert len(rendered) < 65_536 and rendered.endswith("</details>\n")
 
 
 def test_backticks_in_a_waivers_reason_stay_backticks():

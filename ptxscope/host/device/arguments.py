@@ -8,6 +8,7 @@ from ptxscope.host.device.memory import CudaMemory, MemoryBlock, MemoryKind
 from ptxscope.host.device.process import CudaProcess
 from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel
+from ptxscope.inputs.targets import target_of
 from ptxscope.launch import dtypes, tensor_maps
 from ptxscope.launch.target import element_type
 
@@ -20,6 +21,7 @@ class _Pointer(NamedTuple):
 
 
 _pointers: weakref.WeakKeyDictionary[Kernel, list[_Pointer]] = weakref.WeakKeyDictionary()
+_members: weakref.WeakKeyDictionary[Kernel, list[tuple[int, str]]] = weakref.WeakKeyDictionary()
 
 
 def read(process: CudaProcess, kernel: Kernel, pointers: int) -> bytes:
@@ -33,12 +35,15 @@ def read(process: CudaProcess, kernel: Kernel, pointers: int) -> bytes:
 def describe(memory: CudaMemory, kernel: Kernel, parameters: bytes) -> None:
     """Memory has no name or type until a kernel takes it, and faults are told in those terms."""
     if kernel not in _pointers:
-        _pointers[kernel] = _possible_pointers(kernel)
+        _pointers[kernel], _members[kernel] = _possible_pointers(kernel), _named_members(kernel)
     into: dict[MemoryBlock, list[_Pointer]] = defaultdict(list)
     for pointer in _pointers[kernel]:
         if block := memory.holder(_address_at(parameters, pointer.offset)):
             mapped = _mapped_type(parameters[pointer.offset :]) if pointer.is_tensor_map else None
             into[block].append(pointer._replace(dtype=pointer.dtype or mapped))
+    for offset, name in _members[kernel]:
+        if (block := memory.holder(_address_at(parameters, offset))) and block not in into:
+            block.allocation.name = name
     for block, (first, *others) in into.items():
         block.allocation.name = first.name
         if block.kind == MemoryKind.TENSOR and block.allocation.dtype and not first.dtype:
@@ -72,6 +77,16 @@ def set_type(memory: CudaMemory, block: MemoryBlock, dtype: str | None) -> None:
         allocation.dtype, allocation.rtol = numbers, dtypes.RTOLS[dtype]
     may_hold_structs = allocation.dtype is None or allocation.dtype.itemsize == 1
     memory.device.set_padded(allocation, may_hold_structs)
+
+
+def _named_members(kernel: Kernel) -> list[tuple[int, str]]:
+    """Those that could hold a pointer, with their offsets among the parameters."""
+    return [
+        (struct.offset + at, f"{struct.label or f'argument {index}'}.{name}")
+        for index, struct in enumerate(target_of(kernel).parameters)
+        for at, name in reversed(struct.members)
+        if (struct.offset + at) % 8 == 0 and at + 8 <= struct.size
+    ]
 
 
 def _possible_pointers(kernel: Kernel) -> list[_Pointer]:

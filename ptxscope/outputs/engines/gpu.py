@@ -3,7 +3,7 @@
 import dataclasses
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -25,6 +25,8 @@ from ptxscope.outputs.observations import Observation, missing
 from ptxscope.results import Speed
 from ptxscope.support.words import show_shape
 
+_UNCHANGED = Speed(verdict="unchanged", reason="the same code under the same launch is not timed")
+
 
 @dataclass(frozen=True, eq=False)
 class Request:
@@ -32,6 +34,7 @@ class Request:
     checks: Mapping[Case, Observation]  # each with what the emulator saw of it
     timings: Sequence[Case]
     hazard: str | None = None  # why nothing of it may be launched
+    alike: Collection[Case] = ()  # the timings whose sides have one code and one launch
 
 
 class Measured(NamedTuple):
@@ -90,7 +93,7 @@ class _Session:
     def __init__(self, queues: dict[Gpu, list[Request]], survey: Survey, options: Options) -> None:
         self.queues, self.survey, self.options = queues, survey, options
         everything = [each for queue in queues.values() for each in queue]
-        timings = sum(len(each.timings) for each in everything)
+        timings = sum(len(each.timings) - len(each.alike) for each in everything)
         self.comparisons = max(timings, 1) if options.speed.joint else 1
         self.done, self.total = 0, timings + len(everything)
         self.lock = threading.Lock()
@@ -105,7 +108,10 @@ class _Session:
                     continue
                 seen = [o for pair in each.checks.items() for o in self._check(*pair, gpu, worker)]
                 self._report(f"{gpu.name}: {each.job.new.name}", finished=True)
-                speeds = [(c, self._time(each.job, c, gpu, worker)) for c in each.timings]
+                speeds = [
+                    (c, _UNCHANGED if c in each.alike else self._time(each.job, c, gpu, worker))
+                    for c in each.timings
+                ]
                 results[each] = Measured(seen, speeds)
             worker.stop()
         return results

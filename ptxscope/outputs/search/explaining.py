@@ -27,7 +27,7 @@ from ptxscope.outputs.search.starts import Start
 from ptxscope.support.toml_writing import assignment
 
 _NO_NAN = "free of NaN"
-_WAIVE = "if every caller keeps to that, waive this"
+_WAIVE = "if every caller keeps to that, waive it in `check`"
 
 
 @dataclass

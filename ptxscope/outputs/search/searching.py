@@ -90,7 +90,7 @@ def _beside(discoveries: Discoveries, goals: Goals, job: Job) -> Iterator[Observ
         message = (
             "an offset may now have 32 bits, and no input of over 2^31 elements could be tried"
         )
-        remedy = f"if none can occur, `require` smaller sizes{where}, or waive this"
+        remedy = f"if none can occur, `require` smaller sizes{where}, or waive it in `check`"
         lack = missing("doubtful-demand", message, remedy)
         yield dataclasses.replace(lack, demand="fewer than 2^31 elements")
     yield Observation(notes=tuple(notes))

@@ -167,7 +167,7 @@ def _compared(pair: Pair, match: Match, options: RunOptions) -> Observation:
         seen = values.observe(trial)
         if is_one_grid and not seen.witness:
             why = "that may be because its blocks now take other parts of the work"
-            return lacking("sampled", why, "if they do, waive this", first)
+            return lacking("sampled", why, "if they do, waive it in `check`", first)
         if not has_overlap:
             return Observation(label=case.label, reason="its blocks write other places")
     if not seen.witness:

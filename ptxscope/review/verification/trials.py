@@ -304,7 +304,7 @@ def _are_equal(a: Mapping[str, Array], b: Mapping[str, Array]) -> bool:
 def _observed(problem: Problem) -> Observation:
     place = {name: getattr(problem, name) for name in ("file", "path", "line", "source")}
     if problem.kind:
-        return fault(problem.kind, problem.message, **place)
+        return fault(problem.kind, problem.message, calls=problem.calls, **place)
     return missing("not-run", problem.message, "check this candidate on a GPU", **place)
 
 
