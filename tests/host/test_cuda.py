@@ -195,6 +195,23 @@ def test_each_missing_wait_between_streams_is_a_race_at_the_later_call(part):
     assert not found
 
 
+def test_graphs_overwrites_and_the_hosts_own_memory_need_their_waits_too(part):
+    part("ordering", "subtly_ordered")
+    faults = part("ordering", "subtly_unordered", status=1).result.faults
+    found = {os.path.basename(each.caller): each.message for each in faults}
+    wanted = {
+        "no edge": "another branch of the graph",
+        "over a fill": "`fill` writes",
+        "over a kernel": "cudaMemsetAsync writes",
+        "part of a page": "the host writes byte 0",
+        "registered": "the host uses byte 4108",
+        "a few bytes": "the host writes byte 20",
+    }
+    for comment, words in wanted.items():
+        assert words in found.pop(marked("ordering.cu", comment))
+    assert not found
+
+
 def test_the_host_races_with_work_on_its_memory_that_it_has_not_waited_for(part):
     faults = part("ordering", "host_races", status=1).result.faults
     places = [marked("ordering.cu", each) for each in ("managed", "not yet copied", "reused")]

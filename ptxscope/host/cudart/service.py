@@ -72,7 +72,9 @@ def serve(connection: socket.socket, session: Session) -> None:
         runtime = Runtime(process, session)
         try:
             while True:
-                result = _answer(runtime, process.next_request())
+                request = process.next_request()
+                runtime.guard.suspend()
+                result = _answer(runtime, request)
                 runtime.guard.update()
                 process.finish(result)
         except PtxscopeError as error:

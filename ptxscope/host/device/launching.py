@@ -13,6 +13,7 @@ def run(runtime: Runtime, launch: HostLaunch, given: tuple[views.View, ...]) -> 
     launch = dataclasses.replace(launch, host_writes=memory.host_writes, views=given)
     with memory.sharing_registered(), views.held_to(memory, given):
         early = footprints.before_waiting(memory, launch)
+        memory.ordering.keep_unordered_writes()
         outcome = runtime.session.launch(launch)
     footprints.record(memory, launch.kernel, outcome, early)
     runtime.modules.has_used_heap |= "malloc" in launch.module.module.functions

@@ -203,10 +203,18 @@ class CudaMemory:
         self, address: int, span: int, size: int, verb: str, on_device: bool
     ) -> MemoryBlock | None:
         """As `checked`, for queued work that reads or writes `size` of the bytes in a span."""
-        if block := self.checked(address, span, verb, on_device):
-            start = address - block.address
-            self.ordering.touch(block.allocation, BufferAccess(start, start + span, size, verb))
+        block = self.checked(address, span, verb, on_device)
+        if holder := block or self.registered(address, span):
+            start = address - holder.address
+            self.ordering.touch(holder.allocation, BufferAccess(start, start + span, size, verb))
         return block
+
+    def registered(self, address: int, size: int) -> MemoryBlock | None:
+        """The registered block that holds all of a range."""
+        block = self.holder(address)
+        if block and block.kind == MemoryKind.REGISTERED:
+            return block if address + size <= block.address + block.size else None
+        return None
 
     @contextlib.contextmanager
     def sharing_registered(self) -> Iterator[None]:

@@ -11,7 +11,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ptxscope.emulator.device import Allocation
+import numpy as np
+
+from ptxscope.emulator.device import Allocation, Array
 from ptxscope.host.device.queues import Clock, CudaStream, NodeType, QueuedWork
 from ptxscope.host.session import Session
 
@@ -46,6 +48,14 @@ class StreamStep(NamedTuple):
     overtaken: int | None  # the number of an earlier kernel of its stream that it may overlap
 
 
+class _Overwrite(NamedTuple):
+    """Of bytes that unordered work has written. It is harmless if it leaves them as they were."""
+
+    words: str
+    view: Array
+    before: Array
+
+
 class Ordering:
     def __init__(self, legacy: CudaStream, session: Session) -> None:
         self._legacy, self.session = legacy, session
@@ -54,6 +64,8 @@ class Ordering:
         self._blocking: Clock = {}  # all that the legacy stream waits for
         self._everything: Clock = {}
         self._step: StreamStep | None = None
+        self._overwrites: list[_Overwrite] = []  # by that step
+        self._kept: dict[tuple[Allocation, BufferAccess], Array] = {}  # as that step found them
         self.touched: set[Allocation] = set()  # since the host's guard last looked
         self._accesses = weakref.WeakKeyDictionary[
             Allocation, dict[CudaStream, dict[BufferAccess, StreamStep]]
@@ -83,7 +95,7 @@ class Ordering:
 
     @property
     def stream(self) -> CudaStream:
-        """That of the step in hand. A graph's launch is one step."""
+        """That of the step in hand."""
         assert self._step
         return self._step.stream
 
@@ -95,11 +107,32 @@ class Ordering:
         self.follow(stream, {stream: number})
         self._everything = self._joined(self._everything, {stream: number})
         stream.last_kernel = number if work.type == NodeType.KERNEL else None
-        self._step = StreamStep(stream, number, name, caller, overtaken)
+        outer, self._step = self._step, StreamStep(stream, number, name, caller, overtaken)
         try:
             yield
+            for words, view, before in self._overwrites:
+                if np.array_equal(view, before):
+                    self.session.note(f"{caller()}: {words}")
+                else:
+                    self.session.fault("race", f"race: {words}", caller())
         finally:
-            self._step = None
+            self._step, self._overwrites, self._kept = outer, [], {}
+
+    def keep_unordered_writes(self) -> None:
+        """Before a kernel, whose own writes are known only once it has made them."""
+        step = self._step
+        assert step
+        if not (self.may_overtake or self.pending_beside(step.stream)):
+            return
+        for allocation in list(self._accesses):
+            for access, earlier in self.unfinished(allocation):
+                is_followed = earlier.number <= step.stream.clock.get(earlier.stream, 0)
+                if access.verb == "writes" and (
+                    not is_followed or earlier.number == step.overtaken
+                ):
+                    self._kept[allocation, access] = allocation.data[
+                        access.start : access.end
+                    ].copy()
 
     def caller(self) -> str:
         """Of the work in hand."""
@@ -170,13 +203,18 @@ class Ordering:
         assert step
         if earlier.stream is step.stream:
             why = "just before it; it may start early, and has not yet waited for that kernel"
+        elif step.stream.is_branch or earlier.stream.is_branch:
+            why = "in another branch of the graph, and no edge makes it wait"
         else:
             why = "in another stream, and nothing makes it wait"
         words = (
             f"{step.name} {access.verb} bytes of {allocation.label} that "
             f"{earlier.name} ({earlier.caller()}) {other.verb} {why}"
         )
-        if access.verb == other.verb == "writes":  # harmless if they write the same values
-            self.session.note(f"{step.caller()}: {words}")
+        if access.verb == other.verb == "writes":
+            start, end = max(access.start, other.start), min(access.end, other.end)
+            view, kept = allocation.data[start:end], self._kept.get((allocation, other))
+            before = view.copy() if kept is None else kept[start - other.start : end - other.start]
+            self._overwrites.append(_Overwrite(words, view, before))
         else:
             self.session.fault("race", f"race: {words}", step.caller())

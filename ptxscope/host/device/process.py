@@ -167,7 +167,7 @@ class CudaProcess:
         return self._ask(_Command.LOCATE, file, name)
 
     def protect(self, address: int, size: int, protection: int) -> None:
-        """As `mprotect`, within the arena. A touch that is forbidden comes as `ptxscopeTouch`."""
+        """As `mprotect`. A touch that is forbidden comes as `ptxscopeTouch`."""
         self._ask(_Command.PROTECT, address, size, protection)
 
     def print(self, text: str) -> None:

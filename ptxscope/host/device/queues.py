@@ -80,13 +80,19 @@ class Executable:
         self.work = [node.work for node in graph.nodes]
         try:
             sorter = graphlib.TopologicalSorter(dict(enumerate(self.edges)))
-            self._order = list(sorter.static_order())
+            self.order = list(sorter.static_order())
         except graphlib.CycleError:
             raise CudaError(Error.INVALID_VALUE) from None
-
-    def run(self) -> None:
-        for place in self._order:
-            self.work[place].run()
+        # Each chain of nodes runs as a stream. None stands for the one that launches the graph.
+        self.streams: dict[int, CudaStream | None] = {}
+        ends: set[int] = set()
+        for place in self.order:
+            if continued := ends & self.edges[place]:
+                ends.remove(last := min(continued))
+                self.streams[place] = self.streams[last]
+            else:
+                self.streams[place] = CudaStream(NON_BLOCKING, is_branch=True) if ends else None
+            ends.add(place)
 
 
 @dataclass(eq=False)
@@ -125,6 +131,7 @@ class CudaStream:
     last: list[CudaGraphNode] = field(default_factory=list)  # that the next captured work follows
     clock: Clock = field(default_factory=dict)
     last_kernel: int | None = None  # the number of its last step, if that was a launch
+    is_branch: bool = False  # of a graph
 
     @property
     def is_blocking(self) -> bool:

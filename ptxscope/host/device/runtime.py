@@ -14,7 +14,14 @@ from ptxscope.host.device.memory import CudaMemory
 from ptxscope.host.device.modules import Modules
 from ptxscope.host.device.ordering import Ordering
 from ptxscope.host.device.process import CudaProcess
-from ptxscope.host.device.queues import CaptureMode, Clock, CudaStream, QueuedWork, StreamCapture
+from ptxscope.host.device.queues import (
+    CaptureMode,
+    Clock,
+    CudaStream,
+    Executable,
+    QueuedWork,
+    StreamCapture,
+)
 from ptxscope.host.device.reuse import Reuse
 from ptxscope.host.device.views import TakenViews
 from ptxscope.host.session import Session
@@ -114,9 +121,28 @@ class Runtime:
             require(stream.capture.is_valid, Error.STREAM_CAPTURE_INVALIDATED)
             stream.last = [stream.capture.graph.add(work, stream.last)]
             return
+        self._run(stream, work)
+
+    def _run(self, stream: CudaStream, work: QueuedWork) -> None:
         name = f"`{names.name(work.symbol)}`" if work.symbol else self.call_name
         with self.ordering.step(stream, work, name, self.callers.lazily(work.symbol)):
             work.run()
+
+    def run_graph(self, graph: Executable) -> None:
+        """Within a step. Only its edges put its nodes in order."""
+        ordering, home = self.ordering, self.ordering.stream
+        ordering.follow(home, graph.clock)
+        start, clocks = home.clock, dict[int, Clock]()
+        for place in graph.order:
+            stream = graph.streams[place] or home
+            others = [e for e in graph.edges[place] if graph.streams[e] is not graph.streams[place]]
+            for clock in [clocks[each] for each in others] if graph.edges[place] else [start]:
+                ordering.follow(stream, clock)
+            self._run(stream, graph.work[place])
+            clocks[place] = stream.clock
+        for branch in {*graph.streams.values()}:
+            ordering.follow(home, (branch or home).clock)
+        graph.clock = home.clock
 
     def forbid_in_capture(self) -> None:
         """For a call that a graph could not replay."""

@@ -170,7 +170,61 @@ void unordered() {
   OK(cudaMemcpy(first, first + 1, 8, cudaMemcpyDefault));  // overlapping
 }
 
+__global__ void fill(int* out, int value) { out[threadIdx.x] = value; }
+
+// Two kernels in a graph, beside a third that shares no bytes with them.
+void graph(bool has_edge) {
+  cudaGraph_t graph;
+  cudaGraphExec_t executable;
+  cudaEvent_t forked, joined;
+  OK(cudaEventCreate(&forked) || cudaEventCreate(&joined));
+  OK(cudaStreamBeginCapture(a, cudaStreamCaptureModeGlobal));
+  OK(cudaEventRecord(forked, a) || cudaStreamWaitEvent(b, forked));
+  produce<<<1, kCount, 0, a>>>(first);
+  OK(cudaEventRecord(done, a) || (has_edge && cudaStreamWaitEvent(b, done)));
+  consume<<<1, kCount, 0, b>>>(first, second);
+  produce<<<1, kCount, 0, a>>>(pinned);
+  OK(cudaEventRecord(joined, b) || cudaStreamWaitEvent(a, joined));
+  OK(cudaStreamEndCapture(a, &graph) || cudaGraphInstantiate(&executable, graph));
+  for (int n = 0; n < 2; ++n) OK(cudaGraphLaunch(executable, a));  // no edge
+  consume<<<1, kCount, 0, a>>>(second, first);
+  OK(cudaDeviceSynchronize());
+}
+
+void overwrites(int value) {
+  OK(cudaMemsetAsync(first, 0, kBytes, a));
+  fill<<<1, kCount, 0, b>>>(first, value);  // over a fill
+  OK(cudaDeviceSynchronize());
+  fill<<<1, kCount, 0, b>>>(first, value);
+  OK(cudaMemsetAsync(first, 0, kBytes, a));  // over a kernel
+  OK(cudaDeviceSynchronize());
+}
+
+void host_memory(bool waits) {
+  const int page = 4096 / sizeof(int), bytes = 3 * 4096;
+  alignas(4096) static int own[4 * page];
+  int *registered = own + 8, *device;
+  OK(cudaMalloc(&device, bytes) || cudaHostRegister(registered, bytes, 0));
+  OK(cudaMemcpyAsync(device, registered, bytes, cudaMemcpyDefault, a));  // part of a page
+  OK(waits && cudaStreamSynchronize(a));
+  own[0] = ++registered[0];
+  OK(cudaStreamSynchronize(a));
+  produce<<<1, page, 0, a>>>(device + page);
+  OK(cudaMemcpyAsync(registered, device, bytes, cudaMemcpyDefault, a));
+  own[1] = own[4 * page - 1] = 1;
+  OK(cudaMemcpyAsync(registered, device, bytes, cudaMemcpyDefault, a));
+  OK(waits && cudaStreamSynchronize(a));
+  EXPECT(registered[page + 3] == 3);  // registered
+  OK(cudaMemcpyAsync(first, pinned + 4, 8, cudaMemcpyDefault, a));  // a few bytes
+  ++pinned[waits ? 6 : 5];
+  OK(cudaDeviceSynchronize());
+}
+
+void subtly_ordered() { graph(true), overwrites(0), host_memory(true); }
+void subtly_unordered() { graph(false), overwrites(1), host_memory(false); }
+
 int main(int, char** argv) {
   start();
   PART(ordered) PART(apart) PART(flags) PART(host_waits) PART(host_races) PART(unordered)
+  PART(subtly_ordered) PART(subtly_unordered)
 }

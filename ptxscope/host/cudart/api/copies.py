@@ -100,7 +100,9 @@ def copy(
         block = memory.claim(target.address, target.span(extent), total, "writes", to_device)
         if origin is block and block:
             _check_overlap(memory, block, target, source, extent)
-        if not (origin and block):  # CUDA may wait for a copy of the host's own memory
+        own = target if origin else source
+        is_registered = (origin or block) and memory.registered(own.address, own.span(extent))
+        if not ((origin and block) or is_registered):  # CUDA may wait for pageable memory
             memory.ordering.host_waits(memory.ordering.stream.clock)
         size, _, _ = rows = _joined(extent, target, source)
         if origin and origin.is_private and not (block and block.is_private):

@@ -214,11 +214,15 @@ def add_empty(runtime: Runtime, result: int, graph: int, after: int, count: int)
     add_node(runtime, result, graph, after, count, QueuedWork(NodeType.EMPTY, lambda: None))
 
 
+def _graph_work(runtime: Runtime, graph: Executable) -> QueuedWork:
+    return QueuedWork(NodeType.GRAPH, lambda: runtime.run_graph(graph))
+
+
 @call("cudaGraphAddChildGraphNode")
 def add_child(
     runtime: Runtime, result: int, graph: int, after: int, count: int, child: int
 ) -> None:
-    work = QueuedWork(NodeType.GRAPH, Executable(runtime.find(child, CudaGraph)).run)
+    work = _graph_work(runtime, Executable(runtime.find(child, CudaGraph)))
     add_node(runtime, result, graph, after, count, work)
 
 
@@ -255,14 +259,7 @@ def update(runtime: Runtime, handle: int, graph: int, result: int) -> None:
 
 @call("cudaGraphLaunch")
 def launch(runtime: Runtime, handle: int, stream: int) -> None:
-    executable, ordering = runtime.find(handle, Executable), runtime.ordering
-
-    def run() -> None:
-        ordering.follow(ordering.stream, executable.clock)
-        executable.run()
-        executable.clock = ordering.stream.clock
-
-    runtime.enqueue(stream, QueuedWork(NodeType.GRAPH, run))
+    runtime.enqueue(stream, _graph_work(runtime, runtime.find(handle, Executable)))
 
 
 @call("cudaGraphExecDestroy")

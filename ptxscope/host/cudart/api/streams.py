@@ -102,6 +102,7 @@ def host_work(runtime: Runtime, function: int, *arguments: int) -> QueuedWork:
         runtime.ordering.host_waits(runtime.ordering.stream.clock)  # it may wake any thread
         runtime.guard.update()
         runtime.process.invoke(function, *arguments)
+        runtime.guard.suspend()
 
     return QueuedWork(NodeType.HOST, run)
 

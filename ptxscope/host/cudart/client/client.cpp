@@ -20,6 +20,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -134,7 +135,11 @@ class Connection {
     map_arena();
   }
 
-  [[nodiscard]] bool shares(Word address) const { return address - Word(arena_) < arena_bytes_; }
+  // Whether it may be ptxscope that forbids a touch there.
+  [[nodiscard]] bool guards(Word address) const {
+    auto holds = [&](const auto& each) { return address - each.first < each.second; };
+    return shares(address) || std::any_of(guarded_.begin(), guarded_.end(), holds);
+  }
 
   // For a forked child, which must not keep its parent's connection alive.
   void abandon() const { close(socket_); }
@@ -163,8 +168,10 @@ class Connection {
   }
 
  private:
+  [[nodiscard]] bool shares(Word address) const { return address - Word(arena_) < arena_bytes_; }
+
   // The program's memory is copied by the kernel, so a bad pointer is an answer and not a crash.
-  Word obey(Command command, const Word* operands) const {
+  Word obey(Command command, const Word* operands) {
     char* const own = as<char*>(operands[0]);
     const Word size = operands[1];
     const Word offset = operands[2];
@@ -192,6 +199,7 @@ class Connection {
       }
       case Command::protect:
         catch_touches();
+        if (!shares(Word(own))) guarded_[Word(own)] = std::max(guarded_[Word(own)], size);
         return mprotect(own, size, int(offset));
       default:
         stop(nullptr);
@@ -235,6 +243,7 @@ class Connection {
   int arena_file_ = -1;
   char* arena_ = nullptr;
   Word arena_bytes_ = 0;
+  std::map<Word, Word> guarded_;  // the start and size of each stretch of the program's own memory
 };
 
 struct Client {
@@ -257,7 +266,11 @@ struct sigaction own_action{};  // the program's, for SIGSEGV
 
 void on_segmentation_fault(int number, siginfo_t* details, void* context) {
   const auto address = Word(details->si_addr);
-  if (details->si_code == SEGV_ACCERR && client().connection.shares(address)) {
+  auto is_guarded = [&] {
+    const std::scoped_lock lock(client().mutex);
+    return client().connection.guards(address);
+  };
+  if (details->si_code == SEGV_ACCERR && is_guarded()) {
     const int error = errno;
     signal_return = __builtin_return_address(0);
     call("ptxscopeTouch", &address, 1);
