@@ -108,9 +108,7 @@ class _Examined(NamedTuple):
     def is_clean(self) -> bool:
         has_race = self.verdict.harmful or self.verdict.unjudged or self.verdict.overtaken
         has_incident = any(each.report.incidents for each in self.judged)
-        return self.kept.is_complete and not (
-            has_race or has_incident or self.verdict.is_unexplored
-        )
+        return self.kept.is_complete and not (has_race or has_incident or self.verdict.unexplored)
 
 
 def check(launch: Launch, schedule: Schedule | None = None) -> Outcome:
@@ -191,8 +189,13 @@ def _obstacle(examined: _Examined, faults: Sequence[Fault]) -> Obstacle | None:
     launch, verdict = examined.runner.launch, examined.verdict
     if examined.kept.report.stop:
         return obstacle_of(launch, examined.kept.report)
-    if verdict.is_unexplored and not faults:
-        return Obstacle("unsupported", "with a warp held up, it takes too many steps to finish")
+    if verdict.unexplored and not faults:
+        why = obstacle_of(launch, verdict.unexplored)
+        if why.kind == "steps":
+            why = Obstacle("unsupported", "it takes too many steps to finish", why.instruction)
+        return Obstacle(
+            why.kind, f"in another order of its threads, {why.message}", why.instruction
+        )
     if faults or not verdict.unjudged:
         return None
     race = race_of(launch, verdict.unjudged)

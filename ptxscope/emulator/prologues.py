@@ -6,19 +6,32 @@ is not ordered after the wait, by the thread's own order or by any barrier.
 
 import dataclasses
 import math
+import weakref
 from collections.abc import Iterator
 
 from ptxscope.emulator.device import Allocation
+from ptxscope.emulator.lowering.kernels import lower
+from ptxscope.emulator.lowering.program import Program
 from ptxscope.emulator.reports import Use
 from ptxscope.emulator.runs import Launch, Runner, Schedule
-from ptxscope.ptx.model import Function, Instruction, Label, Module
+from ptxscope.inputs.build import Kernel
+from ptxscope.ptx.model import Function, Instruction, Label
 
 WAIT = "griddepcontrol.wait"
+_programs = weakref.WeakKeyDictionary[Kernel, Program]()
 
 
-def stalled(module: Module) -> Module:
-    functions = {name: _stalled(each) for name, each in module.functions.items()}
-    return dataclasses.replace(module, functions=functions)
+def waits(kernel: Kernel) -> bool:
+    return any(each.opcode == WAIT for each in kernel.ptx)
+
+
+def stalled(launch: Launch, kernel: Kernel) -> Launch:
+    if kernel not in _programs:
+        module = launch.module.module
+        functions = {name: _stalled(each) for name, each in module.functions.items()}
+        module = dataclasses.replace(module, functions=functions)
+        _programs[kernel] = lower(module, functions[kernel.symbol], arch=kernel.build.arch).program
+    return dataclasses.replace(launch, kernel=launch.kernel._replace(program=_programs[kernel]))
 
 
 def _stalled(function: Function) -> Function:
@@ -33,7 +46,7 @@ def _stalled(function: Function) -> Function:
 
 
 def uses(launch: Launch) -> Iterator[tuple[Allocation, Use]]:
-    """Of the first block and the last, for a kernel of a `stalled` module. Nothing is committed."""
+    """Of the first block and the last, for a `stalled` launch. Nothing is committed."""
     for block in {0, math.prod(launch.grid) - 1}:
         with Runner(dataclasses.replace(launch, sample=[block])) as runner:
             found = runner.run(Schedule()).report.uses

@@ -30,7 +30,12 @@ class Verdict(NamedTuple):
     unjudged: Conflict | None = None  # a race that was shown neither to matter nor not to
     stopped: RunReport | None = None  # of the run that could not finish, if that is why
     overtaken: tuple[Access, str] | None = None  # an access that must not be late; what changes
-    is_unexplored: bool = False  # a seeded schedule took far longer than the others, and was cut
+    unexplored: RunReport | None = None  # of a run under another schedule that could not finish
+
+
+def name_of(conflict: Conflict) -> tuple[ConflictKind, frozenset[int]]:
+    """It is the same in every run, whichever access came first."""
+    return conflict.kind, frozenset((conflict.earlier.site, conflict.later.site))
 
 
 def watched_run(runner: Runner, schedule: Schedule) -> Run:
@@ -46,11 +51,7 @@ def watched_run(runner: Runner, schedule: Schedule) -> Run:
 
 def judge(runner: Runner, first: Run, second: Run, is_second_new: bool) -> Verdict:
     """`is_second_new` says that the second schedule had racy reads which the first did not."""
-    found = {
-        (c.kind, frozenset((c.earlier.site, c.later.site))): c
-        for run in (second, first)
-        for c in run.report.conflicts
-    }
+    found = {name_of(c): c for run in (second, first) for c in run.report.conflicts}
     conflicts = sorted(found.values(), key=lambda c: (c.kind, c.later.site, c.earlier.site))
     reads, overwrites, _, volatiles = (
         [c for c in conflicts if c.kind == kind] for kind in ConflictKind
@@ -87,7 +88,8 @@ def judge(runner: Runner, first: Run, second: Run, is_second_new: bool) -> Verdi
     stopped = second.report if second.report.stop else tracer.stopped
     if racy and (stopped or (writes_heap and (overwrites or reached))):
         return Verdict(unjudged=racy[0], stopped=stopped)
-    return Verdict(benign=racy, depends_on_order=ends_otherwise and _ran_atomics(first))
+    depends_on_order = ends_otherwise and _ran_atomics(first)
+    return Verdict(benign=racy, depends_on_order=depends_on_order, unexplored=stopped)
 
 
 def racy_read_that_matters(
@@ -98,6 +100,10 @@ def racy_read_that_matters(
     if not reached & _DATA:
         return None
     return Verdict(tracer.culprit(reads), Trouble.UNDEFINED_ADDRESS in reached)
+
+
+def reaches_branch(runner: Runner, schedules: Sequence[Schedule], read: Conflict) -> bool:
+    return Trouble.UNDEFINED_BRANCH in _Tracer(runner, schedules).reached([read])
 
 
 def _ran_atomics(run: Run) -> bool:

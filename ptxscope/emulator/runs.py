@@ -59,6 +59,7 @@ class Schedule(NamedTuple):
     seed: int = 0
     delayed: tuple[int, ...] = ()  # the sites where it holds warps up; see core/execution/delays.h
     most_steps: int = 2**62
+    refused_idioms: int = 0  # a bit for each; see idioms.py
 
 
 @dataclass(frozen=True)
@@ -210,6 +211,7 @@ class Runner:
             delayed=None if delayed is None else delayed.ctypes.data,
             resident_blocks=launch.residency.blocks if launch.residency else 0,
             stops_at_suspects=may_stop,
+            refused_idioms=schedule.refused_idioms,
             max_steps=min(launch.budget.steps, schedule.most_steps),
             max_bytes=min(launch.budget.megabytes << 20, 2**62),
             heap_bytes=launch.device.heap_bytes,

@@ -13,8 +13,8 @@ from ptxscope.emulator import addresses, endings, native, races
 from ptxscope.emulator.device import Allocation, Array
 from ptxscope.emulator.lowering.copies import reduces_in_bulk
 from ptxscope.emulator.lowering.program import Op
-from ptxscope.emulator.races import Verdict
-from ptxscope.emulator.reports import Access, Conflict, ConflictKind
+from ptxscope.emulator.races import Verdict, name_of
+from ptxscope.emulator.reports import Access, ConflictKind
 from ptxscope.emulator.runs import Run, Runner, Schedule, Tally
 from ptxscope.ptx.model import Instruction
 
@@ -51,15 +51,14 @@ def explore(runner: Runner, first: Run, second: Run, verdict: Verdict) -> Explor
     if sites or is_lucky:
         # What the order of whole warps decides, such as who got which place, may rightly vary.
         steady = [each for each in first.written if not _changes(first, second, [each])]
-        known = {_name(each) for run in (first, second) for each in run.report.conflicts}
+        known = {name_of(each) for run in (first, second) for each in run.report.conflicts}
         for schedule in _schedules(sites, first, second):
             run = races.watched_run(runner, schedule)
             if run.report.stop:
-                if launch.keeps_variation and run.report.steps >= schedule.most_steps:
-                    verdict = verdict._replace(is_unexplored=True)
-                continue  # only this schedule may have been slow
-            conflicts = [each for each in run.report.conflicts if _name(each) not in known]
-            known.update(map(_name, conflicts))
+                verdict = verdict._replace(unexplored=run.report)
+                continue  # another may still show a fault
+            conflicts = [each for each in run.report.conflicts if name_of(each) not in known]
+            known.update(map(name_of, conflicts))
             reads = [each for each in conflicts if each.kind == ConflictKind.READ]
             if found := races.racy_read_that_matters(runner, schedule, reads):
                 return Explored(found)
@@ -71,10 +70,6 @@ def explore(runner: Runner, first: Run, second: Run, verdict: Verdict) -> Explor
     if not launch.keeps_variation or first.report.read_clock:
         return Explored(verdict)
     return Explored(verdict, (), _variation(first, varying))
-
-
-def _name(conflict: Conflict) -> tuple[ConflictKind, frozenset[int]]:
-    return conflict.kind, frozenset((conflict.earlier.site, conflict.later.site))
 
 
 def _strong_accesses(run: Run) -> dict[int, Op]:

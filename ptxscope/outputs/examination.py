@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from ptxscope.compare.blame import located
 from ptxscope.gpu.discovery import Survey
 from ptxscope.options import Options, RunOptions
-from ptxscope.outputs import configurations, values, verdict, witness, work
+from ptxscope.outputs import configurations, reliances, values, verdict, witness, work
 from ptxscope.outputs.cases import Case
 from ptxscope.outputs.engines import emulator, gpu, reference
 from ptxscope.outputs.execution import execute
@@ -65,7 +65,11 @@ def _on_cpu(job: Job, difference: Difference, options: Options) -> _OnCpu:
         if job.is_alone:
             found = _alone(case, job, running)
         else:
-            found, old, new = emulator.observe(case, running.seed, emulator.budget(running))
+            budget = emulator.budget(running)
+            found, old, new = emulator.observe(case, running.seed, budget)
+            if found.agrees and difference in ("launch", "source") and case.label.is_affected:
+                races, is_recorded = new.has_benign_races, job.origin == "recorded"
+                seen += reliances.observe(case, running.seed, budget, races, is_recorded)
             goals.note("old", case.old.kernel, old)
             goals.note("new", case.new.kernel, new)
             if old.work and new.work and not executed:

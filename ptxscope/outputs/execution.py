@@ -51,6 +51,7 @@ class Execution(NamedTuple):
     distinct: Mapping[tuple[str, str], int] = {}  # bytes, by buffer and "read" or "written"
     reached: Callable[[], Iterable[tuple[Instruction, tuple[bool, ...]]]] = tuple
     blocks: int = 0  # that it was to run; a sample takes in whole clusters
+    has_benign_races: bool = False
 
 
 def lowered(kernel: Kernel, variant: LoweringMode = PLAIN) -> Lowered:
@@ -154,6 +155,7 @@ def execute(
         | {(name, "written"): use.written for name, (_, use) in uses.items()},
         outcome.outcomes,
         launch.blocks,
+        bool(outcome.benign_races),
     )
 
 

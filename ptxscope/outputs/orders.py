@@ -11,11 +11,11 @@ import numpy as np
 
 from ptxscope.launch.buffers import Array
 from ptxscope.launch.side_run import SideRun
-from ptxscope.outputs import pools
+from ptxscope.outputs import pools, tickets
 from ptxscope.outputs.cases import Trial
 from ptxscope.outputs.labels import CPU
-from ptxscope.outputs.observations import EXACT, Observation
-from ptxscope.results import Finding
+from ptxscope.outputs.observations import EXACT, Observation, gap
+from ptxscope.results import Finding, Gap
 from ptxscope.support.words import first_few
 
 
@@ -24,11 +24,12 @@ def observe(trial: Trial, compare: Callable[[Trial], Observation]) -> Observatio
     old, new = trial.runs
     if not (old.variation.contents or new.variation.contents):
         return compare(trial)
-    tables = list(pools.tables(_under_each_schedule(trial)))
+    bits = _under_each_schedule(trial)
+    tables = list(pools.tables(bits))
     pooled = [name for each in tables for name in each.widths]
 
-    def compared(run: SideRun) -> Observation:
-        runs = _arranged(old, old, tables), _arranged(run, old, tables)
+    def compared(run: SideRun, like: SideRun = old) -> Observation:
+        runs = _arranged(like, like, tables), _arranged(run, like, tables)
         return compare(dataclasses.replace(trial, runs=runs))
 
     seen = compared(new)
@@ -37,6 +38,11 @@ def observe(trial: Trial, compare: Callable[[Trial], Observation]) -> Observatio
         seen = dataclasses.replace(seen, reason=f"{reason}, with {_listed(pooled)} in any order")
     seen = dataclasses.replace(seen, is_unordered=bool(pooled))
     # A searched input may be so small or so even that the old side has no choice of order.
+    if seen.agrees and (links := list(tickets.links(bits, tables))):
+        followed = compare(dataclasses.replace(trial, runs=_followed(trial, links, tables)))
+        if followed.values == "differ":
+            reason = f"at the places that the tickets in `{links[0].tickets}` name"
+            return dataclasses.replace(followed, reason=reason)
     if not seen.agrees or trial.label.is_searched or trial.device != CPU:
         return seen
     arbitrary = old.variation.beyond_rounding - {*pooled}
@@ -44,7 +50,53 @@ def observe(trial: Trial, compare: Callable[[Trial], Observation]) -> Observatio
         if other.values == "differ":
             seen = dataclasses.replace(other, reason="in another order of the new side's atomics")
             break
-    return dataclasses.replace(seen, findings=(*seen.findings, *_findings(trial)))
+    doubt = _unshown_order(trial, pooled) or _unmatched(trial, arbitrary, compared)
+    findings = *seen.findings, *_findings(trial)
+    return dataclasses.replace(seen, gap=doubt if seen.agrees else None, findings=findings)
+
+
+def _followed(
+    trial: Trial, links: Sequence[tickets.Link], tables: Sequence[pools.Table]
+) -> tuple[SideRun, SideRun]:
+    """The old side, and the new with each row moved to where the old side's ticket points."""
+    old, new = trial.runs
+    buffers = dict(_arranged(new, old, tables).buffers)
+    for link in links:
+        buffers |= link.followed(new.buffers, old.buffers, buffers)
+    return old, dataclasses.replace(new, buffers=buffers)
+
+
+def _unshown_order(trial: Trial, pooled: Sequence[str]) -> Gap | None:
+    """The old side's atomics may have nothing to do with a buffer that only the new reorders."""
+    old = trial.runs[0].variation
+    if old.may_vary_unseen or not (names := [each for each in pooled if each not in old.contents]):
+        return None
+    message = (
+        f"{_listed(names)} now comes in any order, and the old side kept one in every schedule"
+    )
+    return gap("unproven-order", message, 'if any order will do, set `compare = "sorted"`')
+
+
+def _unmatched(
+    trial: Trial, arbitrary: frozenset[str], compared: Callable[[SideRun, SideRun], Observation]
+) -> Gap | None:
+    """Where the old side has no one result, each of the new side's must be one that it gave."""
+    old, new = trial.runs
+    names = sorted(arbitrary & {*_compared_by_place(trial)})
+    rest = frozenset({*old.variation.contents, *new.variation.contents} - {*names})
+    known = [old, *_other_results(old, rest)]
+    for each in _other_results(new, rest):
+        is_equal = (
+            all(each.buffers[name].tobytes() == other.buffers[name].tobytes() for name in names)
+            for other in known
+        )
+        if not (any(is_equal) or any(compared(each, other).agrees for other in known)):
+            message = (
+                f"{_listed(names)} varies with the schedule on both sides, and the new side gives "
+                "a result that the old side gave in none"
+            )
+            return gap("unproven-order", message, 'if it is a workspace, set `compare = "none"`')
+    return None
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -5,6 +5,7 @@ holds the same rows under every schedule, so each bucket of a counting sort is o
 elements that always move together: a struct, or a key with its value in another buffer.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 from ptxscope.launch.buffers import Array
 
 _WIDEST_ROW = 64  # bytes
-_EVIDENCE = 8  # distinct values that must move before a pattern in their moves is believed
+EVIDENCE = 8  # distinct values that must move before a pattern in their moves is believed
 # One buffer on the old side and on the new: its elements' bits, with a row for each schedule.
 Sides = tuple[Array, Array]
 
@@ -22,6 +23,13 @@ class Table(NamedTuple):
     widths: Mapping[str, int]  # by buffer, its elements in a row
     rows: Array  # those that are in a pool, pool by pool
     pools: Array  # the number of the pool of each
+
+    def by_element(self) -> "Table":
+        """With its rows split as finely as all its buffers allow."""
+        parts = math.gcd(*self.widths.values())
+        widths = {name: width // parts for name, width in self.widths.items()}
+        rows = (self.rows[:, None] * parts + np.arange(parts)).ravel()
+        return Table(widths, rows, self.pools.repeat(parts))
 
     def ranked(self, buffers: Mapping[str, Array]) -> Array:
         """Its rows, with each pool's in the order of their values. Integers count first."""
@@ -64,6 +72,13 @@ def tables(buffers: Mapping[str, Sides]) -> Iterator[Table]:
         yield Table(widths, *_pools(rows))
 
 
+def rows_of(table: Table, bits: Mapping[str, Array]) -> Array:
+    """A hash of each of its rows, under each schedule of one side."""
+    parts = [_hashed(bits[name], width) for name, width in table.widths.items()]
+    schedules, count = (min(each.shape[axis] for each in parts) for axis in (0, 1))
+    return np.asarray(sum(_mixed(each[:schedules, :count]) for each in parts))
+
+
 def _mixed(bits: Array) -> Array:
     """SplitMix64's finaliser, so that equal sums mean equal multisets."""
     bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -83,12 +98,12 @@ def _only_trade(rows: Array) -> bool:
     return len(set(rows.sum(axis=1).tolist())) == 1
 
 
-def _moves(rows: Array) -> Array:
+def moves(rows: Array) -> Array:
     return np.asarray((rows != rows[0]).any(axis=0))
 
 
 def _end_of_moves(sides: Sides) -> int:
-    return max(int(np.flatnonzero(_moves(each)).max(initial=-1)) + 1 for each in sides)
+    return max(int(np.flatnonzero(moves(each)).max(initial=-1)) + 1 for each in sides)
 
 
 def _width(sides: Sides) -> int:
@@ -96,7 +111,7 @@ def _width(sides: Sides) -> int:
     for width in range(_WIDEST_ROW // sides[0].itemsize, 1, -1):
         rows = [_hashed(each[:, : end + -end % width], width) for each in sides]
         if all(map(_only_trade, rows)) and any(
-            np.unique(each[0, _moves(each)]).size >= _EVIDENCE for each in rows
+            np.unique(each[0, moves(each)]).size >= EVIDENCE for each in rows
         ):
             return width
     return 1
@@ -118,13 +133,13 @@ def _stride(sides: Sides) -> int:
         _, first, counts = np.unique(rows[0, places[0]], return_index=True, return_counts=True)
         places = places[:, first[counts == 1]]
         distances += [each[each != 0] for each in places - places[0]]
-    is_known = max(each.size for each in distances) >= _EVIDENCE
+    is_known = max(each.size for each in distances) >= EVIDENCE
     return int(np.gcd.reduce(np.concatenate(distances))) if is_known else 1
 
 
 def _is_boundary(rows: Array) -> Array:
     """Before each row and after the last: whether no value ever crosses there."""
-    return np.concatenate([[True], ~_moves(rows.cumsum(axis=1))])
+    return np.concatenate([[True], ~moves(rows.cumsum(axis=1))])
 
 
 def _pools(sides: Sides) -> tuple[Array, Array]:

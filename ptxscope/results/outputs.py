@@ -50,6 +50,7 @@ GapKind = Literal[
     "command-fails",
     "sampled",
     "doubtful-demand",
+    "unproven-order",
 ]
 GAP_KINDS: tuple[GapKind, ...] = get_args(GapKind)
 

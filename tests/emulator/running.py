@@ -26,7 +26,11 @@ def compiled(source, *flags, arch="sm_80"):
         return {k.name: k for k in Input(path, BuildSettings(flags)).load(arch)}
 
 
-def launch(kernel, *arrays, grid=1, block=32, budget=None):
+def launch(kernel, *arrays, budget=None, **shape):
+    return execute(kernel, plan_of(kernel, *arrays, **shape), 0, budget or Budget())
+
+
+def plan_of(kernel, *arrays, grid=1, block=32):
     """Each array is a pointer argument, named a, b, ...; a (dtype, size) is an unwritten one."""
     buffers = [
         Buffer(name, each[0], (each[1],), "poison")
@@ -35,7 +39,7 @@ def launch(kernel, *arrays, grid=1, block=32, budget=None):
         for name, each in zip("abcdefgh", arrays, strict=False)
     ]
     pointers = tuple((8 * n, buffer.name) for n, buffer in enumerate(buffers))
-    plan = Plan(
+    return Plan(
         kernel.symbol,
         {},
         (grid, 1, 1),
@@ -45,7 +49,6 @@ def launch(kernel, *arrays, grid=1, block=32, budget=None):
         pointers,
         tuple(buffers),
     )
-    return execute(kernel, plan, 0, budget or Budget())
 
 
 def ptx_kernel(body, declarations=""):

@@ -81,6 +81,34 @@ def test_either_block_must_know_that_the_other_runs(role, before, after, words):
     assert [words in each.message for each in faults] == ([True] if words else [])
 
 
+@pytest.mark.parametrize(("after", "is_right"), [("", False), (MEET, True)])
+def test_any_block_of_a_larger_cluster_may_have_ended(after, is_right):
+    """Rank 0 runs before rank 1 both forward and in reverse."""
+    body = f"{MEET} @leader st.shared::cluster.b32 [there], 1; {after}"
+    faults = run(body, blocks=3, threads=1)[0].faults
+    assert ["have ended" in each.message for each in faults] == ([] if is_right else [True])
+
+
+@pytest.mark.parametrize(("before", "is_right"), [("", False), (MEET, True)])
+def test_a_wait_within_a_block_does_not_start_another(before, is_right):
+    body = f"""{INIT} mbarrier.arrive.shared.b64 _, [full]; {wait("full")} {before}
+    @leader st.shared::cluster.b32 [there], 1; {MEET}"""
+    faults = run(body, blocks=2, threads=1)[0].faults
+    assert ["not have started" in each.message for each in faults] == ([] if is_right else [True])
+
+
+@pytest.mark.parametrize(("unfenced", "kinds"), [(200, ["race"]), (-1, [])])
+def test_one_unfenced_read_is_found_among_hundreds(unfenced, kinds):
+    """The last block overwrites what all have read."""
+    body = f"""st.shared.v4.b32 [tile], {{0, 0, 0, 0}}; fence.proxy.async;
+    ld.global.b32 v, [p+64]; mov.u32 at, %ctaid.x; setp.eq.u32 done, at, {unfenced};
+    @!done fence.acq_rel.gpu; atom.global.add.u32 at, [p], 1; setp.eq.u32 done, at, 399; @!done exit;
+    cp.async.bulk.global.shared::cta.bulk_group [p+64], [tile], 16;"""
+    memory = np.zeros(64, np.int32)
+    outcome = check(ptx_launch(ptx_kernel(START + body, SHARED), memory, 400, 1))
+    assert [each.kind for each in outcome.faults] == kinds
+
+
 @pytest.mark.parametrize(
     "use",
     [

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import ptxscope
+from ptxscope.emulator.checking import check
 from ptxscope.emulator.runs import Budget
-from tests.emulator.running import compiled, launch
+from ptxscope.outputs.execution import stage
+from tests.emulator.running import compiled, launch, plan_of
 from tests.support import write_pair
 
 SOURCE = r"""
@@ -30,6 +32,8 @@ KERNEL(right_message) { message<true>(w, y, !T && !B, !T && B == gridDim.x - 1);
 KERNEL(wrong_message) { message<false>(w, y, !T && !B, !T && B == gridDim.x - 1); }
 KERNEL(right_message_in_a_block) { message<true>(w, y, !B && T == 32, !B && !T); }
 KERNEL(wrong_message_in_a_block) { message<false>(w, y, !B && T == 32, !B && !T); }
+KERNEL(right_message_in_a_warp) { message<true>(w, y, !B && T == 1, !B && !T); }
+KERNEL(wrong_message_in_a_warp) { message<false>(w, y, !B && T == 1, !B && !T); }
 
 template <bool right> __device__ void last_block(int* w, float* y) {
   if (T) return;
@@ -153,6 +157,23 @@ def test_the_late_access_is_named():
     assert "if (!right) atomicAdd(y" in run_of("wrong_last_block", 5).place["source"]
 
 
+CROWD = """
+template <bool right> __device__ void crowd(int* w) {
+  asm volatile("st.relaxed.gpu.b32 [%0], %1;" :: "l"(w + 1), "r"(blockIdx.x) : "memory");
+  if (right || blockIdx.x != 100) __threadfence();
+  if (atomicAdd(w, 1) == gridDim.x - 1) w[2] = w[1];
+}
+extern "C" __global__ void right(int* w) { crowd<true>(w); }
+extern "C" __global__ void wrong(int* w) { crowd<false>(w); }
+"""
+
+
+@pytest.mark.parametrize(("name", "kind"), [("right", None), ("wrong", "race")])
+def test_one_unfenced_store_is_found_among_hundreds(name, kind):
+    run = launch(compiled(CROWD)[name], np.zeros(4, np.int32), grid=400, block=1).run
+    assert (run.fault_kind, run.skipped) == (kind, None)
+
+
 def test_a_barrier_needs_all_its_blocks_resident():
     """This GPU has 28 multiprocessors, each with room for 32 such blocks of sm_80's code."""
     assert run_of("right_grid_barrier", 28 * 32, "rtx-3060").fault is None
@@ -236,3 +257,11 @@ args = [{ name = "w", dtype = "int32", shape = [2], fill = "zeros" },
 """)
     result = ptxscope.diff(*write_pair(tmp_path, source), search=0, estimate=False, cpu=True)
     assert [each.kind for each in result.kernels[0].outputs.gaps] == ["not-run"]
+    (kernel,) = compiled((tmp_path / "new.cu").read_text()).values()
+    staged, _ = stage(
+        kernel,
+        plan_of(kernel, np.zeros(2, np.int32), np.ones(2, np.float32), grid=8, block=1),
+        0,
+        Budget(),
+    )
+    assert "too many steps" in check(staged).obstacle.message  # as `run` checks it

@@ -138,6 +138,21 @@ and.b32 d0, %tid.x, 3; setp.eq.u32 q, d0, 0; @q mov.b32 e, 0x44444444;"""
 
 
 @pytest.mark.parametrize(
+    ("form", "metadata", "a", "is_allowed"),
+    [
+        ("sp", "0x11111111", 0x3C003C00, True),
+        ("sp::ordered_metadata", "0x11111111", 0x3C003C00, False),
+        ("sp", "0x44444544", 0x3C003C00, False),
+        ("sp", "0", 0, True),
+    ],
+)
+def test_metadata_must_be_valid_unless_its_tile_is_zeros(form, metadata, a, is_allowed):
+    op = f"{form}.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
+    outcome, _ = one_product(op, [a] * 2, [0x3C003C00] * 2, "0f00000000", f", {metadata}, 0")
+    assert ["metadata" in each.message for each in outcome.faults] == [True] * (not is_allowed)
+
+
+@pytest.mark.parametrize(
     ("dtype", "depth", "values"),
     [
         ("float16", 65536, ""),

@@ -213,6 +213,23 @@ def test_a_map_made_in_the_kernel_needs_its_fence():
 
 
 @pytest.mark.parametrize(
+    ("between", "after", "is_right"),
+    [
+        ("CHANGE", "", False),
+        ("", "CHANGE", True),
+        ("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0; CHANGE", "", True),
+    ],
+)
+def test_a_map_may_change_only_once_its_copy_has_fetched_it(between, after, is_right):
+    tensor, flat = numbers(5, 12), np.zeros((2, 4), np.int32)
+    change = "tensormap.replace.tile.global_dim.global.b1024.b32 [scratch], 0, 8;"
+    fetch = f"cp.async.bulk.tensor.2d.{ON_MBARRIER} [tile], {at((0, 0))}, [full]; {between}"
+    copies = {"load": fetch.replace("CHANGE", change), "store": after.replace("CHANGE", change)}
+    outcome = run(tensor, flat, described(tensor, (1, 12)), MADE_IN_KERNEL, **copies)
+    assert ["before the wait" in each.message for each in outcome.faults] == [True] * (not is_right)
+
+
+@pytest.mark.parametrize(
     ("corner", "changes", "more", "kind", "words"),
     [
         ((0, 1), {}, {}, "misaligned", "starts at element 1"),

@@ -123,6 +123,7 @@ def test_wgmma_faults(edits, kind, words, at, other):
         (("[t + 7]", "[t + 8]"), "unwritten", "reaches a result", "st.global", ""),
         (("tcgen05.st", "// "), "unwritten", "reaches a result", "st.global", ""),
         (("[columns], 32", "[columns], 48"), "out-of-bounds", "48 columns", "tcgen05.alloc", ""),
+        (("@first_warp tcgen05.dealloc", "// "), "out-of-bounds", "without freeing", "tcgen05.alloc", ""),
         (("t, 32", "t, 64"), "out-of-bounds", "not one allocation", "tcgen05.dealloc", ""),
         (("@first_warp tcgen05.alloc", "tcgen05.alloc", "[columns], 32", "[columns], 256"), "deadlock", "tensor memory", "tcgen05.alloc", ""),
     ],

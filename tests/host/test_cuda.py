@@ -201,6 +201,7 @@ def test_graphs_overwrites_and_the_hosts_own_memory_need_their_waits_too(part):
     found = {os.path.basename(each.caller): each.message for each in faults}
     wanted = {
         "no edge": "another branch of the graph",
+        "one column": "`column` reads",
         "over a fill": "`fill` writes",
         "over a kernel": "cudaMemsetAsync writes",
         "part of a page": "the host writes byte 0",
@@ -254,7 +255,9 @@ def test_a_launch_may_itself_allow_or_forbid_what_is_not_portable(part):
 
 def test_a_programmatic_launch_races_with_the_one_before_until_it_waits(part):
     faults = part("hopper", "dependents", arch="sm_90", status=1).result.all_faults
-    places = [marked("hopper.cu", each) for each in ("too early", "waits too late")]
+    places = [
+        marked("hopper.cu", each) for each in ("too early", "waits too late", "overtakes two")
+    ]
     assert [os.path.basename(each.caller) for each in faults] == places
 
 

@@ -86,6 +86,10 @@ enum class Reduction : u8 { add, and_, or_, xor_, min_u32, max_u32, min_s32, max
 enum class Fetch : u8 { by_index, sample, gather };
 enum class Boundary : u8 { trap, clamp, zero };
 enum ArrivalMode : u8 { kDrops = 1, kMustNotComplete = 2 };
+// Of a meeting of lanes. With neither, it orders only their earlier reads before later writes.
+enum MeetingMode : u8 { kImpliesOrder = 1, kSyncsWarp = 2 };
+enum FenceMode : u8 { kIsSequential = 1, kIsRestricted = 2 };
+enum ProductMode : u8 { kHasOrderedMetadata = 1 };
 // Of a proxy fence.
 enum Crossing : u8 { kSharedToAsync = 1, kGlobalToAsync = 2, kReleasesMap = 4, kAcquiresMap = 8 };
 // Of a bulk copy, whose lowest bits are its ElementType.
@@ -213,6 +217,18 @@ enum class Interleaving : u8 {
   seeded,    // as by warp, but see delays.h
 };
 
+// What real code relies on, and the PTX ISA does not promise. emulator/idioms.py describes each.
+enum class Idiom : u8 {
+  program_order,
+  tickets,
+  warp_order,
+  mbarrier_scope,
+  restricted_fences,
+  unfenced_proxies,
+  unacquired_maps,
+  unawaited_stores,
+};
+
 // What one launch and one run of it are given.
 struct Settings {
   std::array<u64, 3> grid, block;
@@ -230,6 +246,7 @@ struct Settings {
   const u8* delayed;      // null, or by site: whether a seeded schedule holds warps up there
   u64 resident_blocks;    // the most that the device holds at once; 0 for no limit
   u64 stops_at_suspects;  // after the first block, since the run will be repeated anyway
+  u64 refused_idioms;     // a bit for each
   u64 max_steps;
   u64 max_bytes;
   u64 heap_bytes;

@@ -200,8 +200,11 @@ def _without_acquire(op: Modifiers) -> dict[str, Any]:
 def _fence(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
     if operands or not op.opcode.scope:
         raise op.unknown()
-    op.ignore("mbarrier_init", "sync_restrict::")  # each is taken to order all memory
-    code.emit("fence", **_ordering(code, op))
+    mode = CORE.kIsSequential if op.opcode.order == "sc" else 0
+    restrictions = "mbarrier_init", "sync_restrict::"
+    mode |= CORE.kIsRestricted if any(each.startswith(restrictions) for each in op.left) else 0
+    op.ignore(*restrictions)
+    code.emit("fence", mode=mode, **_ordering(code, op))
 
 
 def _copy(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:

@@ -17,6 +17,7 @@ from ptxscope.emulator.lowering.products import gather_warp
 from ptxscope.emulator.lowering.program import WARP, Register
 from ptxscope.emulator.lowering.warps import converge
 from ptxscope.ptx.model import Operand
+from ptxscope.support.core_interface import CORE
 
 _ROW_WORDS = 4
 # By instruction and shape: the bits of an element, and the registers that one matrix takes.
@@ -74,7 +75,7 @@ def _move_rows(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> No
     if is_load:
         with first_lanes(code, 8 * registers):
             rows = accesses.load(code, address, 32, _ROW_WORDS)
-        converge(code, orders_memory=True)
+        converge(code, mode=CORE.kImpliesOrder)
         code.write_all(operands[0], _rearranged(code, rows, bits, table), "b32")
         return
     inverse = np.zeros(_ROW_WORDS * WARP * 32 // bits, int)
@@ -83,7 +84,7 @@ def _move_rows(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> No
     rows = _rearranged(code, values, bits, inverse.tolist())
     with first_lanes(code, 8 * registers):
         accesses.store(code, address, 32, rows)
-    converge(code, orders_memory=True)
+    converge(code, mode=CORE.kImpliesOrder)
 
 
 def _transpose(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:

@@ -188,7 +188,8 @@ def _multiply(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> Non
         if not (places := _places(fragments, stretches, pair)):
             raise op.unknown()
         results = [code.temporary(result == "f64") for _ in code.items(operands[0])]
-        code.emit("multiply", results, sources, table=fields + places)
+        mode = CORE.kHasOrderedMetadata if sparsity and sparsity.is_ordered else 0
+        code.emit("multiply", results, sources, table=fields + places, mode=mode)
         return results
 
     results = product(0 if has_quads else None)
@@ -242,7 +243,7 @@ def _move_fragment(code: Operands, op: Modifiers, operands: Sequence[Operand]) -
         values = [part for word in words for part in code.unpack(word, bits, in_register)]
         for address, value in zip(addresses, values, strict=True):
             accesses.store(code, address, bits, [value])
-    converge(code, orders_memory=True)
+    converge(code, mode=CORE.kImpliesOrder)
 
 
 def _wmma(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:

@@ -32,8 +32,8 @@ def _arrive(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
     given = code.read(operands[2], "u32") if operands[2:] else one
     counts = (one, given, none) if op.take("expect_tx") else (given, none, none)
     sources, state = [_address(code, op, operands[1]), *counts], code.temporary(True)
-    order = op.order("release", "relaxed")
-    code.emit("mbarrier_update", [state], sources, mode=mode, order=order, space="shared")
+    how = {"order": op.order("release", "relaxed"), "scope": op.opcode.scope, "space": "shared"}
+    code.emit("mbarrier_update", [state], sources, mode=mode, **how)
     code.write(operands[0], state, "b64")
 
 
@@ -51,8 +51,8 @@ def _test(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
     else:
         phase = code.pure("high.b64", code.read(operands[2], "b64"))
     sources, is_complete = [_address(code, op, operands[1]), phase], code.temporary()
-    order = op.order("acquire", "relaxed")
-    code.emit("mbarrier_test", [is_complete], sources, order=order, space="shared")
+    how = {"order": op.order("acquire", "relaxed"), "scope": op.opcode.scope, "space": "shared"}
+    code.emit("mbarrier_test", [is_complete], sources, **how)
     code.write(operands[0], is_complete, "pred")
 
 

@@ -11,6 +11,7 @@ from ptxscope.emulator.lowering.program import Register
 from ptxscope.emulator.lowering.warps import converge
 from ptxscope.ptx.model import Operand
 from ptxscope.support import core_interface
+from ptxscope.support.core_interface import CORE
 
 # Each one's bits, and the kind of FLOP that it is multiplied in.
 ELEMENTS = {
@@ -39,6 +40,7 @@ _SHAPE = re.compile(r"m([1-9]\d?)n([1-9]\d{0,2})k([1-9]\d{0,2})")
 class Sparsity(NamedTuple):
     metadata: Register
     selector: int  # which lanes of each four hold it
+    is_ordered: bool
 
 
 def element_bits(op: Modifiers, kind: str) -> int:
@@ -81,12 +83,12 @@ def scale_stretches(op: Modifiers, kind: str, depth: int) -> int:
 
 def sparsity(code: Operands, op: Modifiers, operands: list[Operand], at: int) -> Sparsity | None:
     """Takes the metadata and the selector out of the operands, where they start at `at`."""
-    if not op.take("sp", "sp::ordered_metadata"):
+    if not (word := op.take("sp", "sp::ordered_metadata")):
         return None
     metadata, selector = operands.pop(at), operands.pop(at)
     if not isinstance(selector, int) or selector not in range(4):
         raise op.unknown()
-    return Sparsity(code.read(metadata, "b32"), selector)
+    return Sparsity(code.read(metadata, "b32"), selector, word != "sp")
 
 
 def noise_seed(code: Operands) -> Register:
@@ -105,5 +107,5 @@ def by_second_word(name: str, rules: Mapping[str, Rule]) -> dict[str, Rule]:
 def gather_warp(code: Operands, op: Modifiers, orders_memory: bool = False) -> None:
     op.need("sync")
     op.take("aligned")
-    converge(code, orders_memory=orders_memory)
+    converge(code, mode=CORE.kImpliesOrder if orders_memory else 0)
     code.emit("require_whole")

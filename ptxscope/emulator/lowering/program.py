@@ -87,6 +87,7 @@ class Program:
     def __init__(self, draft: Draft, entry: Label) -> None:
         self.ops = draft.ops
         self.uniforms = [value for value, _ in draft.uniforms]
+        self.uniform_registers = frozenset(draft.uniforms.values())
         self._draft, self._entry = draft, entry
 
     @functools.cached_property

@@ -52,7 +52,7 @@ def _replace(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None
 def _copy_and_release(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
     """Each lane copies a word."""
     op.ignore("cp_fenceproxy", _TO_TENSOR_MAP, "sync", "aligned")
-    warps.converge(code, orders_memory=True)
+    warps.converge(code, mode=CORE.kImpliesOrder)
     code.emit("require_whole")
     within = code.widened(code.by_lane(range(0, tensor_maps.SIZE, tensor_maps.SIZE // WARP)))
     target, source = (
@@ -60,7 +60,7 @@ def _copy_and_release(code: Operands, op: Modifiers, operands: Sequence[Operand]
         for operand, space in zip(operands, ("global", "shared"), strict=False)
     )
     accesses.store(code, target, 32, accesses.load(code, source, 32, 1))
-    warps.converge(code, orders_memory=True)
+    warps.converge(code, mode=CORE.kImpliesOrder)
     code.emit("proxy_fence", (), [code.uniform(0)], mode=CORE.kReleasesMap)
 
 

@@ -12,6 +12,7 @@ from ptxscope.emulator.lowering.program import Register
 from ptxscope.emulator.lowering.warps import converge
 from ptxscope.ptx.model import Compound, Operand
 from ptxscope.support import core_interface
+from ptxscope.support.core_interface import CORE
 
 # Each with the registers that one repeat of it takes.
 _MOVES = {"32x32b": 1, "16x32bx2": 1, "16x64b": 1, "16x128b": 2, "16x256b": 4}
@@ -55,7 +56,7 @@ def _allocate(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> Non
     code.emit("allocate_columns", [address := code.temporary()], [code.read(operands[1], "u32")])
     with first_lanes(code, 1):  # Triton reuses the place for a bulk copy, with no proxy fence
         accesses.store(code, code.address(operands[0], op.opcode.space), 32, [address], mode=1)
-    converge(code, orders_memory=True)
+    converge(code, mode=CORE.kImpliesOrder)
 
 
 def _release(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:

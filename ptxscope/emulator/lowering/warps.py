@@ -8,16 +8,17 @@ from ptxscope.emulator.lowering.operands import Operands, Rule
 from ptxscope.emulator.lowering.program import Register
 from ptxscope.ptx.model import Operand
 from ptxscope.support import core_interface
+from ptxscope.support.core_interface import CORE
 
 _BARRIERS = core_interface.names("BarrierMode")
 _SHUFFLES = core_interface.names("Shuffle")
 _REDUCTIONS = core_interface.names("Reduction")
 
 
-def converge(code: Operands, members: Operand = -1, orders_memory: bool = False) -> Register:
+def converge(code: Operands, members: Operand = -1, mode: int = 0) -> Register:
     """Waits for the lanes that are named, and gives their mask."""
     mask = code.read(members, "b32")
-    code.emit("converge", (), [mask], mode=orders_memory, immediate=mask == code.uniform(TRUE))
+    code.emit("converge", (), [mask], mode=mode, immediate=mask == code.uniform(TRUE))
     return mask
 
 
@@ -39,7 +40,7 @@ def _barrier(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None
     is_aligned = bool(op.take("aligned")) or op.name == "bar"
     mode = op.need("sync", "arrive", "red")
     if op.take("warp"):
-        converge(code, operands[0], orders_memory=True)
+        converge(code, operands[0], CORE.kSyncsWarp)
         return
     results, vote = [], code.uniform(0)
     if mode == "red":
@@ -111,7 +112,7 @@ def _active_mask(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> 
 def _elect(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
     """The lowest lane, as on hardware. What it then does stands for its warp, so this orders."""
     op.need("sync")
-    members = converge(code, operands[1], orders_memory=True)
+    members = converge(code, operands[1], CORE.kImpliesOrder)
     present = _across(code, "ballot", code.uniform(TRUE), members)
     below = code.bitwise("and", code.invert(present), code.with_constant("add", present, -1))
     leader = code.pure("popc.b32", below)

@@ -1,6 +1,5 @@
 """Tells the order between streams what a launch has touched."""
 
-import dataclasses
 import weakref
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -8,7 +7,6 @@ from typing import NamedTuple
 from ptxscope.emulator import prologues
 from ptxscope.emulator.checking import Outcome
 from ptxscope.emulator.device import Allocation
-from ptxscope.emulator.lowering.kernels import Lowered, lower
 from ptxscope.emulator.reports import Use
 from ptxscope.emulator.runs import Launch
 from ptxscope.host.device.memory import CudaMemory
@@ -22,14 +20,13 @@ _ORDERING_WORDS = {"fence", "membar", "acquire", "release", "acq_rel", "volatile
 _HOST_WORDS = {"sys", "volatile"}
 
 
-@dataclasses.dataclass
-class _Habits:
+class _Habits(NamedTuple):
     """Of one kernel's code."""
 
     has_fences: bool  # with atomics, those order its other accesses
     may_signal_host: bool
     waits_for_grid: bool
-    prologue: Lowered | None = None  # made when it is first wanted
+    releases_early: bool  # it lets its dependents start, or ends, before it has waited
 
 
 class Touch(NamedTuple):
@@ -44,8 +41,9 @@ def _habits_of(kernel: Kernel) -> _Habits:
     if kernel not in _habits:
         opcodes = {each.opcode for each in kernel.ptx}
         words = {word for each in opcodes if ".shared" not in each for word in each.split(".")}
-        found = bool(words & _ORDERING_WORDS), bool(words & _HOST_WORDS), prologues.WAIT in opcodes
-        _habits[kernel] = _Habits(*found)
+        found = bool(words & _ORDERING_WORDS), bool(words & _HOST_WORDS), prologues.waits(kernel)
+        signals = (each.opcode for each in kernel.ptx if each.name == "griddepcontrol")
+        _habits[kernel] = _Habits(*found, next(signals, None) != prologues.WAIT)
     return _habits[kernel]
 
 
@@ -55,7 +53,10 @@ def _touches(kernel: Kernel, uses: Iterable[tuple[Allocation, Use]]) -> Iterator
         is_fenced = is_atomic and _habits_of(kernel).has_fences
         for verb, size in (("reads", use.read), ("writes", use.written)):
             if size:
-                access = BufferAccess(use.start, use.end, size, verb, is_atomic, is_fenced)
+                is_exact = not (use.read and use.written)  # the ends are of both together
+                access = BufferAccess(
+                    use.start, use.end, size, verb, is_atomic, is_fenced, is_exact
+                )
                 yield Touch(allocation, access)
 
 
@@ -64,13 +65,9 @@ def before_waiting(memory: CudaMemory, launch: HostLaunch) -> list[Touch]:
     kernel, habits = launch.kernel, _habits_of(launch.kernel)
     if not (habits.waits_for_grid and memory.ordering.may_overtake):
         return []
-    if not habits.prologue:
-        module = prologues.stalled(launch.module.module)
-        program = lower(module, module.functions[kernel.symbol], arch=kernel.build.arch).program
-        habits.prologue = execution.lowered(kernel)._replace(program=program)
-    stalled = Launch(
+    whole = Launch(
         launch.module,
-        habits.prologue,
+        execution.lowered(kernel),
         launch.grid,
         launch.block,
         launch.parameters,
@@ -78,7 +75,7 @@ def before_waiting(memory: CudaMemory, launch: HostLaunch) -> list[Touch]:
         budget=budget(memory.ordering.session.options),
         cluster=launch.cluster,
     )
-    return list(_touches(kernel, prologues.uses(stalled)))
+    return list(_touches(kernel, prologues.uses(prologues.stalled(whole, kernel))))
 
 
 def record(memory: CudaMemory, kernel: Kernel, outcome: Outcome, early: list[Touch]) -> None:
@@ -88,6 +85,8 @@ def record(memory: CudaMemory, kernel: Kernel, outcome: Outcome, early: list[Tou
     if ordering.may_overtake:
         for each in early if habits.waits_for_grid else touches:
             ordering.touch_early(*each)
+        if habits.releases_early:
+            ordering.pass_on()
     # Flags go first, since they may order the rest.
     for allocation, access in sorted(touches, key=lambda each: not each.access.is_fenced):
         ordering.touch(allocation, access)

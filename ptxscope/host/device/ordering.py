@@ -29,13 +29,17 @@ class BufferAccess(NamedTuple):
     verb: str  # "reads", "writes", "allocates" or "frees"
     is_atomic: bool = False  # some of them; two such accesses need no order
     is_fenced: bool = False  # so it may pass a flag from one kernel to another
+    has_exact_ends: bool = True  # its first byte and its last are among them
 
     def conflicts_with(self, other: "BufferAccess") -> bool:
         is_free = self.verb == other.verb == "reads" or (self.is_atomic and other.is_atomic)
         return not is_free and self.surely_overlaps(other)
 
     def surely_overlaps(self, other: "BufferAccess") -> bool:
-        """Whether the stretch that they share is longer than the gaps that both could leave."""
+        """Whether they share an end, or a stretch longer than the gaps that both could leave."""
+        shares_end = self.start == other.start or self.end == other.end
+        if shares_end and all(each.size and each.has_exact_ends for each in (self, other)):
+            return True
         shared = min(self.end, other.end) - max(self.start, other.start)
         return shared > sum(each.end - each.start - each.size for each in (self, other))
 
@@ -45,7 +49,7 @@ class StreamStep(NamedTuple):
     number: int
     name: str  # of the kernel or call
     caller: Callable[[], str]
-    overtaken: int | None  # the number of an earlier kernel of its stream that it may overlap
+    overtaken: range  # the numbers of the earlier kernels of its stream that it may overlap
 
 
 class _Overwrite(NamedTuple):
@@ -77,7 +81,7 @@ class Ordering:
         return self._joined(stream.clock, implied if stream.is_blocking else {})
 
     def follow(self, stream: CudaStream, clock: Clock) -> None:
-        stream.clock, stream.last_kernel = self._joined(self.clock_of(stream), clock), None
+        stream.clock, stream.last_kernels = self._joined(self.clock_of(stream), clock), range(0)
         if stream.is_blocking:
             self._blocking = self._joined(self._blocking, stream.clock)
 
@@ -103,10 +107,10 @@ class Ordering:
     def step(
         self, stream: CudaStream, work: QueuedWork, name: str, caller: Callable[[], str]
     ) -> Iterator[None]:
-        number, overtaken = next(self._numbers), stream.last_kernel if work.is_early else None
+        number, overtaken = next(self._numbers), stream.last_kernels if work.is_early else range(0)
         self.follow(stream, {stream: number})
         self._everything = self._joined(self._everything, {stream: number})
-        stream.last_kernel = number if work.type == NodeType.KERNEL else None
+        stream.last_kernels = range(number, number + (work.type == NodeType.KERNEL))
         outer, self._step = self._step, StreamStep(stream, number, name, caller, overtaken)
         try:
             yield
@@ -122,13 +126,15 @@ class Ordering:
         """Before a kernel, whose own writes are known only once it has made them."""
         step = self._step
         assert step
-        if not (self.may_overtake or self.pending_beside(step.stream)):
+        if not self.may_overtake and self._joined(self._everything) == self._joined(
+            step.stream.clock
+        ):
             return
         for allocation in list(self._accesses):
             for access, earlier in self.unfinished(allocation):
                 is_followed = earlier.number <= step.stream.clock.get(earlier.stream, 0)
                 if access.verb == "writes" and (
-                    not is_followed or earlier.number == step.overtaken
+                    not is_followed or earlier.number in step.overtaken
                 ):
                     self._kept[allocation, access] = allocation.data[
                         access.start : access.end
@@ -166,13 +172,25 @@ class Ordering:
     def may_overtake(self) -> bool:
         """Whether the kernel in hand may start while the one before it still runs."""
         assert self._step
-        return (self._step.overtaken or 0) > self._host.get(self._step.stream, 0)
+        overtaken = self._step.overtaken
+        return bool(overtaken) and overtaken[-1] > self._host.get(self.stream, 0)
+
+    def pass_on(self) -> None:
+        """The kernel in hand lets the next one start before it has itself waited."""
+        assert self._step
+        first = max(self._step.overtaken.start, self._host.get(self.stream, 0) + 1)
+        self.stream.last_kernels = range(first, self._step.number + 1)
 
     def touch_early(self, allocation: Allocation, access: BufferAccess) -> None:
         """For what the kernel in hand does before it waits for the one that it may overtake."""
         assert self._step
         for other, earlier in self._accesses.get(allocation, {}).get(self.stream, {}).items():
-            if earlier.number == self._step.overtaken and access.conflicts_with(other):
+            is_over = earlier.number <= self._host.get(self.stream, 0)
+            if (
+                earlier.number in self._step.overtaken
+                and not is_over
+                and access.conflicts_with(other)
+            ):
                 self._report(allocation, access, other, earlier)
 
     def unfinished(self, allocation: Allocation) -> Iterator[tuple[BufferAccess, StreamStep]]:
@@ -202,7 +220,7 @@ class Ordering:
         step = self._step
         assert step
         if earlier.stream is step.stream:
-            why = "just before it; it may start early, and has not yet waited for that kernel"
+            why = "ahead of it; it may start early, and has not yet waited for that kernel"
         elif step.stream.is_branch or earlier.stream.is_branch:
             why = "in another branch of the graph, and no edge makes it wait"
         else:

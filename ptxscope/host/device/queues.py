@@ -130,7 +130,7 @@ class CudaStream:
     capture: StreamCapture | None = None
     last: list[CudaGraphNode] = field(default_factory=list)  # that the next captured work follows
     clock: Clock = field(default_factory=dict)
-    last_kernel: int | None = None  # the number of its last step, if that was a launch
+    last_kernels: range = range(0)  # the numbers of those that a dependent would overtake
     is_branch: bool = False  # of a graph
 
     @property

@@ -19,12 +19,14 @@ __device__ void scale_tile(const CUtensorMap* map, float* out) {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(bar), "n"(4 * kTile));
     asm volatile(
         "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(map), "r"(0), "r"(4 * blockIdx.x), "r"(bar));
+        " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
+        "l"(map), "r"(0), "r"(4 * blockIdx.x), "r"(bar));
   }
   __syncthreads();
   asm volatile(
-      "{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], 0; @!p bra again; }"
-      ::"r"(bar) : "memory");
+      "{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], 0; @!p bra again; }" ::
+          "r"(bar)
+      : "memory");
   out[blockIdx.x * kTile + threadIdx.x] = FACTOR * tile[threadIdx.x];
 }
 
@@ -171,6 +173,13 @@ void portability() {
   FAILS(cudaLaunchKernelEx(&config, set, out), cudaErrorInvalidValue);
 }
 
+template <bool releases_first>
+__global__ void between() {
+  if (releases_first) cudaTriggerProgrammaticLaunchCompletion();
+  cudaGridDependencySynchronize();
+  if (!releases_first) cudaTriggerProgrammaticLaunchCompletion();
+}
+
 void dependents() {
   int* value = allocated<int>(1);
   attribute = {cudaLaunchAttributeProgrammaticStreamSerialization};
@@ -188,6 +197,13 @@ void dependents() {
   OK(cudaLaunchKernelEx(&wide, delegating, weight, value, out));
   set<<<1, 1>>>(value);
   OK(cudaLaunchKernelEx(&config, late, value, out));  // waits too late
+
+  set<<<1, 1>>>(value);
+  OK(cudaLaunchKernelEx(&config, between<false>));
+  OK(cudaLaunchKernelEx(&config, late, value, out));
+  set<<<1, 1>>>(value);
+  OK(cudaLaunchKernelEx(&config, between<true>));
+  OK(cudaLaunchKernelEx(&config, late, value, out));  // overtakes two
 }
 
 void compared() {

@@ -200,6 +200,19 @@ void overwrites(int value) {
   OK(cudaDeviceSynchronize());
 }
 
+__global__ void column(int* data, int* out) {
+  if (out)
+    out[threadIdx.x] = data[8 * threadIdx.x];
+  else
+    data[8 * threadIdx.x] = 1;
+}
+
+void columns(int other) {
+  column<<<1, 4, 0, a>>>(first, nullptr);
+  column<<<1, 4, 0, b>>>(first + other, second);  // one column
+  OK(cudaDeviceSynchronize());
+}
+
 void host_memory(bool waits) {
   const int page = 4096 / sizeof(int), bytes = 3 * 4096;
   alignas(4096) static int own[4 * page];
@@ -214,17 +227,18 @@ void host_memory(bool waits) {
   own[1] = own[4 * page - 1] = 1;
   OK(cudaMemcpyAsync(registered, device, bytes, cudaMemcpyDefault, a));
   OK(waits && cudaStreamSynchronize(a));
-  EXPECT(registered[page + 3] == 3);  // registered
+  EXPECT(registered[page + 3] == 3);                                // registered
   OK(cudaMemcpyAsync(first, pinned + 4, 8, cudaMemcpyDefault, a));  // a few bytes
   ++pinned[waits ? 6 : 5];
   OK(cudaDeviceSynchronize());
 }
 
-void subtly_ordered() { graph(true), overwrites(0), host_memory(true); }
-void subtly_unordered() { graph(false), overwrites(1), host_memory(false); }
+void subtly_ordered() { graph(true), overwrites(0), columns(1), host_memory(true); }
+void subtly_unordered() { graph(false), overwrites(1), columns(0), host_memory(false); }
 
 int main(int, char** argv) {
   start();
-  PART(ordered) PART(apart) PART(flags) PART(host_waits) PART(host_races) PART(unordered)
-  PART(subtly_ordered) PART(subtly_unordered)
+  PART(ordered)
+  PART(apart) PART(flags) PART(host_waits) PART(host_races) PART(unordered) PART(subtly_ordered)
+      PART(subtly_unordered)
 }

@@ -1,5 +1,6 @@
 // Lanes that wait for their warp, and warps that wait at a block's barriers.
 #include "execution/run.h"
+#include "races/presence.h"
 
 namespace ptxscope {
 namespace {
@@ -29,7 +30,7 @@ void release_parked(Run& run, Warp& warp) {
                  warp.partners[lane] == warp.partners[first];
     });
     if (!is_ready) continue;
-    meet(run, warp, wanted, orders);
+    meet(run, warp, wanted, op_at(run, warp, first).mode);
     warp.parked &= ~wanted;
     step_past(warp, wanted);
   }
@@ -131,8 +132,9 @@ void arrive_if_whole(Run& run, Warp& warp) {
 
 }  // namespace
 
-void meet(Run& run, Warp& warp, Mask lanes, bool orders_memory) {
-  if (orders_memory) {
+void meet(Run& run, Warp& warp, Mask lanes, u32 mode) {
+  if (mode != kSyncsWarp && run.refuses(Idiom::warp_order)) return;
+  if (mode != 0) {
     warp.order.sync_lanes(lanes, lanes == warp.live, run.tick());
   } else if (lanes == warp.live && (!run.evidence.watched.empty() || run.program.has_agents)) {
     // Only a history or an agent asks.
@@ -163,8 +165,14 @@ void exit_lanes(Run& run, Warp& warp, Mask lanes) {
     release_parked(run, warp);
     return arrive_if_whole(run, warp);
   }
-  if (--warp.block.live_warps == 0 && run.program.has_agents)
-    require_copies_awaited(run, warp.block);
+  if (--warp.block.live_warps == 0) {
+    if (run.program.has_agents) {
+      require_copies_awaited(run, warp.block);
+      require_stores_awaited(run, warp.block);
+      require_columns_freed(run, warp.block);
+    }
+    require_visits_awaited(run, warp.block);
+  }
   for (Barrier& barrier : warp.block.barriers) {
     if (barrier.arrived != 0) open_if_complete(run, warp.block, barrier);
   }

@@ -47,12 +47,13 @@ struct AsyncCopy {
   Payload payload;
 };
 
-// A warp that a seeded schedule holds up. See delays.h.
+// The lanes of a warp that a seeded schedule holds up. See delays.h.
 struct Delay {
+  Mask lanes = 0;
   u32 wanted = 0;  // quiet rounds in a row; 0 if it is not held up
   u32 quiet = 0;
   u32 rounds = 0;
-  bool has_ended = false;  // and the warp has yet to make its access
+  Mask ended = 0;  // lanes that have yet to make their access
 };
 
 struct Block;
@@ -87,7 +88,7 @@ struct Warp {
   Delay delay;
   Extras extras;
 
-  [[nodiscard]] Mask ready() const { return live & ~(at_barrier | parked | resting); }
+  [[nodiscard]] Mask ready() const { return live & ~(at_barrier | parked | resting | delay.lanes); }
   // From an operation of Flow::wait: these lanes run it again in the next round.
   void stall(Mask lanes, Fault if_forever, u32 its_blame = 0) {
     stalled |= lanes;

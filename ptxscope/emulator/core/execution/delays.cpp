@@ -1,7 +1,5 @@
 #include "execution/delays.h"
 
-#include <utility>
-
 namespace ptxscope {
 namespace {
 
@@ -32,13 +30,16 @@ bool Delays::holds_up(Warp& warp, const Op& op, Mask lanes) {
     const Mask holds = warp.registers.true_lanes(op.guard);
     lanes &= op.negated ? ~holds : holds;
   }
-  if (lanes == 0 || std::exchange(warp.delay.has_ended, false)) return false;
+  const bool has_waited = (warp.delay.ended & lanes) != 0;
+  warp.delay.ended &= ~lanes;
+  if (lanes == 0 || has_waited || (warp.delay.lanes | warp.delay.ended) != 0) return false;
   const u64 arrival = arrivals_[op.site]++;
   if (arrival > 1 && below(arrival + 2 * kEagerness) >= kEagerness) return false;
   if (arrival == 1) held.emplace_back(op.site, warp.order.thread(lowest(lanes)));
   // The first waits longest, so that all the others pass it.
   const u32 spread = kMostQuietRounds - kFewestQuietRounds;
-  warp.delay = {.wanted = arrival == 1 ? kMostQuietRounds : kFewestQuietRounds + below(spread)};
+  warp.delay = {.lanes = lanes,
+                .wanted = arrival == 1 ? kMostQuietRounds : kFewestQuietRounds + below(spread)};
   return true;
 }
 
@@ -51,7 +52,7 @@ bool Delays::count_down(Cluster& cluster, bool is_quiet) {
       is_any = true;
       delay.quiet = is_quiet ? delay.quiet + 1 : 0;
       if (delay.quiet == delay.wanted || ++delay.rounds == kMostDelayedRounds) {
-        delay = {.has_ended = true};
+        delay = {.ended = delay.lanes};
       }
     }
   }

@@ -1,5 +1,5 @@
 // Seeded schedules, after PCT (Burckhardt et al., ASPLOS 2010). Blocks, warps and lanes go in a
-// random order, and at a few chosen accesses a warp is held up until nothing else can go on.
+// random order, and at a few chosen accesses some lanes are held up until nothing else can go on.
 #pragma once
 
 #include <vector>
@@ -17,7 +17,7 @@ class Delays {
   // Until the first is held up, blocks and warps go in order: up for an even seed, down for an odd
   // one. So two seeds hold up each of two parties.
   [[nodiscard]] bool is_opening() const { return !arrivals_.empty() && held.empty(); }
-  // Before an access: whether the warp is now held up.
+  // Before an access: whether the lanes that make it are now held up.
   bool holds_up(Warp& warp, const Op& op, Mask lanes);
   // After a round of the cluster's: whether any of its warps was held up in it. A quiet round is
   // one in which the cluster only waited, with memory as it was after its last.

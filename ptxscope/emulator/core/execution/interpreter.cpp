@@ -227,7 +227,7 @@ class Turn {
         site_ = op.table[0];
         if (site_ <= op.site && gives_way()) break;
       } else if (op.flow == Flow::converge && lanes == warp_.live && op.immediate != 0) {
-        meet(run_, warp_, lanes, op.mode != 0);
+        meet(run_, warp_, lanes, op.mode);
       } else {
         move_to(warp_, group_, site_);
         return transfer_control(run_, warp_, op, lanes);

@@ -41,7 +41,7 @@ Round run_warps(Run& run, Block& block) {
   for (size_t n = 0; n < size; ++n) {
     const size_t place = first + n < size ? first + n : first + n - size;
     Warp& warp = *block.warps[is_down ? size - 1 - place : place];
-    if (warp.ready() == 0 || warp.delay.wanted != 0) continue;
+    if (warp.ready() == 0) continue;
     if (is_lockstep && first_site(warp) > furthest_back) continue;
     warp.has_stalled = false;
     run_warp(run, warp);

@@ -27,11 +27,6 @@ bool uses_undefined_bits(Trouble trouble) {
          trouble == Trouble::undefined_branch;
 }
 
-bool is_bad_access(Trouble trouble) {
-  return trouble == Trouble::out_of_bounds || trouble == Trouble::read_only ||
-         trouble == Trouble::misaligned;
-}
-
 // Whether an undefined byte lies where C could pad a struct. Padding runs from the end of a member
 // to a multiple of some alignment, and a copy of the struct has a store as wide as that alignment.
 bool is_padding(const Page& page, u32 at, u32 widest_store) {
@@ -83,7 +78,7 @@ Run::Run(Device& device, const Program& lowered, Evidence& found, MemoryObserver
       tallies(lowered.ops.size()),
       delays(given.seed, given.delayed, lowered.ops.size()),
       end_unstarted_(given.blocks),
-      has_bad_access_(lowered.ops.size()) {
+      has_fault_(lowered.ops.size()) {
   const u64 threads = volume(given.block);
   if (threads == 0 || threads > kBlockThreads || volume(given.grid) == 0 ||
       given.blocks > ~0U >> kBlockShift || given.shared_variables > kSharedVariables ||
@@ -123,15 +118,22 @@ u64 Run::shared_address(u32 offset) const {
   return kSharedWindow | number << kSharedOffsetBits | offset;
 }
 
+bool Run::is_noted_by_site(Trouble trouble) const {
+  return trouble == Trouble::out_of_bounds || trouble == Trouble::read_only ||
+         trouble == Trouble::misaligned ||
+         (trouble == Trouble::async_race && settings.refused_idioms != 0);
+}
+
 bool Run::has_noted(Trouble trouble) const {
+  if (is_noted_by_site(trouble)) return false;
   auto is_alike = [&](const Fault& each) { return each.trouble == trouble; };
   return std::any_of(faults_.begin(), faults_.end(), is_alike);
 }
 
 void Run::note(const Fault& fault) {
-  const bool is_new_site = is_bad_access(fault.trouble) && !has_bad_access_[fault.site];
-  if (!is_new_site && has_noted(fault.trouble)) return;
-  if (is_new_site) has_bad_access_[fault.site] = true;
+  const bool is_by_site = is_noted_by_site(fault.trouble);
+  if (is_by_site ? has_fault_[fault.site] : has_noted(fault.trouble)) return;
+  if (is_by_site) has_fault_[fault.site] = true;
   if (early_read && uses_undefined_bits(fault.trouble)) note(*early_read);
   faults_.push_back(fault);
   if (!traced.empty()) return;

@@ -23,6 +23,10 @@ class Run {
     return Interleaving(settings.interleaving) == Interleaving::seeded;
   }
 
+  [[nodiscard]] bool refuses(Idiom idiom) const {
+    return (settings.refused_idioms & bit(u32(idiom))) != 0;
+  }
+
   // A fault after which the run goes on, so that the values can still be compared.
   void note(const Fault& fault);
   [[nodiscard]] bool has_noted(Trouble trouble) const;
@@ -81,6 +85,7 @@ class Run {
   void take_turn();
   void finish();
   void check_results();
+  [[nodiscard]] bool is_noted_by_site(Trouble trouble) const;
 
   std::vector<u64> sample_, uniforms_;
   u32 shared_bytes_ = 0;
@@ -90,8 +95,8 @@ class Run {
   u32 channels_ = 0;
   bool any_finished_ = true;
   std::unordered_map<u64, std::vector<bool>> suspects_;
-  std::vector<Fault> faults_;         // the first of each trouble; for a bad access, at each site
-  std::vector<bool> has_bad_access_;  // by site
+  std::vector<Fault> faults_;    // the first of each trouble; for some, at each site
+  std::vector<bool> has_fault_;  // by site
   Stop stop_ = Stop::none;
   std::string unknown_;
   bool has_ended_ = false;
@@ -108,8 +113,14 @@ Fault looping(const Cluster& cluster, Trouble trouble);
 // In mbarriers.cpp: at the end of a block, no copy may still be writing its shared memory.
 void require_copies_awaited(Run& run, Block& block);
 
+// In bulk_copies.cpp: nor, if that idiom is refused, reading it.
+void require_stores_awaited(Run& run, Block& block);
+
+// In tensor_moves.cpp: and it must have freed its tensor memory.
+void require_columns_freed(Run& run, Block& block);
+
 // In barriers.cpp.
-void meet(Run& run, Warp& warp, Mask lanes, bool orders_memory);
+void meet(Run& run, Warp& warp, Mask lanes, u32 mode);
 void converge(Run& run, Warp& warp, const Op& op, Mask lanes);
 void arrive(Run& run, Warp& warp, Mask lanes);
 void exit_lanes(Run& run, Warp& warp, Mask lanes);

@@ -151,7 +151,7 @@ void run_store(Run& run, Warp& warp, const Op& op, Mask lanes) {
     transfer.write(lane, (watched & bit(lane)) != 0, data.data(), undefined.data());
   });
   run.is_synchronising = run.is_synchronising || op.order != Order::weak;
-  run.for_lanes_in_turn(run.program.acquires ? transfer.found : 0,
+  run.for_lanes_in_turn(run.program.acquires || op.order != Order::weak ? transfer.found : 0,
                         [&](u32 lane) { transfer.release(lane); });
 }
 

@@ -39,7 +39,7 @@ void write_shared(Run& run, Warp& warp, const AsyncCopy& copy, Mask lanes, bool 
     mark.touch = Touch::write;
     for_granules(transfer.offset[lane], copy.op->size, [&](u32 granule, u16 bytes) {
       mark.bytes = bytes;
-      leave_mark(transfer.page[lane]->marks[granule], mark);
+      transfer.page[lane]->marks[granule].leave(mark);
     });
   });
 }

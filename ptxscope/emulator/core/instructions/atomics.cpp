@@ -1,6 +1,7 @@
 // Atomics and fences. The lanes of a warp take their turns one by one.
 #include "instructions/noise.h"
 #include "memory/transfer.h"
+#include "races/weak_orders.h"
 
 namespace ptxscope {
 namespace {
@@ -38,7 +39,8 @@ void update_lane(Run& run, Warp& warp, const Op& op, Transfer& transfer, u32 lan
   const T b = operand<T>(registers, op, 2, lane);
   // An atomic is itself among what its acquire orders, and what its release publishes.
   if (!op.results.empty()) {
-    transfer.acquire(lane, (op.mode & kIsTicket) != 0 && a != 0 ? Order::acquire : op.order);
+    const bool is_ticket = (op.mode & kIsTicket) != 0 && a != 0 && !run.refuses(Idiom::tickets);
+    transfer.acquire(lane, is_ticket ? Order::acquire : op.order);
   }
   const bool is_watched = transfer.page[lane]->watched != nullptr;
   std::array<u8, sizeof(T)> data{};
@@ -88,8 +90,12 @@ void run_fence(Run& run, Warp& warp, const Op& op, Mask lanes) {
   warp.polled += 1;
   ++warp.block.cluster.polls;
   warp.block.cluster.polled_global = true;
+  if ((op.mode & kIsRestricted) != 0 && run.refuses(Idiom::restricted_fences)) return;
   const u32 now = run.tick();
   for_lanes(lanes, [&](u32 lane) { warp.order.fence(lane, op.order, op.scope, now); });
+  if ((op.mode & kIsSequential) != 0 && run.refuses(Idiom::program_order)) {
+    for_lanes(lanes, [&](u32 lane) { note_sequential_fence({run, warp, lane, op}); });
+  }
 }
 
 struct Atomics {

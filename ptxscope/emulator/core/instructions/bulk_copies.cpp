@@ -49,8 +49,7 @@ void bulk_store(Run& run, Warp& warp, const Op& op, Mask lanes) {
     const SharedPlace from = locate_shared(by, by.source(1), bytes, kBulkAlignment);
     BulkGroups& groups = bulk_groups_of(by);
     Cargo cargo(bytes);
-    Agent(run, warp, lane, op, groups.read.ticket(run))
-        .read(from.block->shared, from.offset, cargo, 0, bytes);
+    reader_of_store(by).read(from.block->shared, from.offset, cargo, 0, bytes);
     Agent(run, warp, lane, op, groups.written.ticket(run))
         .write_global(bulk_address(by, 0), cargo, 0, bytes, combining_of(op, type_of(op)));
   });
@@ -80,6 +79,9 @@ void commit_bulk(Run& run, Warp& warp, const Op& op, Mask lanes) {
     BulkGroups& groups = bulk_groups_of({run, warp, lane, op});
     groups.read.commit();
     groups.written.commit();
+    if (Clock fetched = groups.maps.done(0); !fetched.empty()) {
+      groups.committed_maps.push_back(std::move(fetched));
+    }
   });
 }
 
@@ -89,6 +91,8 @@ void wait_for_bulk(Run& run, Warp& warp, const Op& op, Mask lanes) {
     BulkGroups& groups = bulk_groups_of({run, warp, lane, op});
     Clock done = groups.read.done(op.immediate);
     if (op.mode == 0) done.join(groups.written.done(op.immediate));
+    const std::vector<Clock>& maps = groups.committed_maps;
+    if (maps.size() > u64(op.immediate)) done.join(maps[maps.size() - 1 - op.immediate]);
     warp.order.learn(bit(lane), done);
   });
 }
@@ -117,6 +121,27 @@ BulkGroups& bulk_groups_of(const Issuer& by) {
   return by.warp.extras.get<PerLane<BulkGroups>>()[by.lane];
 }
 
+Agent reader_of_store(const Issuer& by) {
+  BulkGroups& groups = bulk_groups_of(by);
+  groups.last_store = groups.read.ticket(by.run);
+  groups.last_store_site = by.op.site;
+  return {by.run, by.warp, by.lane, by.op, groups.last_store};
+}
+
+void require_stores_awaited(Run& run, Block& block) {
+  if (!run.refuses(Idiom::unawaited_stores)) return;
+  for (const auto& warp : block.warps) {
+    for (u32 lane = 0; lane < kLanes; ++lane) {
+      const BulkGroups& groups = warp->extras.get<PerLane<BulkGroups>>()[lane];
+      if (groups.last_store.channel == 0 || warp->order.knows(lane, groups.last_store)) continue;
+      run.note({.trouble = Trouble::async_race,
+                .site = groups.last_store_site,
+                .thread = warp->order.thread(lane),
+                .text = "the `{opcode}` of {thread} may still be reading when its block ends"});
+    }
+  }
+}
+
 void deliver(const Issuer& by, const Delivery& delivery,
              const std::function<Cargo(Agent&, u32)>& fetch) {
   const u64 address = by.source(0);
@@ -135,7 +160,7 @@ void deliver(const Issuer& by, const Delivery& delivery,
     const SharedPlace to =
         locate_shared(by, in_block(address, rank), delivery.bytes, delivery.alignment);
     const u64 signal = in_block(mbarrier, (rank & ~in_pair) | (signalled & in_pair));
-    Agent agent(by.run, by.warp, by.lane, by.op, start_transaction(by, signal));
+    Agent agent(by.run, by.warp, by.lane, by.op, start_transaction(by, signal, delivery.map));
     agent.proxy = delivery.proxy;
     if (!cargo) cargo = fetch(agent, to.offset);
     agent.write(to.block->shared, to.offset, *cargo, 0, delivery.bytes, delivery.how);

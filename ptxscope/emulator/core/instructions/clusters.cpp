@@ -1,11 +1,14 @@
 // Distributed shared memory, and the cluster's barrier.
 #include "instructions/clusters.h"
 
+#include "races/presence.h"
+
 namespace ptxscope {
 namespace {
 
 struct ClusterBarrier {
   Clock arriving, completed;
+  u32 completed_at = 0;
 };
 
 // A warp's lanes at its cluster's barrier.
@@ -29,6 +32,7 @@ void complete_cluster_phase(Run& run, Cluster& cluster) {
   }
   auto& barrier = cluster.extras.get<ClusterBarrier>();
   barrier.completed = barrier.arriving;
+  barrier.completed_at = run.tick() - 1;
   ++run.changes;
 }
 
@@ -57,22 +61,12 @@ void wait_in_cluster(Run& run, Warp& warp, const Op& op, Mask lanes) {
                                  "have every thread of the cluster arrive"));
   }
   own.due &= ~lanes;
-  warp.order.learn(lanes, warp.block.cluster.extras.get<ClusterBarrier>().completed);
+  const auto& barrier = warp.block.cluster.extras.get<ClusterBarrier>();
+  warp.order.learn(lanes, barrier.completed);
+  note_wait(run, warp.block, barrier.completed_at);
 }
 
 }  // namespace
-
-void require_running(const Issuer& by, const Block& block, u64 address) {
-  if (&block == &by.warp.block) return;
-  by.run.is_synchronising = true;  // with the blocks in reverse, it may not be running
-  if (block.has_started && block.live_warps != 0) return;
-  const std::string other = "the block of rank " + std::to_string(block.rank);
-  by.run.note(by.fault(Trouble::async_race, address,
-                       "race on {label}: {thread} reaches into " + other + ", which may " +
-                           (block.has_started ? "have ended" : "not have started"),
-                       block.has_started ? "synchronise the cluster before any block ends"
-                                         : "synchronise the cluster first"));
-}
 
 SharedPlace locate_shared(const Issuer& by, u64 address, u64 bytes, u32 alignment) {
   const auto& blocks = by.warp.block.cluster.blocks;

@@ -42,7 +42,4 @@ inline u64 in_block(u64 address, u32 rank) {
   return (address & ~(u64{0xff} << kSharedRankShift)) | u64{rank} << kSharedRankShift;
 }
 
-// Another block's shared memory is there only while that block runs.
-void require_running(const Issuer& by, const Block& block, u64 address);
-
 }  // namespace ptxscope

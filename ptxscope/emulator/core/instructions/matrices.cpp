@@ -113,6 +113,7 @@ class Multiplication {
  public:
   Multiplication(Run& run, Warp& warp, const Op& op)
       : run_(run),
+        warp_(warp),
         registers_(warp.registers),
         op_(op),
         product_(warp.block.extras.get<Product>()),
@@ -134,7 +135,9 @@ class Multiplication {
     product_.reshape(own_.m, own_.n, own_.k, own_.sparse_bits != 0);
     take(product_.a, own_.a);
     if (own_.sparse_bits != 0) {
-      product_.a.pick_by(registers_, op_.sources.back(), own_.selector, own_.sparse_bits);
+      product_.a.pick_by(registers_, op_.sources.back(), own_.selector, own_.sparse_bits,
+                         op_.mode == kHasOrderedMetadata);
+      product_.a.check_metadata(run_, warp_, op_);
     }
     take(product_.b, own_.b);
     for (Factor* scaled : {&product_.a, &product_.b}) {
@@ -215,6 +218,7 @@ class Multiplication {
   }
 
   Run& run_;
+  const Warp& warp_;
   Registers& registers_;
   const Op& op_;
   Product& product_;

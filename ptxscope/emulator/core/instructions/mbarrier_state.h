@@ -24,6 +24,10 @@ struct Mbarrier {
   u32 unawaited_site = kNoSite, unawaited_thread = 0, unawaited_phase = 0;
   bool is_observed = true;  // the phase before this one
   bool has_agents = false, had_agents = false;
+  bool is_visited = false;  // by another block
+  u32 completed_at = 0;
+  // What arrivals from other blocks have released, in a run that heeds scopes.
+  Clock released_afar, past_released_afar;
   Clock released, finished;            // by the threads that arrived, and the agents that completed
   Clock past_released, past_finished;  // as they were when the last phase completed
   Mask overtaken = 0;                  // the warps that have slept through a phase

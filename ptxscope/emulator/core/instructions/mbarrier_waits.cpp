@@ -1,5 +1,6 @@
 // Waits on an mbarrier, and what is to blame when one passes too soon or never.
 #include "instructions/mbarrier_state.h"
+#include "races/presence.h"
 
 namespace ptxscope {
 namespace {
@@ -68,7 +69,7 @@ void stall_on(const Issuer& by, const Mbarrier& barrier, u64 address, Mask lanes
                 has_missed ? kMissedPhase : kLacksArrivals);
 }
 
-void observe_phase(Warp& warp, const Op& op, Mbarrier& barrier, Mask lanes) {
+void observe_phase(Run& run, Warp& warp, const Op& op, Mbarrier& barrier, Mask lanes) {
   Sighting& seen = barrier.sightings[warp.index];
   if (seen.phases != barrier.phase) seen = {barrier.phase};
   seen.stale_site = barrier.phase == 0 || (seen.lanes & lanes) != 0 ? op.site : kNoSite;
@@ -83,7 +84,13 @@ void observe_phase(Warp& warp, const Op& op, Mbarrier& barrier, Mask lanes) {
   } else {
     warp.order.observe(lanes, barrier.past_released);
   }
+  if (acquires(op.order) && op.scope != Scope::cta) {
+    learnt.join(barrier.past_released_afar);
+  } else if (!barrier.past_released_afar.empty()) {
+    warp.order.observe(lanes, barrier.past_released_afar);
+  }
   warp.order.learn(lanes, learnt);
+  note_wait(run, warp.block, barrier.completed_at);
 }
 
 }  // namespace
@@ -117,7 +124,7 @@ void test_mbarrier(Run& run, Warp& warp, const Op& op, Mask lanes) {
     if (is_first_try && barrier.had_agents) {
       open |= warp.order.lacking(alike, {barrier.channel, barrier.phase});
     }
-    if (open != alike) observe_phase(warp, op, barrier, alike & ~open);
+    if (open != alike) observe_phase(run, warp, op, barrier, alike & ~open);
     if (open != 0 && !gives_up) stall_on({run, warp, lowest(open), op}, barrier, address, open);
     failed |= open;
   });

@@ -1,5 +1,5 @@
-// Barriers in shared memory that count arrivals and bytes. Their scopes are not checked, since
-// CUTLASS arrives on another block's at the scope of its own.
+// Barriers in shared memory that count arrivals and bytes. Their scopes count only if that idiom is
+// refused, since CUTLASS arrives on another block's at the scope of its own.
 #include "instructions/mbarriers.h"
 
 #include <utility>
@@ -37,7 +37,9 @@ void advance_if_complete(Run& run, Mbarrier& barrier) {
   barrier.is_observed = false;
   barrier.had_agents = std::exchange(barrier.has_agents, false);
   barrier.past_released = barrier.released;
+  barrier.past_released_afar = barrier.released_afar;
   barrier.past_finished = barrier.finished;
+  if (barrier.is_visited) barrier.completed_at = run.tick() - 1;
 }
 
 void count_arrivals(const Issuer& by, Mbarrier& barrier, u64 address, u32 arrivals) {
@@ -87,8 +89,10 @@ void invalidate_mbarrier(Run& run, Warp& warp, const Op& op, Mask lanes) {
 // The result has the phase in its upper half, and the pending arrivals in its lower.
 void update_mbarrier(Run& run, Warp& warp, const Op& op, Mask lanes) {
   for_mbarriers(run, warp, op, lanes, [&](Mbarrier& barrier, u64 address, Mask alike) {
-    barrier.released.join(releases(op.order) ? warp.order.published(alike, run.tick())
-                                             : warp.order.fenced(alike));
+    const bool is_afar = rank_in(address) != warp.block.rank && run.refuses(Idiom::mbarrier_scope);
+    const bool is_release = releases(op.order) && !(is_afar && op.scope == Scope::cta);
+    (is_afar ? barrier.released_afar : barrier.released)
+        .join(is_release ? warp.order.published(alike, run.tick()) : warp.order.fenced(alike));
     run.for_lanes_in_turn(alike, [&](u32 lane) {
       const Issuer by{run, warp, lane, op};
       const u32 arrivals = count_of(by, 1, 0);
@@ -125,7 +129,9 @@ Mbarrier& mbarrier_at(const Issuer& by, u64 address) {
                    "{thread} uses an mbarrier at {byte} that has been overwritten",
                    "keep other data off its 8 bytes");
   }
-  if (!by.warp.order.knows(by.lane, barrier.init_thread, Group::thread, barrier.init_time)) {
+  barrier.is_visited = barrier.is_visited || place.block != &by.warp.block;
+  if (!by.warp.order.knows(by.lane, barrier.init_thread, Group::thread, barrier.init_time) &&
+      !by.run.refuses(Idiom::restricted_fences)) {
     by.run.note(with_other(
         by.fault(Trouble::async_race, address,
                  "race on {label}: {thread} uses an mbarrier in no order with its initialisation",
@@ -154,7 +160,7 @@ Fault wrong_bytes(const Issuer& by, const Mbarrier& barrier, u64 address, Troubl
   return with_other(fault, barrier.copy_site);
 }
 
-Ticket start_transaction(const Issuer& by, u64 address) {
+Ticket start_transaction(const Issuer& by, u64 address, Ticket earlier) {
   Mbarrier& barrier = mbarrier_at(by, address);
   by.run.is_synchronising = true;
   if (!barrier.is_observed && barrier.expected_bytes == 0 &&
@@ -167,6 +173,7 @@ Ticket start_transaction(const Issuer& by, u64 address) {
   }
   const Ticket ticket{barrier.channel, barrier.phase + 1};
   barrier.finished.join(clock_of(ticket));
+  if (earlier.channel != 0) barrier.finished.join(clock_of(earlier));
   barrier.has_agents = true;
   barrier.unawaited_site = by.op.site;
   barrier.unawaited_thread = by.warp.order.thread(by.lane);

@@ -5,8 +5,9 @@
 
 namespace ptxscope {
 
-// An operation that counts its bytes on the mbarrier at a generic address takes a ticket first.
-Ticket start_transaction(const Issuer& by, u64 address);
+// An operation that counts its bytes on the mbarrier at a generic address takes a ticket first. The
+// wait for it also gives the `earlier` one, if there is any.
+Ticket start_transaction(const Issuer& by, u64 address, Ticket earlier);
 void complete_transaction(const Issuer& by, u64 address, u32 bytes);
 
 // Arrivals that are made once the operations that `done` holds tickets for are complete.

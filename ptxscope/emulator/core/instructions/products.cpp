@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include "execution/run.h"
+
 namespace ptxscope {
 namespace {
 
@@ -131,7 +133,12 @@ void Factor::decode_as(Element element, const Summation& how, Noise noise, bool 
 // Each two bits of metadata place one unit of a row among four in B. A unit is a byte if the
 // elements fit in one, and otherwise sixteen bits. Four lanes share two rows, eight apart; the
 // selector says which of the four speak for them.
-void Factor::pick_by(Registers& registers, Register metadata, u32 selector, u32 bits) {
+void Factor::pick_by(Registers& registers, Register metadata, u32 selector, u32 bits,
+                     bool is_ordered) {
+  // A bit for each value that two places may have together: adjacent, rising, or just different.
+  constexpr u32 kWhole = 0x4010, kRising = 0x7310, kDifferent = 0x7bde;
+  const u32 allowed = bits == 32 ? kWhole : is_ordered ? kRising : kDifferent;
+  misplaced.clear();
   const u32 unit_bits = bits <= 8 ? 8 : 16;
   const u32 holders = depth * bits / unit_bits / 8;
   picks.resize(codes.size());
@@ -144,9 +151,26 @@ void Factor::pick_by(Registers& registers, Register metadata, u32 selector, u32 
       const u32 place = unit / 2 * 4 + (registers.get(metadata, lane) >> shift & 3);
       picks[step * lines + row] =
           (place * unit_bits + step * bits % unit_bits) / bits % (2 * depth);
-      if ((registers.undefined(metadata, lane) >> shift & 3) != 0) spoil(row);
+      if ((registers.undefined(metadata, lane) >> shift & 3) != 0) {
+        spoil(row);
+      } else if ((allowed & bit(registers.get(metadata, lane) >> (shift & ~3U) & 15)) == 0) {
+        misplaced.push_back(step * lines + row);
+      }
     }
   }
+}
+
+void Factor::check_metadata(Run& run, const Warp& warp, const Op& op) const {
+  if (std::all_of(misplaced.begin(), misplaced.end(), [&](u32 at) { return codes[at] == 0; }))
+    return;
+  run.note(
+      {.trouble = Trouble::out_of_bounds,
+       .site = op.site,
+       .thread = warp.order.thread(0),
+       .text =
+           "the warp of {thread} gives `{opcode}` sparse metadata that the PTX ISA does not allow",
+       .remedy =
+           "name two different places in each four bits, and the lower first if it is ordered"});
 }
 
 void Factor::scale_by(const Factor& scales, const Summation& how) {

@@ -42,6 +42,7 @@ struct Factor {
   std::vector<double> values;  // likewise
   std::vector<double> powers;  // likewise, by `power_of`
   std::vector<u8> picks;       // likewise, for a sparse A: the depth in B that each element meets
+  std::vector<u32> misplaced;  // the elements whose metadata the ISA does not allow
   std::vector<u8> spoilt;      // by line: whether any bit in it is undefined
   bool is_spoilt = false;
 
@@ -53,7 +54,9 @@ struct Factor {
   void decode_as(Element element, const Summation& how, Noise noise, bool negates = false);
   // Makes it the sparse A of sixteen rows that a warp's metadata describes. `bits` are those that
   // an element takes in a register.
-  void pick_by(Registers& registers, Register metadata, u32 selector, u32 bits);
+  void pick_by(Registers& registers, Register metadata, u32 selector, u32 bits, bool is_ordered);
+  // Once it has its codes. Zeros are excused, since a masked tile has no metadata either.
+  void check_metadata(Run& run, const Warp& warp, const Op& op) const;
   // Each stretch of the depth has one scale for each line.
   void scale_by(const Factor& scales, const Summation& how);
 };

@@ -27,6 +27,7 @@ class Box {
   }
 
   [[nodiscard]] ElementType type() const { return map_.type; }
+  [[nodiscard]] Ticket map_ticket() const { return map_ticket_; }
   [[nodiscard]] bool is_padded() const { return map_.type >= ElementType::b4_padded; }
   [[nodiscard]] u64 bytes() const { return rows_ * bytes_of(map_.box[0]); }
   [[nodiscard]] u64 shared_bytes() const { return rows_ * shared_row_bytes(); }
@@ -105,7 +106,20 @@ class Box {
                       "make the parameter `const __grid_constant__`, or keep it in global memory");
     }
     Cargo cargo(sizeof map_);
-    Agent agent(by_.run, by_.warp, by_.lane, by_.op, {});
+    // Only a map that the launch writes needs a ticket.
+    const Buffer* buffer = by_.run.memory.buffer_at(map_address_);
+    if (buffer != nullptr && buffer->is_screened) {
+      Queue& maps = bulk_groups_of(by_).maps;
+      map_ticket_ = maps.ticket(by_.run);
+      maps.commit();
+    }
+    if (by_.run.refuses(Idiom::unacquired_maps) && buffer != nullptr &&
+        !buffer->allocation->is(kReadOnly) &&
+        !has_acquired_map(by_.run, by_.warp, by_.lane, map_address_)) {
+      by_.run.note(by_.fault(Trouble::async_race, map_address_,
+                             "{thread} uses a tensor map in {label} that it has not acquired"));
+    }
+    Agent agent(by_.run, by_.warp, by_.lane, by_.op, map_ticket_);
     agent.proxy = Proxy::tensor_map;
     agent.read_global(map_address_, cargo, 0, sizeof map_);
     std::memcpy(&map_, cargo.data.data(), sizeof map_);
@@ -165,6 +179,7 @@ class Box {
   const Issuer& by_;
   u64 map_address_;
   TensorMap map_{};
+  Ticket map_ticket_;
   std::vector<s64> corner_;
   u64 rows_ = 1;
 };
@@ -196,7 +211,9 @@ void tensor_load(Run& run, Warp& warp, const Op& op, Mask lanes) {
   run.for_lanes_in_turn(lanes, [&](u32 lane) {
     const Issuer by{run, warp, lane, op};
     const Box box(by, 3);
-    deliver(by, {box.shared_bytes(), kBoxAlignment, box.bytes()}, [&](Agent& agent, u32 offset) {
+    const Delivery delivery{box.shared_bytes(), kBoxAlignment,   box.bytes(), {},
+                            Proxy::async,       box.map_ticket()};
+    deliver(by, delivery, [&](Agent& agent, u32 offset) {
       Cargo cargo = box.filled();
       box.for_rows([&](u64 address, u32 start, u32 bytes) {
         agent.read_global(address, cargo, start, bytes);
@@ -225,8 +242,7 @@ void tensor_store(Run& run, Warp& warp, const Op& op, Mask lanes) {
     const SharedPlace from = locate_shared(by, by.source(0), box.bytes(), kBoxAlignment);
     BulkGroups& groups = bulk_groups_of(by);
     Cargo cargo(box.bytes());
-    Agent(run, warp, lane, op, groups.read.ticket(run))
-        .read(from.block->shared, from.offset, cargo, 0, box.bytes());
+    reader_of_store(by).read(from.block->shared, from.offset, cargo, 0, box.bytes());
     box.swizzle(cargo, from.offset);
     Agent writer(run, warp, lane, op, groups.written.ticket(run));
     const Combining how = combining_of(op, box.type());

@@ -31,12 +31,14 @@ class TensorMemory {
   std::optional<u32> allocate(Run& run, u32 columns);
   [[nodiscard]] bool is_allocation(u32 column, u32 columns) const;
   void release(u32 column);
+  [[nodiscard]] bool is_free() const { return allocations_.empty(); }
   // Looks for races. False, with a fault noted, if the patch is not all in allocated memory.
   bool touch(const TensorAccess& access, Patch patch, bool writes);
 
   static size_t cell(u32 lane, u32 column) { return size_t{column} * kRows + lane; }
   std::vector<u32> data, undefined;
   bool may_allocate = true;
+  u32 last_site = 0, last_thread = 0;  // that allocated
 
  private:
   struct Use {

@@ -35,6 +35,8 @@ void allocate_columns(Run& run, Warp& warp, const Op& op, Mask lanes) {
     throw misuse(warp, op, "{thread} allocates tensor memory after its block gave up the permit");
   }
   if (const auto first = memory.allocate(run, columns)) {
+    memory.last_site = op.site;
+    memory.last_thread = warp.order.thread(0);
     return for_lanes(lanes, [&](u32 lane) { warp.registers.set(op.results[0], lane, *first); });
   }
   Fault forever = misuse(warp, op, "deadlock: {thread} waits for tensor memory that nothing frees");
@@ -172,6 +174,16 @@ void wait_for_moves(Run& /*run*/, Warp& warp, const Op& op, Mask lanes) {
 }
 
 }  // namespace
+
+void require_columns_freed(Run& run, Block& block) {
+  const TensorMemory& memory = block.extras.get<TensorMemory>();
+  if (memory.is_free()) return;
+  run.note({.trouble = Trouble::out_of_bounds,
+            .site = memory.last_site,
+            .thread = memory.last_thread,
+            .text = "{thread} allocates tensor memory, and its block ends without freeing it all",
+            .remedy = "free it with tcgen05.dealloc"});
+}
 
 std::vector<Operation> tensor_move_operations() {
   return {{.name = "allocate_columns",

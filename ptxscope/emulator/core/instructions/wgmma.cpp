@@ -149,7 +149,8 @@ class GroupProduct {
     const u32 bits = bits_of(form_.a);
     const u32 spread = form_.is_sparse ? 2 : 1;  // B's depth, over A's
     product_.reshape(kWarpRows, form_.n, spread * kDepthBits / bits, form_.is_sparse);
-    if (form_.is_sparse) product_.a.pick_by(registers_, op_.sources[3], form_.selector, bits);
+    if (form_.is_sparse)
+      product_.a.pick_by(registers_, op_.sources[3], form_.selector, bits, false);
     Agent agent(run_, warp_, 0, op_, group_ticket(run_, warp_, state_.committed + 1));
     const u32 in_group = warp_.index % kWarpgroupWarps;
     if (form_.is_a_in_registers) {
@@ -157,6 +158,7 @@ class GroupProduct {
     } else {
       take_tile(agent, product_.a, *a_, in_group * kWarpRows, form_.transposes[0]);
     }
+    if (form_.is_sparse) product_.a.check_metadata(run_, warp_, op_);
     take_tile(agent, product_.b, op_.sources[2], 0, form_.transposes[1]);
     // The four warps share one read of B.
     const u32 lines =

@@ -3,6 +3,8 @@
 #include "instructions/async_copies.h"
 #include "instructions/clusters.h"
 #include "races/agents.h"
+#include "races/presence.h"
+#include "races/weak_orders.h"
 
 namespace ptxscope {
 namespace {
@@ -260,8 +262,14 @@ Mask Transfer::check_global(Mask lanes) {
 void Transfer::mark(Page& own, Mask lanes, bool writes) {
   if (is_atomic && !writes) return;
   const Touch touch = is_atomic ? Touch::update : writes ? Touch::write : Touch::read;
-  const Mark mark{warp_.order.thread(0),      0, run_.now, 0, op_.site, 0, touch,
-                  writes && needs_proxy_fence};
+  const Mark mark{warp_.order.thread(0),
+                  0,
+                  run_.now,
+                  0,
+                  op_.site,
+                  0,
+                  touch,
+                  (writes && needs_proxy_fence) || run_.refuses(Idiom::unfenced_proxies)};
   mark_threads(run_, warp_, own, mark, lanes, offset, bytes_);
 }
 
@@ -382,6 +390,7 @@ void Transfer::write(u32 lane, bool is_watched, const u8* data, const u8* undefi
 }
 
 void Transfer::acquire(u32 lane, Order order) {
+  if (run_.refuses(Idiom::program_order)) note_strong_read({run_, warp_, lane, op_}, address[lane]);
   if (!run_.program.acquires || ((shared | global) & bit(lane)) == 0) return;
   static const Released kNothing;
   const auto& releases = page[lane]->releases;
@@ -392,6 +401,9 @@ void Transfer::acquire(u32 lane, Order order) {
 }
 
 void Transfer::release(u32 lane) {
+  if (run_.refuses(Idiom::program_order) && op_.order != Order::weak) {
+    note_strong_write({run_, warp_, lane, op_}, address[lane]);
+  }
   if (!run_.program.acquires || ((shared | global) & bit(lane)) == 0) return;
   auto& all = page[lane]->releases;
   const bool may_release = releases(op_.order) || warp_.order.has_state(lane);
@@ -408,6 +420,7 @@ void Transfer::note_poll() {
   warp_.polled += Evidence::key(op_.site, 0, address[lowest(shared | global)]) | 1;
   Cluster& cluster = warp_.block.cluster;
   ++cluster.polls;
+  note_wait(run_, warp_.block, run_.now);
   cluster.polled_global = cluster.polled_global || global != 0;
 }
 

@@ -46,7 +46,7 @@ bool repeats_write(const Page& page, u32 offset, const u8* data, u32 bytes) {
   }
   bool repeats = true;
   for_granules(offset, bytes, [&](u32 granule, u16 in_it) {
-    const Marks& marks = page.marks[granule];
+    const auto marks = page.marks[granule].facing(Touch::write);
     repeats = repeats && marks.size() == 1 && marks[0].is_agent() &&
               marks[0].touch == Touch::write && marks[0].bytes == in_it;
   });
@@ -85,7 +85,7 @@ void mark_threads(Run& run, Warp& warp, Page& page, Mark mark, Mask lanes,
   Ticket known;  // to all these lanes
   u32 open = 0;  // the granule that `mark` is being gathered for
   auto close = [&] {
-    for (const Mark& earlier : all[open]) {
+    for (const Mark& earlier : all[open].facing(mark.touch)) {
       if (!earlier.is_agent() || !earlier.conflicts_with(mark) || known.covers(earlier.ticket())) {
         continue;
       }
@@ -102,7 +102,7 @@ void mark_threads(Run& run, Warp& warp, Page& page, Mark mark, Mask lanes,
                         address_in(run, page, open * kGranuleBytes)};
       note_early(run, warp, fault, "{thread}", mark.touch, earlier);
     }
-    leave_mark(all[open], mark);
+    if (all[open].leave(mark)) run.memory.reserve(sizeof(Mark));
     mark.lanes = mark.bytes = 0;
   };
   for_lanes(lanes, [&](u32 lane) {
@@ -179,7 +179,7 @@ void Agent::access(Page& page, u32 offset, u32 bytes, Touch touch) {
   Mark mark{thread(), 0, ticket_.number, ticket_.channel, op_.site, 0, touch};
   for_granules(offset, bytes, [&](u32 granule, u16 in_it) {
     mark.bytes = in_it;
-    for (const Mark& earlier : all[granule]) {
+    for (const Mark& earlier : all[granule].facing(touch)) {
       if (!earlier.conflicts_with(mark)) continue;
       if (earlier.is_agent()) {
         check_after_agent(page, granule * kGranuleBytes, earlier, touch);
@@ -187,7 +187,7 @@ void Agent::access(Page& page, u32 offset, u32 bytes, Touch touch) {
         check_after_threads(page, granule * kGranuleBytes, earlier, touch);
       }
     }
-    if (ticket_.channel != 0) leave_mark(all[granule], mark);
+    if (ticket_.channel != 0 && all[granule].leave(mark)) run_.memory.reserve(sizeof(Mark));
   });
   run_.steps += bytes / kGranuleBytes;
 }

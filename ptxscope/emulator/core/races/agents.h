@@ -95,5 +95,7 @@ void mark_threads(Run& run, Warp& warp, Page& page, Mark mark, Mask lanes,
 // the given thread. It may give more lanes than it is asked about.
 Mask fenced_lanes(Run& run, const Warp& warp, u32 lane, const Mark& write, Proxy proxy,
                   u64 address);
+// Whether a thread follows a fence of its own block's that acquired this tensor map.
+bool has_acquired_map(Run& run, const Warp& warp, u32 lane, u64 address);
 
 }  // namespace ptxscope

@@ -5,8 +5,8 @@
 namespace ptxscope {
 namespace {
 
-// Past this many unordered writes to one word, older ones are dropped. Such a word is already in a
-// race, unless all the writes are strong; without a bound, a flag set by every thread is quadratic.
+// Past this many unordered writes to one word, older ones are retired; without a bound, a counter
+// that every thread updates is quadratic. A weak one is dropped, being in a conflict already.
 constexpr size_t kMostWrites = 64;
 
 bool are_morally_strong(const Accessor& by, const Access& a, const Access& b) {
@@ -45,6 +45,27 @@ bool History::is_ordered(const Accessor& by, const Write& write) {
   });
 }
 
+// Whether one has another value than this, and conflicts. Only a weak access looks, so atomics stay
+// cheap.
+bool History::check_retired(const Accessor& by, const Access& access, u32 value,
+                            ConflictKind kind) const {
+  if (retired_.empty() || access.order != Order::weak) return false;
+  // A later write may show the conflict itself. If it was observed, so were those before it.
+  auto settles = [&](const Write& each) { return !by.follows(each); };
+  if (writes_.size() > 1 && std::any_of(writes_.begin() + 1, writes_.end(), settles)) return false;
+  by.steps += retired_.size();
+  for (const auto& [number, block] : retired_) {
+    if (by.order.knows(by.lane, number << kBlockShift, Group::block, block.latest)) continue;
+    by.steps += block.by_thread.size();
+    for (const auto& [thread, write] : block.by_thread) {
+      if (((write.value ^ value) & write.bits & access.bits) == 0 || by.follows(write)) continue;
+      report(by, kind, write, access);
+      return true;
+    }
+  }
+  return false;
+}
+
 u32 History::read(const Accessor& by, const Access& access, u32 word) {
   Read read{access, {}};
   for (const Write& write : writes_) {
@@ -68,6 +89,7 @@ u32 History::read(const Accessor& by, const Access& access, u32 word) {
     if (observes && write.is_current) write.observers.try_emplace(access.thread, access.time);
   }
   by.steps += writes_.size();
+  if (check_retired(by, access, word, ConflictKind::read)) mark_racy(by, access);
   if (!access.is_atomic) remember(read);  // an atomic is remembered as a write
   return word;
 }
@@ -110,6 +132,8 @@ void History::check_reads(const Accessor& by, const Access& access) {
 
 u32 History::write(const Accessor& by, const Access& access, u32 word) {
   check_reads(by, access);
+  check_retired(by, access, access.value, ConflictKind::overwrite);
+  if (access.order == Order::weak && access.bits == ~0U) retired_.clear();
   Write added{access, word, true, false, {}};
   const bool continues =
       access.is_atomic && !writes_.empty() && are_morally_strong(by, access, writes_.back());
@@ -136,7 +160,14 @@ u32 History::write(const Accessor& by, const Access& access, u32 word) {
   });
   loses = loses && by.is_adversarial;
   added.sticks = added.sticks || loses;
-  if (writes_.size() >= kMostWrites) writes_.erase(writes_.begin() + 1);
+  if (writes_.size() >= kMostWrites) {
+    if (const Access& old = writes_[1]; old.order != Order::weak) {
+      Retired& block = retired_[old.thread >> kBlockShift];
+      block.latest = std::max(block.latest, old.time);
+      block.by_thread[old.thread] = old;
+    }
+    writes_.erase(writes_.begin() + 1);
+  }
   writes_.push_back(std::move(added));
   return loses ? word : access.value;
 }
@@ -146,6 +177,7 @@ void History::forget_before(u32 time) {
   horizon_ = time;
   std::erase_if(reads_, [&](const Read& each) { return each.time < time; });
   std::erase_if(writes_, [&](const Write& each) { return each.time < time; });
+  std::erase_if(retired_, [&](const auto& each) { return each.second.latest < time; });
 }
 
 }  // namespace ptxscope

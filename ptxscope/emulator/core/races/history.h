@@ -80,11 +80,19 @@ class History {
     std::optional<Access> source;  // a write that it is ordered after
   };
 
+  // A block's strong writes that are too old for `writes_`.
+  struct Retired {
+    u32 latest = 0;
+    std::map<u32, Access> by_thread;
+  };
+
+  bool check_retired(const Accessor& by, const Access& access, u32 value, ConflictKind kind) const;
   static bool is_ordered(const Accessor& by, const Write& write);
   void remember(const Read& read);
   void check_reads(const Accessor& by, const Access& access);
 
   std::vector<Write> writes_;
+  std::map<u32, Retired> retired_;  // by block
   std::vector<Read> reads_;
   size_t distinct_reads_ = 0;
   u32 horizon_ = 0;

@@ -1,9 +1,11 @@
 #include "races/marks.h"
 
+#include <algorithm>
+
 namespace ptxscope {
 namespace {
 
-// Past this many, the oldest but one is dropped. Only global memory that many blocks read has more.
+// Past this many, the oldest is set aside. Only global memory that many blocks read has more.
 constexpr size_t kMostMarks = 128;
 
 // Takes from `older` whatever could be in a race only if `newer` is too. Says if nothing is left.
@@ -29,15 +31,20 @@ bool absorb(Mark& last, const Mark& newer) {
 
 }  // namespace
 
-void leave_mark(Marks& marks, const Mark& mark) {
-  size_t kept = 0;
-  for (Mark& older : marks) {
-    if (!supersede(older, mark)) marks[kept++] = older;
+bool Marks::leave(const Mark& mark) {
+  size_t kept = aside_ = first_facing(mark.touch);
+  for (size_t n = kept; n < all_.size(); ++n) {
+    if (!supersede(all_[n], mark)) all_[kept++] = all_[n];
   }
-  marks.resize(kept);
-  if (kept != 0 && absorb(marks.back(), mark)) return;
-  if (kept >= kMostMarks) marks.erase(marks.begin() + 1);
-  marks.push_back(mark);
+  all_.resize(kept);
+  if (kept != 0 && absorb(all_.back(), mark)) return false;
+  all_.push_back(mark);
+  if (kept - aside_ < kMostMarks || mark.touch == Touch::write) return false;
+  const auto first = all_.begin() + s64(aside_);
+  auto is_alike = [&](const Mark& each) { return each.touch == mark.touch; };
+  std::iter_swap(first, std::find_if(first, all_.end(), is_alike));
+  ++aside_;
+  return true;
 }
 
 }  // namespace ptxscope

@@ -2,6 +2,7 @@
 // the accesses that a later one may still conflict with. core/races/agents.h explains the check.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "races/ordering.h"
@@ -30,10 +31,28 @@ struct Mark {
   }
 };
 
-using Marks = std::vector<Mark>;
+// Many blocks may read one granule, or update it. So older marks of such a touch are set aside,
+// and only another touch looks at them.
+class Marks {
+ public:
+  [[nodiscard]] std::span<const Mark> facing(Touch touch) const {
+    return std::span(all_).subspan(first_facing(touch));
+  }
+  // Adds a mark, and drops what it stands for. Says whether it set one more aside.
+  bool leave(const Mark& mark);
+  void clear() {
+    all_.clear();
+    aside_ = 0;
+  }
 
-// Adds a mark, and drops what it stands for.
-void leave_mark(Marks& marks, const Mark& mark);
+ private:
+  [[nodiscard]] size_t first_facing(Touch touch) const {
+    return aside_ != 0 && all_[0].touch == touch ? aside_ : 0;
+  }
+
+  std::vector<Mark> all_;
+  size_t aside_ = 0;  // how many of the first
+};
 
 // Calls `visit` with the number of each granule in a range, and a bit for each of its bytes there.
 template <class Visit>

@@ -77,6 +77,14 @@ Mask fenced_lanes(Run& run, const Warp& warp, u32 lane, const Mark& write, Proxy
   return crossed(is_shared ? kSharedToAsync : kGlobalToAsync);
 }
 
+bool has_acquired_map(Run& run, const Warp& warp, u32 lane, u64 address) {
+  const auto& own = run.extras.get<ProxyFences>().by_block[warp.order.thread(lane) >> kBlockShift];
+  return std::any_of(own.rbegin(), own.rend(), [&](const ProxyFence& each) {
+    return (each.crossings & kAcquiresMap) != 0 && address - each.address < kAcquiredMapBytes &&
+           (warp.order.known_lanes(lane, each.thread, each.time) & each.lanes) != 0;
+  });
+}
+
 std::vector<Operation> proxy_operations() {
   return {{.name = "proxy_fence", .handler = run_proxy_fence, .sources = 1}};
 }

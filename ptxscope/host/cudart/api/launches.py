@@ -105,7 +105,7 @@ def prepare(runtime: Runtime, address: int, shape: LaunchShape, given: int | byt
         )
         arguments.describe(runtime.memory, kernel, parameters)
         outcome = launching.run(runtime, launch, views)
-        if outcome.obstacle:
+        if outcome.obstacle and not outcome.is_complete:
             raise ProgramStopped
         runtime.crash = _crash(outcome)
 

@@ -1,0 +1,168 @@
+"""Gaps for an order that the new side relies on, that the old did not, and that no run can judge.
+
+Correct code relies on such things too, so none is a fault. But a change that takes away what made
+one needless may break on a GPU, however well the values agree here.
+"""
+
+import dataclasses
+import functools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from ptxscope.compare.blame import located
+from ptxscope.emulator import idioms, prologues
+from ptxscope.emulator.faults import Fault, Obstacle
+from ptxscope.emulator.idioms import Idiom
+from ptxscope.emulator.runs import Budget, Launch
+from ptxscope.inputs.build import Kernel
+from ptxscope.outputs import execution
+from ptxscope.outputs.cases import Case, Runnable
+from ptxscope.outputs.observations import Observation, missing
+from ptxscope.outputs.work import place_of
+
+_ACCESSES = r"(ld|st|atom|red|cp|mbarrier|ldmatrix|stmatrix|wmma|wgmma|shfl)\.(?!param)"
+_BARRIERS = rf"{idioms.BLOCK_BARRIERS}|bar\.warp|barrier\.cluster"
+Stage = Callable[[Runnable], Launch]
+
+
+class _Question(NamedTuple):
+    find: Callable[[Launch], Iterable[Fault]]
+    is_weakened: bool  # the change has taken a safeguard away
+    why: str
+    remedy: str
+
+
+def observe(
+    case: Case, seed: int, budget: Budget, has_benign_races: bool, is_recorded: bool
+) -> Iterator[Observation]:
+    """For a case in which the sides agree. A command's own run has shown its launches' order."""
+
+    def stage(side: Runnable) -> Launch:
+        if isinstance(staged := execution.stage(*side, seed, budget), Obstacle):
+            raise idioms.Unfinished
+        return staged[0]
+
+    new = case.new.kernel
+    try:
+        for question in _questions(case, has_benign_races):
+            if fault := _only_new(case, stage, question):
+                place = located(new.build.sources, place_of(new, fault.instruction), "new")
+                what = execution.described(new, dataclasses.replace(fault, remedy=""))
+                yield missing("unproven-order", f"{what}; {question.why}", question.remedy, **place)
+        if not is_recorded:
+            yield from _before_the_wait(case, stage)
+    except idioms.Unfinished:
+        message = "a run that was to check the order of its accesses does not finish"
+        yield missing("not-run", message, "use a smaller shape")
+
+
+def _questions(case: Case, has_benign_races: bool) -> Iterator[_Question]:
+    old, new = case.old.kernel, case.new.kernel
+    if has_benign_races:
+        with_peeks = not new.build.triton and _is_weakened(old, new, _BARRIERS)
+        find = functools.partial(idioms.steering_races, with_peeks=with_peeks)
+        why = "it reaches a branch, which other data may turn"
+        remedy = "put them in order, or waive this if either value will do"
+        yield _Question(find, with_peeks, why, remedy)
+    # Triton itself puts a program's threads in order, and may rightly do so in a new way.
+    for idiom in [Idiom.PROGRAM_ORDER] if new.build.triton else Idiom:
+        uses, safeguards, remedy = idioms.DESCRIPTIONS[idiom]
+        # A rewrite with shuffles or tensor cores needs fewer barriers.
+        users = (old, new) if idiom == Idiom.WARP_ORDER else (new,)
+        if all(_opcodes(each, uses) for each in users) and (
+            not safeguards or _is_weakened(old, new, safeguards)
+        ):
+            find = functools.partial(idioms.relying_on, idiom=idiom)
+            why = "the PTX ISA does not promise that this works, and the old side did not need it"
+            yield _Question(find, bool(safeguards), why, remedy)
+
+
+def _opcodes(kernel: Kernel, pattern: str) -> list[str]:
+    matches = functools.cache(re.compile(pattern).match)
+    return [each.opcode for each in kernel.ptx if matches(each.opcode)]
+
+
+def _is_weakened(old: Kernel, new: Kernel, safeguards: str) -> bool:
+    """Whether one is gone, is of another kind, has another guard or count, or has moved."""
+
+    def steps(kernel: Kernel, pattern: str) -> list[tuple[str, bool, list[int]]]:
+        wanted = {*_opcodes(kernel, pattern)}
+        return [
+            (e.opcode, bool(e.guard), [n for n in e.operands if isinstance(n, int)])
+            for e in kernel.ptx
+            if e.opcode in wanted
+        ]
+
+    if not (before := steps(old, safeguards)):
+        return False
+    if Counter(map(str, before)) - Counter(map(str, steps(new, safeguards))):
+        return True
+    first, second = (_opcodes(each, f"{safeguards}|{_ACCESSES}") for each in (old, new))
+    return first != second and sorted(first) == sorted(second)
+
+
+def _only_new(case: Case, stage: Stage, question: _Question) -> Fault | None:
+    """Lines move, so the sides are compared by how many do it to each buffer or variable."""
+
+    def found(side: Runnable) -> dict[str, list[Fault]]:
+        return _by_memory(side.kernel, question.find(stage(side)), question.is_weakened)
+
+    if not (after := found(case.new)):
+        return None
+    before = found(case.old)
+    if before.keys() - after.keys() and _total(after) <= _total(before):
+        return None  # it has another name
+    for label, faults in after.items():
+        if len(faults) > len(old := before.get(label, [])):
+            known = {_text(case.old.kernel, each) for each in old}
+            return min(faults, key=lambda each: _text(case.new.kernel, each) in known)
+    return None
+
+
+def _total(found: dict[str, list[Fault]]) -> int:
+    return sum(map(len, found.values()))
+
+
+def _by_memory(
+    kernel: Kernel, faults: Iterable[Fault], is_weakened: bool
+) -> dict[str, list[Fault]]:
+    """One for each pair of instructions; or of places in the source, which unrolling keeps."""
+    firsts: dict[object, Fault] = {}
+    for each in faults:
+        if kernel.build.triton and each.other_block == each.block:
+            continue
+        pair = filter(None, (each.instruction, each.other))
+        places = frozenset(e.line if is_weakened else e.location or e.line for e in pair)
+        firsts.setdefault((each.label, places), each)
+    found = defaultdict(list)
+    for each in firsts.values():
+        found[each.label].append(each)
+    return found
+
+
+def _text(kernel: Kernel, fault: Fault) -> str | None:
+    place = place_of(kernel, fault.instruction)
+    return kernel.build.sources.text(place) if place else None
+
+
+def _before_the_wait(case: Case, stage: Stage) -> Iterator[Observation]:
+    """A launch file does not say what the kernel ahead of a programmatic dependent touches."""
+
+    def touched(side: Runnable) -> set[tuple[str, str]]:
+        return {
+            (verb, allocation.label)
+            for allocation, use in prologues.uses(prologues.stalled(stage(side), side.kernel))
+            for verb, size in (("reads", use.read), ("writes", use.written))
+            if size and allocation.space == "global"
+        }
+
+    old_waits, new_waits = (prologues.waits(each.kernel) for each in case.sides)
+    if not (old_waits or new_waits) or not (early := touched(case.new)):
+        return
+    for verb, label in sorted(early - touched(case.old) if old_waits else early)[:1]:
+        when = "before its" if new_waits else "with no"
+        message = f"it now {verb} {label} {when} `{prologues.WAIT}`, while the kernel ahead may run"
+        remedy = "review it with --run, which has that kernel, or waive this"
+        yield missing("unproven-order", message, remedy)
