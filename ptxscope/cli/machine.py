@@ -30,13 +30,11 @@ def doctor(form: str | None, output: Path | None) -> int:
 
 @click.command(cls=flags.Command)
 @click.argument("names", metavar="[NAME|FILE]...", nargs=-1)
-@click.option("--device", "more", multiple=True, hidden=True)
 @click.option("--probe", is_flag=True, help="Write a device file for a local GPU.")
 @click.option("--gpu", metavar="N", help="Which to probe. Default: the first.")
 @flags.output()
 def devices(
     names: tuple[str, ...],
-    more: tuple[str, ...],
     probe: bool,
     gpu: str | None,
     form: str | None,
@@ -62,6 +60,6 @@ def devices(
         if survey.problem:
             raise PtxscopeError(f"--probe: {survey.problem}")
         return write(describe(survey.gpus[0]), output)
-    found = [descriptions.find(name) for name in (*names, *more)]
+    found = [descriptions.find(name) for name in names]
     result = Devices(devices=tuple(each.info() for each in found or descriptions.bundled()))
     emit(result, of_devices(result, with_sources=bool(found)), form, output)

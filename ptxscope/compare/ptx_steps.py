@@ -246,15 +246,3 @@ class PtxTranslator:
                 detail = f"+{step.span.start} {step.op.rpartition('.')[2]}"
                 step.kind = StepKind.COPY
                 step.reads = [first._replace(detail=detail)]
-
-
-class BaselineTranslator(PtxTranslator):
-    """The looser form whose digest baselines of format 1 store, as it was first released."""
-
-    waiting = frozenset()
-
-    def _may_race_async(self, step: Step) -> bool:
-        return not (step.reads and isinstance(step.reads[0], Leaf))
-
-    def _dynamic_shared(self, named: Variable) -> Variable:
-        return named

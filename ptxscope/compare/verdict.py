@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ptxscope.compare import program
 from ptxscope.compare.explain import launch_attributes
 from ptxscope.compare.program import Translation
-from ptxscope.compare.ptx_steps import BaselineTranslator
+from ptxscope.compare.ptx_steps import PtxTranslator
 from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel
 from ptxscope.results import CodeVerdict
@@ -153,19 +153,9 @@ def _without_places(of: Translation) -> list[object]:
     return parts
 
 
-def fingerprints(kernel: Kernel) -> tuple[str, str]:
-    """Of the canonical form, and of the rest that `identical` needs. Baselines store these."""
-    own = (
-        program.from_ptx(kernel, BaselineTranslator)
-        if kernel.function
-        else program.from_sass(kernel)
-    )
+def fingerprints(kernel: Kernel, translate: type[PtxTranslator] = PtxTranslator) -> tuple[str, str]:
+    """Digests of the canonical form, and of what else `identical` needs. Baselines store them."""
+    own = program.from_ptx(kernel, translate) if kernel.function else program.from_sass(kernel)
     machine = _assembly(own) if kernel.function else _without_places(own)
     attributes = sorted(launch_attributes(kernel).items())
     return digest(own.canonical(lambda _: True)), digest(machine, _resources(kernel), attributes)
-
-
-def exact_fingerprint(kernel: Kernel) -> str:
-    """Of the form that `diff` compares, which tells apart a few kernels that the first does not."""
-    own = program.from_ptx(kernel) if kernel.function else program.from_sass(kernel)
-    return digest(own.canonical(lambda _: True))

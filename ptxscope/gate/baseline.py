@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import structs
@@ -14,9 +14,12 @@ from ptxscope.compare import verdict as verdicts
 from ptxscope.compare.blame import Blame, located
 from ptxscope.compare.features import Features
 from ptxscope.errors import PtxscopeError
+from ptxscope.gate import baseline_format_1, fingerprints
 from ptxscope.gate import counters as counted
 from ptxscope.gate.config import METRICS
+from ptxscope.gate.fingerprints import Fingerprints
 from ptxscope.inputs import names
+from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Sources
 from ptxscope.options import Options
 from ptxscope.outputs.observations import Observation, missing
@@ -25,9 +28,8 @@ from ptxscope.results import CodeVerdict, KernelDiff, Metrics, Origin, Speed, Tr
 from ptxscope.review import subjects
 from ptxscope.review.subjects import Subject
 from ptxscope.support.files import check_storable, read_text, write_atomically
-from ptxscope.toolchain.cache import digest
 
-FORMAT = 1
+FORMAT = 2
 _NEEDS_REVISION = "a baseline holds no code to run", "use --against REV, or accept it with --update"
 _ONE_SIDE = outputs_of([Observation(reason="the kernel is on one side only")])
 
@@ -37,9 +39,8 @@ class BaselineEntry(msgspec.Struct, frozen=True, kw_only=True):
     kernel: str
     arch: str
     compiler: Annotated[str, msgspec.Meta(pattern=r"\S")]
-    code: str  # a fingerprint of the canonical form
-    machine: str  # and of what else `identical` needs
-    exact: str = ""  # of the finer form that `diff` compares; the first release stored none
+    code: str  # this and the next are Fingerprints
+    machine: str
     counts: dict[str, int | float]  # those that are 0 are left out
     unknown: list[str] = []
     features: dict[str, Annotated[int, msgspec.Meta(ge=0, le=1 << 24)]] = {}
@@ -56,6 +57,14 @@ class _File(msgspec.Struct):
     kernels: list[BaselineEntry] = []
 
 
+Fingerprinter = Callable[[Sequence[Kernel]], Fingerprints]
+
+
+class Baseline(NamedTuple):
+    entries: list[BaselineEntry]
+    fingerprints_of: Fingerprinter = fingerprints.of
+
+
 _PAIRING_KEYS: tuple[Callable[[BaselineEntry], object], ...] = (
     lambda entry: (entry.input, entry.kernel),
     lambda entry: entry.code,
@@ -63,19 +72,18 @@ _PAIRING_KEYS: tuple[Callable[[BaselineEntry], object], ...] = (
 )
 
 
-def entry_of(subject: Subject, options: Options) -> BaselineEntry:
+def entry_of(
+    subject: Subject, options: Options, fingerprints_of: Fingerprinter = fingerprints.of
+) -> BaselineEntry:
     kernel = subject.kernel
     facts = code.facts(kernel, metrics.measure(kernel, subjects.geometry(subject, True, options)))
-    prints = [verdicts.fingerprints(each) for each in subject.specialisations]
     values = {name: getattr(facts.metrics, name) for name in METRICS}
     return BaselineEntry(
         input=subject.input or "",
         kernel=names.signature(kernel.symbol).removeprefix("void "),
         arch=kernel.build.arch,
         compiler=kernel.build.compiler,
-        code=digest(*(each for each, _ in prints))[:16],
-        machine=digest(*(each for _, each in prints))[:16],
-        exact=digest(*map(verdicts.exact_fingerprint, subject.specialisations))[:16],
+        **fingerprints_of(subject.specialisations)._asdict(),
         counts={name: round(value, 4) for name, value in values.items() if value},
         unknown=[n for n, value in values.items() if value is None and n != "dynamic_shared_bytes"],
         features={name: len(sites) for name, sites in sorted(facts.features.items()) if sites},
@@ -105,25 +113,28 @@ def write(path: Path, found: Sequence[Subject], options: Options) -> None:
     write_atomically(path, f'{{"format": {FORMAT}, "kernels": [\n{lines}\n]}}\n'.encode())
 
 
-def read(path: Path) -> list[BaselineEntry]:
+def read(path: Path) -> Baseline:
     if not path.exists():
         raise PtxscopeError(f"{path}: no baseline; write one with --update, or use --against REV")
     try:
         document = msgspec.json.decode(read_text(path))
-        if isinstance(document, dict) and document.get("format", FORMAT) != FORMAT:
+        version = document.get("format", FORMAT) if isinstance(document, dict) else FORMAT
+        if version not in (1, FORMAT):
             raise PtxscopeError(f"{path}: is in a format from a newer ptxscope; upgrade")
+        fingerprints_of = baseline_format_1.upgrade(document) if version == 1 else fingerprints.of
         entries = msgspec.convert(document, _File).kernels
         for each in entries:
             _ = each.metrics  # raises for a count of the wrong type
     except (msgspec.MsgspecError, RecursionError) as error:
         raise PtxscopeError(f"{path}: {error}; write it again with --update") from None
-    return entries
+    return Baseline(entries, fingerprints_of)
 
 
 def compare(
-    stored: list[BaselineEntry], found: list[Subject], options: Options, path: Path
+    baseline: Baseline, found: list[Subject], options: Options, path: Path
 ) -> list[tuple[Subject | None, KernelDiff]]:
-    now = [entry_of(subject, options) for subject in found]
+    stored = baseline.entries
+    now = [entry_of(subject, options, baseline.fingerprints_of) for subject in found]
     _check_comparable(stored, now, path)
     archs = {entry.arch for entry in now}
     left = [each for each in stored if each.arch in archs]
@@ -169,7 +180,7 @@ def _against(
         return structs.replace(added, input=subject.input, outputs=_ONE_SIDE)
     delta = metrics.delta(old.metrics, new.metrics)
     verdict: CodeVerdict = "identical" if old.machine == new.machine else "codegen"
-    if old.code != new.code or old.exact not in ("", new.exact):
+    if old.code != new.code:
         verdict = verdicts.kind_of_change(delta, added.basis == "ptx")
     features: Features = defaultdict(list, {name: [()] * n for name, n in old.features.items()})
     before = findings.Facts(None, old.metrics, features)

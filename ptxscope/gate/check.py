@@ -48,7 +48,7 @@ def check(path: Path | None, given: Options, update: bool = False) -> Check:
             "--update records every kernel as it is now; drop --against and --kernel"
         )
     stored_path = root / config.baseline
-    stored = [] if update or against else baseline.read(stored_path)
+    stored = baseline.Baseline([]) if update or against else baseline.read(stored_path)
     survey = survey_for(options)
     with ExitStack() as stack:
         tree = stack.enter_context(git.export(against, root)) if against else None

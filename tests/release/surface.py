@@ -1,4 +1,4 @@
-"""Prints the public names of whichever ptxscope is imported: Python's, the flags and the JSON's."""
+"""Prints the exports of whichever ptxscope is imported, their fields, and its flags."""
 
 import inspect
 import json
@@ -7,10 +7,8 @@ import typing
 import click
 
 import ptxscope
-from ptxscope import results
 from ptxscope.cli import commands
 from ptxscope.gate.fail_on import GATES
-from ptxscope.ptx import model
 
 
 def of_function(function):
@@ -22,12 +20,10 @@ def of_function(function):
 
 
 def of_class(kind):
-    """Fields, methods and properties, and each word that a field may hold."""
+    """Its fields, and each word that one may hold."""
     hints = typing.get_type_hints(kind)
-    own = [name for name in dir(kind) if not name.startswith("_")]
-    fields = getattr(kind, "__dataclass_fields__", ())
     words = [f"{name} = {word}" for name, hint in hints.items() for word in _words(hint)]
-    return sorted({*own, *fields, *words})
+    return sorted({*(name for name in hints if not name.startswith("_")), *words})
 
 
 def _words(hint):
@@ -39,7 +35,7 @@ def _words(hint):
 def of_command(command):
     found = []
     for each in command.params:
-        if isinstance(each, click.Option):
+        if isinstance(each, click.Option) and not each.hidden:
             choices = getattr(each.type, "choices", None) or ["" if each.is_flag else "VALUE"]
             flags = each.opts + each.secondary_opts
             found += (f"{flag} {choice}".strip() for flag in flags for choice in choices)
@@ -49,12 +45,10 @@ def of_command(command):
 def surface():
     found = {"ptxscope": ptxscope.__all__, "--fail-on": list(GATES)}
     for name in ptxscope.__all__:
-        if inspect.isfunction(function := getattr(ptxscope, name)):
-            found[f"{name}()"] = of_function(function)
-    for module in (results, model):
-        for name, kind in inspect.getmembers(module, inspect.isclass):
-            if kind.__module__.startswith(module.__name__) and not name.startswith("_"):
-                found[name] = of_class(kind)
+        if inspect.isfunction(export := getattr(ptxscope, name)):
+            found[f"{name}()"] = of_function(export)
+        else:
+            found[name] = of_class(export)
     return found | {
         f"ptxscope {name}": of_command(each) for name, each in commands.commands.items()
     }

@@ -1,7 +1,7 @@
-"""What release 462e660 made public still works, and what it stored still opens whole.
+"""A program that follows the docs of a release still works, and what it stored still opens whole.
 
-That release wrote the JSON files here, through record.py, and 0.2.0 those in stored_by_0.2.0.
-Never write them with a later one.
+Releases 0.1.0 (462e660) and 0.2.0 (241b876) wrote the JSON files in their folders, through
+record.py. Never write them with a later one.
 """
 
 import json
@@ -14,32 +14,35 @@ from ptxscope.sweeps import records
 from ptxscope.sweeps.variants import records as variants
 from ptxscope.toolchain import tools
 from tests.release import commands, surface
-from tests.release.commands import HERE, PROJECT
+from tests.release.commands import COMMANDS, HERE, project
 from tests.support import cli_json
 
-ANSWERS = json.loads((HERE / "answers.json").read_text())
+each_release = pytest.mark.parametrize("release", COMMANDS)
 
 
-def test_no_public_name_is_gone():
-    now, then = surface.surface(), json.loads((HERE / "surface.json").read_text())
+@each_release
+def test_no_export_field_or_flag_is_gone(release):
+    now, then = surface.surface(), json.loads((HERE / release / "surface.json").read_text())
     gone = [
         (owner, name) for owner in then for name in then[owner] if name not in now.get(owner, ())
     ]
     assert gone == []
 
 
-def test_a_users_script_still_runs(tmp_path, standin):
-    done = commands.script(tmp_path, standin)
+@each_release
+def test_a_users_script_still_runs(release, tmp_path, standin):
+    done = commands.script(release, tmp_path, standin)
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("command", commands.COMMANDS)
-def test_a_command_keeps_its_status_its_fields_and_its_verdicts(command):
-    assert set(ANSWERS[command]) - set(commands.answer(command)) == set()
+@pytest.mark.parametrize(("release", "command"), [(r, c) for r in COMMANDS for c in COMMANDS[r]])
+def test_a_command_keeps_its_status_its_fields_and_its_verdicts(release, command):
+    then = json.loads((HERE / release / "answers.json").read_text())[command]
+    assert set(then) - set(commands.answer(release, command)) == set()
 
 
 def test_a_baseline_and_its_configuration_still_hold(tmp_path):
-    shutil.copytree(PROJECT, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(project("0.1.0"), tmp_path, dirs_exist_ok=True)
     stored = json.loads((path := tmp_path / "kernels.json").read_text())
     compiler = str(tools.find_nvcc())
     is_same_compiler = {each["compiler"] for each in stored["kernels"]} == {compiler}
@@ -69,22 +72,23 @@ def lost(now, then, path=""):
     return [] if now == then else [path]
 
 
-def test_sweep_records_still_open_whole():
-    paths = sorted((PROJECT / "results" / "records").glob("*.json"))
-    assert len(paths) == 2
+@each_release
+def test_sweep_records_still_open_whole(release):
+    paths = records.stored_in(project(release) / "results")
+    assert paths
     for path in paths:
         assert lost(json.loads(to_json(records.read(path))), json.loads(path.read_text())) == []
 
 
 def test_old_records_are_given_their_outcomes():
-    found = [records.read(path).result for path in records.stored_in(PROJECT / "results")]
+    found = [records.read(path).result for path in records.stored_in(project("0.1.0") / "results")]
     assert [each.outcome for each in found] == ["failed", "failed"]
     outcomes = {(k.outputs.verdict, k.outputs.outcome) for each in found for k in each.kernels}
     assert {("differ", "failed"), ("same", "passed")} <= outcomes
 
 
 def test_a_baseline_with_counters_still_holds(tmp_path):
-    shutil.copytree(HERE / "stored_by_0.2.0/baseline", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(project("0.2.0"), tmp_path, dirs_exist_ok=True)
     stored = json.loads((path := tmp_path / "ptxscope.baseline.json").read_text())
     stored["kernels"][0]["compiler"] = str(tools.find_nvcc())
     path.write_text(json.dumps(stored))
@@ -96,7 +100,7 @@ def test_a_baseline_with_counters_still_holds(tmp_path):
 
 
 def test_variant_records_still_open_whole():
-    folder = HERE / "stored_by_0.2.0/variants"
+    folder = project("0.2.0") / "tuned"
     then = [json.loads(path.read_text()) for path in variants.stored_in(folder)]
     assert len(then) == 2
     assert lost(json.loads(to_json(variants.read_all(folder))), then) == []

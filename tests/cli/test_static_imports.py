@@ -19,8 +19,8 @@ HEAVY |= {
         "outputs.execution",
         "recording",
         "host",
-        "estimate",
-        "profiles.exports",
+        "speed.model",
+        "speed.profiles.exports",
     )
 }
 

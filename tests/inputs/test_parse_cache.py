@@ -4,11 +4,11 @@ import pytest
 
 from ptxscope.inputs import parsing
 from ptxscope.ptx import parser
-from tests.release.commands import PROJECT
+from tests.release.commands import project
 
 
 def test_a_module_comes_back_whole_and_unshared_with_no_parser(monkeypatch):
-    text = (PROJECT / "kernels.ptx").read_text()
+    text = (project("0.1.0") / "kernels.ptx").read_text()
     first = parsing.parsed(text, "k.ptx", use_cache=True)
     monkeypatch.setattr(parser, "parse_ptx", lambda *_: pytest.fail("parsed again"))
     second = parsing.parsed(text, "k.ptx", use_cache=True)

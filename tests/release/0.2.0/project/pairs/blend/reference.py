@@ -1,0 +1,2 @@
+def expected(x):
+    return {"y": x + x[-1] + 2}

@@ -1,0 +1,9 @@
+import re
+
+import ptxscope
+from tests.support import ROOT
+
+
+def test_the_api_reference_shows_every_export():
+    page = (ROOT / "docs/reference/api.md").read_text()
+    assert set(ptxscope.__all__) - set(re.findall(r"`(\w+)[`(]", page)) == set()
