@@ -59,8 +59,11 @@ def sweep(
         result = run(corpus, progress=progress, joint="slower" in gates, **options)
     emit(result, of_sweep(result), form, output)
     stored = (records.read(Path(path)).result for path in result.records if gates)
-    kernels = [kernel for each in stored if each for kernel in each.kernels]
-    return conclude(kernels, gates, result.errors)
+    diffs = list(filter(None, stored))
+    kernels = [kernel for each in diffs for kernel in each.kernels]
+    # An edit that no kernel was compiled from is a gap of its whole pair.
+    whole = next((each.outputs for each in diffs if each.outputs and each.outputs.gaps), None)
+    return conclude(kernels, gates, result.errors, whole)
 
 
 def _sweep_variants(

@@ -19,7 +19,7 @@ from ptxscope.sweeps.corpus import Pair
 from ptxscope.sweeps.variants.sweep import sweep_variants
 from tests import support
 from tests.cli.in_process import cli, cli_json
-from tests.support import ROOT
+from tests.support import ROOT, write_pair
 
 OLD_PYTHON = ROOT / "build/triton-3.0.0/bin/python"
 PTX = """.version 8.0
@@ -289,3 +289,12 @@ def test_an_estimate_is_scored_against_the_timing_of_its_own_gpu():
     rows = analysis.estimate_against_speed(frames.from_records(found).timings).rows
     assert [row["n"] for row in rows] == [3, 3, 3, 4]
     assert [row["rate"] for row in rows] == pytest.approx([2 / 3, 2 / 3, 2 / 3, 0.1])
+
+
+def test_an_edit_that_no_kernel_compiles_withholds_a_pass(tmp_path):
+    source = "template <class T> __global__ void idle(T* y) { *y = «1¦2»; }\n__global__ void k() {}"
+    old, new = write_pair(tmp_path / "pair", source)
+    old.rename(old.with_name("correct.cu"))
+    new.rename(new.with_name("buggy.cu"))
+    done = cli("sweep", tmp_path, "--out", tmp_path / "out", "--fail-on", "outputs", status=2)
+    assert "not compiled" in done.stderr
