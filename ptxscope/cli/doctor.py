@@ -70,7 +70,7 @@ def _gpu_probes(nvcc: tools.Tool | None) -> Iterator[Probe]:
         return
     too_old = discovery.too_old(survey.driver, nvcc.version[0]) if nvcc else None
     yield probe("driver", too_old, "supports CUDA {}.{}".format(*survey.driver))
-    if survey.problem and survey.problem != discovery.NO_PYCUDA:
+    if survey.problem and discovery.has_pycuda():
         yield probe("GPU", survey.problem, "")
     for gpu in survey.gpus:
         unknown = nvcc and gpu.arch not in tools.architectures(nvcc)

@@ -25,7 +25,6 @@ class Loadable(NamedTuple):
     cluster: "Triple | None" = None  # the plan's, or the one compiled in
     cooperative: bool = False  # as the plan asks, or the code needs
     obstacle: str | None = None  # why it must not be launched
-    is_for_emulator: bool = False  # its launch holds objects in the emulator's own layout
 
 
 class ListGpus(NamedTuple):

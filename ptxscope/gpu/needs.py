@@ -37,7 +37,7 @@ def loadable(kernel: Kernel, plan: Plan) -> Loadable:
     cooperative = plan.cooperative or syncs_grid(kernel)
     emulated = _emulated_objects(kernel, plan)
     obstacle = _NO_CLUSTER_SIZE if not plan.cluster and takes_cluster_size(kernel) else emulated
-    return Loadable(kernel.build.cubin.data, plan, cluster, cooperative, obstacle, bool(emulated))
+    return Loadable(kernel.build.cubin.data, plan, cluster, cooperative, obstacle)
 
 
 def objects_used(kernel: Kernel) -> set[HandleKind]:

@@ -1,10 +1,7 @@
 """The process that owns one GPU: `python -m ptxscope.gpu.worker ORDINAL PIPE_DESCRIPTOR`."""
 
 import os
-import signal
 import sys
-import threading
-import time
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
@@ -18,12 +15,12 @@ from ptxscope.gpu.messages import (
     RunOnFiles,
     TimePair,
 )
+from ptxscope.support.processes import end_with
 
 
 def main() -> NoReturn:
     ordinal, pipe = int(sys.argv[1]), Connection(int(sys.argv[2]))
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
-    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    end_with(os.getppid())
     try:
         _serve(ordinal, pipe)
     except EOFError:
@@ -42,12 +39,6 @@ def _failure(error: Exception) -> Failure:
     if isinstance(error, MemoryError) or type(error).__name__ == "MemoryError":
         return Failure(f"{message}; use a smaller shape")
     return Failure(message)
-
-
-def _exit_with_parent(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os._exit(1)
 
 
 def _serve(ordinal: int, pipe: Connection) -> None:

@@ -12,7 +12,7 @@ from ptxscope.inputs.sources import Sources
 from ptxscope.sass.cubin import Cubin
 from ptxscope.support.files import read_text
 from ptxscope.toolchain import pytorch, tools, triton
-from ptxscope.toolchain.nvcc import Compiled, MissingHeader, compile_file
+from ptxscope.toolchain.nvcc import Compiled, MissingHeader, PtxTooNew, compile_file
 
 SOURCE_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".cxx", ".h", ".hpp")
 _OLDEST_FOR_NVCC = 75
@@ -82,8 +82,8 @@ def assemble(path: Path, arch: str, flags: tuple[str, ...], settings: BuildSetti
     nvcc = tools.find_nvcc(settings.nvcc)
     try:
         return compile_file(path, arch, flags, nvcc, settings.use_cache)
-    except PtxscopeError as error:
+    except PtxTooNew:
         newest = tools.find_newest("nvcc")
-        if settings.nvcc or newest == nvcc or "Unsupported .version" not in str(error):
+        if settings.nvcc or newest == nvcc:
             raise
         return compile_file(path, arch, flags, newest, settings.use_cache)

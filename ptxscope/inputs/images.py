@@ -11,6 +11,7 @@ from ptxscope.inputs.parsing import parsed
 from ptxscope.ptx.model import Module
 from ptxscope.ptx.parser import parse_ptx
 from ptxscope.sass.cubin import Cubin
+from ptxscope.toolchain.nvcc import CompileError
 
 ELF_MAGIC, FAT_MAGIC = b"\x7fELF", b"\x50\xed\x55\xba"
 _GRID_BARRIER = Path(__file__).with_name("grid_barrier.ptx")
@@ -53,8 +54,8 @@ def build(data: bytes, program: Path, arch: str, settings: BuildSettings) -> Bui
         target = target_of(text, arch)
         try:
             cubin = Cubin(fat_binaries.assembled(text, target, settings), str(program))
-        except PtxscopeError as error:
-            raise BadPtx(str(error).partition("\n")[2] or str(error)) from None
+        except CompileError as error:
+            raise BadPtx(error.log) from None
         module = parsed(text, name, settings.use_cache)
     _add_grid_barrier(module)
     return fat_binaries.build_of(module, cubin, program, arch, settings)

@@ -72,7 +72,7 @@ def _root(folder: Path) -> Path:
 
 
 @functools.lru_cache(1)
-def _listing(roots: frozenset[Path], linked_at: int) -> Listing:
+def _listing(roots: frozenset[Path], _linked_at: int) -> Listing:
     """One walk serves all the modules of a program, until that is linked again."""
     found: Listing = {}
     for root in (each for each in roots if roots.isdisjoint(each.parents)):

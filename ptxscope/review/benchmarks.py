@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ptxscope.errors import PtxscopeError
 from ptxscope.gpu.discovery import Survey
 from ptxscope.hardware import descriptions
 from ptxscope.hardware.descriptions import DeviceDescription
@@ -21,10 +22,11 @@ from ptxscope.recording.runs import Launched, Runs
 from ptxscope.results import BenchKernel, Benchmark, BenchSide, Estimate, Side, Speed, Traffic
 from ptxscope.review.code import Code
 from ptxscope.review.estimates import Estimated, estimated
-from ptxscope.review.forecasts import forecast_of
 from ptxscope.review.signals import Signals
 from ptxscope.review.subjects import Subject
+from ptxscope.speed import model
 from ptxscope.speed.counters import traffic_of
+from ptxscope.speed.demand import Demand
 from ptxscope.speed.sampling import sample
 from ptxscope.speed.statistics import agreement
 
@@ -157,10 +159,13 @@ def alone(
     if is_void:
         return Times(doubt=doubt), None
     launch, running = _first(pair), options.running
-    found = sample(launch.kernel, launch.plan, running.seed, emulator.budget(running))
-    traffic = None if isinstance(found, str) else traffic_of(found, "recorded")
-    if isinstance(forecast := forecast_of(found, device), str):
-        return Times(doubt=forecast), traffic
+    traffic = None
+    try:
+        found = sample(launch.kernel, launch.plan, running.seed, emulator.budget(running))
+        traffic = traffic_of(found, "recorded")
+        forecast = model.forecast(Demand(found, device))
+    except PtxscopeError as error:
+        return Times(doubt=str(error)), traffic
     return Times(dict.fromkeys(pair.kinds, forecast.time_us), doubt), traffic
 
 

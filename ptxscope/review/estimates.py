@@ -19,11 +19,10 @@ from ptxscope.review.subjects import Subject
 from ptxscope.speed import findings, line_changes, model, verdicts
 from ptxscope.speed.counters import traffic_of
 from ptxscope.speed.demand import Demand
-from ptxscope.speed.sampling import sample
+from ptxscope.speed.sampling import NoSample, sample
 from ptxscope.toolchain import tools
 
 _GUESSED = "a guessed launch says nothing of speed; give a launch file, or --run"
-_NO_LINE_TABLE = "its machine code has no line table; build it with -lineinfo"
 
 
 class _Side(NamedTuple):
@@ -56,11 +55,12 @@ def estimated(ran: Signals, is_same_code: bool, options: Options) -> Estimated:
     count = functools.partial(_side, origin=job.origin, device=devices[0], options=options)
     estimates: list[Estimate] = []
     for case in cases:
-        with tools.threads(min(options.workers, 2)) as pool:
-            old, new = pool.map(count, (case.old, case.new))
-        if isinstance(old, str) or isinstance(new, str):
-            reason = f"old side: {old}" if isinstance(old, str) else f"new side: {new}"
-            estimates.append(Estimate(verdict="unclear", shape=case.old.plan.shape, reason=reason))
+        try:
+            with tools.threads(min(options.workers, 2)) as pool:
+                old, new = pool.map(count, ("old", "new"), case.sides)
+        except NoSample as error:
+            shape = case.old.plan.shape
+            estimates.append(Estimate(verdict="unclear", shape=shape, reason=str(error)))
             continue
         estimates += (_estimate(old.on(each), new.on(each)) for each in devices)
         outcome = _with_counts(outcome, old, new)
@@ -76,8 +76,11 @@ def _count_new_side(job: Job, options: Options) -> tuple[Traffic | None, tuple[F
     if not (job.origin and (cases := _cases(job))):
         return None, ()
     device = _devices(job.new.build.arch, (), options)[0]
-    side = _side(cases[0].new, job.origin, device, options)
-    return (None, ()) if isinstance(side, str) else (side.traffic, _findings(side, None))
+    try:
+        side = _side("new", cases[0].new, job.origin, device, options)
+    except NoSample:
+        return None, ()
+    return side.traffic, _findings(side, None)
 
 
 def _cases(job: Job) -> Sequence[Case]:
@@ -98,12 +101,12 @@ def _devices(arch: str, speeds: Sequence[Speed], options: Options) -> list[Devic
 
 
 def _side(
-    side: Runnable, origin: Origin, device: DeviceDescription, options: Options
-) -> _Side | str:
-    """Or why it could not be counted."""
-    found = sample(*side, options.running.seed, emulator.budget(options.running))
-    if isinstance(found, str):
-        return found
+    name: str, side: Runnable, origin: Origin, device: DeviceDescription, options: Options
+) -> _Side:
+    try:
+        found = sample(*side, options.running.seed, emulator.budget(options.running))
+    except NoSample as error:
+        raise NoSample(f"{name} side: {error}") from None
     return _Side(Demand(found, device), traffic_of(found, origin))
 
 
@@ -115,8 +118,6 @@ def _estimate(old: _Side, new: _Side) -> Estimate:
 
     if new.traffic.launch == "guessed":
         return with_no_times(_GUESSED)
-    if not (old.demand.sample.has_line_table and new.demand.sample.has_line_table):
-        return with_no_times(_NO_LINE_TABLE)
     try:
         before, after = (
             verdicts.Estimated(

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,9 +19,13 @@ from ptxscope.review.signals import Signals
 from ptxscope.review.subjects import Subject
 from ptxscope.speed import roofline
 from ptxscope.speed.statistics import agreement
-from ptxscope.speed.workload import Workload, workload
+from ptxscope.speed.workload import UnknownWorkload, Workload, workload
 
-Loads = tuple[Workload | str, Workload | str]  # each side's, or why it is not known
+
+class Loads(NamedTuple):
+    old: Workload | None
+    new: Workload | None
+    reason: str | None  # why a side has none
 
 
 def placed(
@@ -82,10 +87,16 @@ def _on_devices(
 def _workloads(job: Job, is_same_code: bool, options: Options) -> Iterator[tuple[Shape, Loads]]:
     budget = None if options.static else emulator.budget(options.running)
     for case in job.timings or job.checks[:1]:
-        old = new = workload(*case.old, options.running.seed, budget)
-        if not is_same_code or case.old.plan != case.new.plan:
-            new = workload(*case.new, options.running.seed, budget)
-        yield case.old.plan.shape, (old, new)
+        is_alike = is_same_code and case.old.plan == case.new.plan
+        found: list[Workload | None] = []
+        reason = None
+        for side in case.sides[: 1 if is_alike else 2]:
+            try:
+                found.append(workload(*side, options.running.seed, budget))
+            except UnknownWorkload as error:
+                found.append(None)
+                reason = reason or str(error)
+        yield case.old.plan.shape, Loads(found[0], found[-1], reason)
 
 
 def _roofline(
@@ -96,16 +107,16 @@ def _roofline(
         device=device.name,
         gpu=speed.gpu if speed else None,
         shape=shape,
-        old=_place(device, loads[0], speed, speed.old if speed else None),
-        new=_place(device, loads[1], speed, speed.new if speed else None),
-        reason=next((each for each in loads if isinstance(each, str)), None),
+        old=_place(device, loads.old, speed, speed.old if speed else None),
+        new=_place(device, loads.new, speed, speed.new if speed else None),
+        reason=loads.reason,
     )
 
 
 def _place(
-    device: DeviceDescription, load: Workload | str, speed: Speed | None, timing: Timing | None
+    device: DeviceDescription, load: Workload | None, speed: Speed | None, timing: Timing | None
 ) -> Bound | None:
-    if isinstance(load, str):
+    if load is None:
         return None
     found = roofline.bound(
         device, load.flops, load.bytes, launch_us=speed.empty_us if speed else None

@@ -16,6 +16,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ptxscope.errors import PtxscopeError
 from ptxscope.hardware import rates
 from ptxscope.hardware.rates import Speeds
 from ptxscope.results import Forecast
@@ -46,7 +47,9 @@ class _Block(NamedTuple):
 
 
 def forecast(demand: Demand) -> Forecast:
-    """Raises PtxscopeError if the device's file lacks a figure that this kernel needs."""
+    """Raises PtxscopeError if the code has no line table, or the device's file lacks a figure."""
+    if not demand.sample.has_line_table:
+        raise PtxscopeError("its machine code has no line table; build it with -lineinfo")
     sample, speeds, block = demand.sample, demand.speeds, _block(demand)
     blocks, wave = math.prod(sample.plan.grid), sample.resident_blocks * speeds.count
     full_waves, rest = divmod(blocks, wave)

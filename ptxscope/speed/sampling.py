@@ -21,6 +21,7 @@ from ptxscope.emulator.races import FORWARD
 from ptxscope.emulator.reports import Trouble
 from ptxscope.emulator.runs import Budget, Launch, Runner
 from ptxscope.emulator.traffic import LINE_BYTES, Counted
+from ptxscope.errors import PtxscopeError
 from ptxscope.hardware.architectures import MULTIPROCESSORS, capability
 from ptxscope.hardware.descriptions import nearest
 from ptxscope.hardware.occupancy import occupancy
@@ -100,27 +101,27 @@ def _quick_to_fill(buffer: Buffer) -> Buffer:
     return _Tiled(**vars(buffer)) if is_data and buffer.fill != "arange" else buffer
 
 
-class _NoSample(Exception):
-    """With the reason."""
+class NoSample(PtxscopeError):
+    """The launch's blocks could not be run one at a time. The message says why."""
 
 
-def sample(kernel: Kernel, plan: Plan, seed: int, budget: Budget) -> Sample | str:
-    """Or why there is none."""
+def sample(kernel: Kernel, plan: Plan, seed: int, budget: Budget) -> Sample:
+    """Fills the plan's buffers and runs a few blocks. Raises NoSample."""
     quick = dataclasses.replace(plan, buffers=tuple(map(_quick_to_fill, plan.buffers)))
     if isinstance(staged := stage(kernel, quick, seed, budget), Obstacle):
-        return obstacle_in_words(kernel, staged)
+        raise NoSample(obstacle_in_words(kernel, staged))
     return sample_in_place(kernel, plan, staged[0])
 
 
-def sample_in_place(kernel: Kernel, plan: Plan, launch: Launch) -> Sample | str:
-    """The same, for a launch whose data is on its device. That is left as it was."""
+def sample_in_place(kernel: Kernel, plan: Plan, launch: Launch) -> Sample:
+    """Samples a launch whose data is already on its device, and leaves that data unchanged."""
     machine, arch = kernel.machine, kernel.build.arch
     shared = machine.shared_bytes + plan.shared_bytes
     resident = occupancy(arch, math.prod(plan.block), machine.registers, shared, machine.barriers)
     if not resident:
-        return f"the model does not know {arch}"
+        raise NoSample(f"the model does not know {arch}")
     if not resident.blocks:
-        return "it cannot launch"
+        raise NoSample("it cannot launch")
     budget = dataclasses.replace(launch.budget, steps=min(launch.budget.steps, _MOST_BLOCK_STEPS))
     l1_bytes = _l1_bytes(arch, resident.blocks * shared)
     sharers = min(resident.blocks, math.ceil(math.prod(plan.grid) / nearest(arch).multiprocessors))
@@ -130,8 +131,8 @@ def sample_in_place(kernel: Kernel, plan: Plan, launch: Launch) -> Sample | str:
     grid = x, y, z
     try:
         blocks, drawn = _run_some(grid, functools.partial(_run, kernel, launch))
-    except (_NoSample, Unsupported, CoreError) as error:
-        return str(error)
+    except (Unsupported, CoreError) as error:
+        raise NoSample(str(error)) from None
     weights, sampling_error = strata.weights(grid, drawn)
     weights = dict.fromkeys(blocks, 0.0) | weights
     lines = ptx_lines(
@@ -196,11 +197,11 @@ def _run(kernel: Kernel, launch: Launch, place: Triple) -> SampledBlock:
         run = runner.run(FORWARD)
     if run.report.stop:
         obstacle = obstacle_of(launch, run.report)
-        raise _NoSample(f"block {place}, run alone: {obstacle_in_words(kernel, obstacle)}")
+        raise NoSample(f"block {place}, run alone: {obstacle_in_words(kernel, obstacle)}")
     for each in run.report.incidents:
         if each.trouble in _NOT_MADE:
-            raise _NoSample(fault_of(launch, each).message)
+            raise NoSample(fault_of(launch, each).message)
     if not run.is_complete:
-        raise _NoSample(f"run alone, {fault_of(launch, run.report.incidents[-1]).message}")
+        raise NoSample(f"run alone, {fault_of(launch, run.report.incidents[-1]).message}")
     counted = Counted(launch.kernel.program.ops, run.tallies(), run.requests())
     return SampledBlock(counted, run.lines(), run.report.steps)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ptxscope.emulator.races import FORWARD
 from ptxscope.emulator.runs import Budget
+from ptxscope.errors import PtxscopeError
 from ptxscope.hardware.architectures import WARP_SIZE
 from ptxscope.inputs.build import Kernel
 from ptxscope.launch.plan import Plan
@@ -31,20 +32,24 @@ _TENSOR_KINDS = {
 }
 
 
+class UnknownWorkload(PtxscopeError):
+    """The launch file gives no FLOPs and bytes, and they could not be counted."""
+
+
 class Workload(NamedTuple):
     flops: dict[str, float]
     bytes: float  # that must cross DRAM at least: each byte read or written, once
     basis: str  # "launch file", "counted" or "estimate"
 
 
-def workload(kernel: Kernel, plan: Plan, seed: int, budget: Budget | None) -> Workload | str:
-    """Or why it is not known. With no budget nothing is run."""
+def workload(kernel: Kernel, plan: Plan, seed: int, budget: Budget | None) -> Workload:
+    """From the launch file, or else from a run, which needs a budget. Raises UnknownWorkload."""
     given = None if plan.flops is None else {_rated(_main_kind(kernel, plan), kernel): plan.flops}
     if given is not None and plan.bytes_moved is not None:
         return Workload(given, plan.bytes_moved, "launch file")
     remedy = "give `flops` and `bytes` in the launch file"
     if budget is None:
-        return f"--static runs nothing; {remedy}"
+        raise UnknownWorkload(f"--static runs nothing; {remedy}")
     blocks = math.prod(plan.grid)
     most_whole = _WHOLE_THREADS // max(math.prod(plan.block), WARP_SIZE)
     is_whole = blocks <= max(most_whole, _SAMPLED_BLOCKS)
@@ -52,8 +57,8 @@ def workload(kernel: Kernel, plan: Plan, seed: int, budget: Budget | None) -> Wo
     done = execute(kernel, plan, seed, budget, sample=picked, schedule=FORWARD)
     if done.work is None:
         if done.run.fault:
-            return f"{done.run.fault}; check the launch, or {remedy}"
-        return f"{done.run.skipped}; {done.run.remedy}; or {remedy}"
+            raise UnknownWorkload(f"{done.run.fault}; check the launch, or {remedy}")
+        raise UnknownWorkload(f"{done.run.skipped}; {done.run.remedy}; or {remedy}")
     scale = blocks / done.blocks
     sizes = {buffer.name: buffer.nbytes for buffer in plan.buffers}
     # Blocks share what they read, so the sample's traffic is scaled up only to a buffer's size.

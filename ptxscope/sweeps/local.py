@@ -4,14 +4,13 @@ import itertools
 import multiprocessing
 import os
 import signal
-import threading
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.options import Options
 from ptxscope.ptx.parser import load_parser
+from ptxscope.support.processes import end_with
 from ptxscope.sweeps.tasks import Machine, R, Task, this_machine
 
 
@@ -32,7 +31,7 @@ class Local:
         # Forking is safe, as this process never starts CUDA, and needs no `__main__` guard.
         context = multiprocessing.get_context("fork")
         waiting = iter(tasks)
-        with ProcessPoolExecutor(self.workers, context, _end_with, (os.getpid(),)) as pool:
+        with ProcessPoolExecutor(self.workers, context, end_with, (os.getpid(),)) as pool:
             try:
                 running: dict[Future[R], Task[R]] = {}
                 while True:
@@ -50,17 +49,6 @@ class Local:
             finally:
                 for child in set(multiprocessing.active_children()) - others:
                     child.terminate()
-
-
-def _end_with(parent: int) -> None:
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=watch, daemon=True).start()
 
 
 def _perform(task: Task[R], machine: Machine) -> R:

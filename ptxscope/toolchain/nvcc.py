@@ -31,7 +31,17 @@ _MAX_MESSAGE_LINES = 40
 _LONGEST_MESSAGE_LINE = 400
 
 
-class MissingHeader(PtxscopeError):
+class CompileError(PtxscopeError):
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log  # the compiler's own words
+
+
+class PtxTooNew(CompileError):
+    """The file's `.version` is past what this toolkit's ptxas knows."""
+
+
+class MissingHeader(CompileError):
     def __init__(self, message: str, header: str = "") -> None:
         super().__init__(message)
         self.header = header
@@ -199,13 +209,14 @@ def _file_macro_flags(
     return ["-Xcompiler", f"@{response}"]
 
 
-def _failure(heading: str, said: str, include_folders: Iterable[str]) -> PtxscopeError:
+def _failure(heading: str, said: str, include_folders: Iterable[str]) -> CompileError:
     lines = [
         cut(line, _LONGEST_MESSAGE_LINE) for line in said.strip().splitlines()[:_MAX_MESSAGE_LINES]
     ]
     lines = [heading, *(lines or ["it made no cubin; check the flags after --"])]
     if not (missing := _MISSING_HEADER.search(said)):
-        return PtxscopeError("\n".join(lines))
+        kind = PtxTooNew if "Unsupported .version" in said else CompileError
+        return kind("\n".join(lines), "\n".join(lines[1:]))
     header = missing[1] or missing[2]
     absent = [folder for folder in include_folders if not os.path.isdir(folder)]
     lines += (f"the include folder {folder} does not exist" for folder in absent)

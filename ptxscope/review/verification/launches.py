@@ -13,6 +13,7 @@ from ptxscope.emulator.checking import Outcome
 from ptxscope.emulator.device import Array
 from ptxscope.emulator.faults import Obstacle
 from ptxscope.emulator.runs import Launch
+from ptxscope.errors import PtxscopeError
 from ptxscope.hardware.descriptions import DeviceDescription
 from ptxscope.host import partial
 from ptxscope.host.launches import HostLaunch, HostRead
@@ -20,8 +21,8 @@ from ptxscope.host.session import PendingRun
 from ptxscope.inputs.build import Kernel
 from ptxscope.launch.plan import Plan
 from ptxscope.results import Forecast
-from ptxscope.review.forecasts import forecast_of
-from ptxscope.speed import strata
+from ptxscope.speed import model, strata
+from ptxscope.speed.demand import Demand
 from ptxscope.speed.sampling import sample_in_place
 
 _SAMPLED_BLOCKS = 8
@@ -44,6 +45,12 @@ class Sampled(NamedTuple):
         return None
 
 
+class LaunchTime(NamedTuple):
+    kernel: Kernel
+    forecast: Forecast | None = None
+    reason: str | None = None  # why there is none, if one was asked for
+
+
 @dataclass
 class Call:
     """What to do with the launches of one call of a module, and what came of them."""
@@ -56,10 +63,8 @@ class Call:
     sampled: Sampled | None = None
     sampled_trial: Sampled | None = None
     left_out: int = 0  # the launches after that one, which lack its results
-    forecasts: list[tuple[Kernel, Forecast | str | None]] = field(
-        default_factory=list
-    )  # or why none
-    _known: dict[Hashable, Forecast | str] = field(default_factory=dict)
+    forecasts: list[LaunchTime] = field(default_factory=list)
+    _known: dict[Hashable, LaunchTime] = field(default_factory=dict)
 
     def check(self, launch: HostLaunch, bound: Launch) -> Outcome:
         self.launches += 1
@@ -71,7 +76,7 @@ class Call:
             key = launch.kernel, launch.grid, launch.block
             if self.device and key not in self._known:
                 self._known[key] = _forecast(launch.kernel, bound, self.device)
-            self.forecasts.append((launch.kernel, self._known.get(key)))
+            self.forecasts.append(self._known.get(key, LaunchTime(launch.kernel)))
         if self.sampled:
             self.left_out += 1
             return _SKIPPED
@@ -121,6 +126,11 @@ class Watcher:
         """The harness hands over the results itself."""
 
 
-def _forecast(kernel: Kernel, launch: Launch, device: DeviceDescription) -> Forecast | str:
+def _forecast(kernel: Kernel, launch: Launch, device: DeviceDescription) -> LaunchTime:
     plan = Plan(kernel.symbol, {}, launch.grid, launch.block, launch.shared_bytes, b"", (), ())
-    return forecast_of(sample_in_place(kernel, plan, launch), device)
+    try:
+        return LaunchTime(
+            kernel, model.forecast(Demand(sample_in_place(kernel, plan, launch), device))
+        )
+    except PtxscopeError as error:
+        return LaunchTime(kernel, reason=str(error))

@@ -14,13 +14,12 @@ from ptxscope.compare.blame import located
 from ptxscope.errors import PtxscopeError
 from ptxscope.host import running
 from ptxscope.host.session import Session
-from ptxscope.inputs.build import Kernel
 from ptxscope.options import Options
 from ptxscope.outputs.observations import EXACT, Observation, missing
 from ptxscope.outputs.verdict import verdict
-from ptxscope.results import Ending, Forecast, TriedInput, Verification, VerifiedKernel
+from ptxscope.results import Ending, TriedInput, Verification, VerifiedKernel
 from ptxscope.review.verification import workers
-from ptxscope.review.verification.launches import Watcher
+from ptxscope.review.verification.launches import LaunchTime, Watcher
 from ptxscope.review.verification.search import search
 from ptxscope.review.verification.sizes import ModuleSizes, sizes_of
 from ptxscope.review.verification.trials import Input, Pair, Trial, fault
@@ -156,18 +155,18 @@ def _tried(trial: Trial) -> TriedInput:
     )
 
 
-def _kernels(launches: Sequence[tuple[Kernel, Forecast | str | None]]) -> Iterator[VerifiedKernel]:
-    by_name: dict[object, tuple[Kernel, list[Forecast | str | None]]] = {}
-    for kernel, forecast in launches:
-        by_name.setdefault((kernel.name, kernel.place), (kernel, []))[1].append(forecast)
-    for kernel, found in by_name.values():
-        forecasts = [each for each in found if isinstance(each, Forecast)]
+def _kernels(launches: Sequence[LaunchTime]) -> Iterator[VerifiedKernel]:
+    by_name: dict[object, list[LaunchTime]] = {}
+    for each in launches:
+        by_name.setdefault((each.kernel.name, each.kernel.place), []).append(each)
+    for found in by_name.values():
+        kernel, forecasts = found[0].kernel, [each.forecast for each in found if each.forecast]
         is_whole = len(forecasts) == len(found)
         yield VerifiedKernel(
             name=kernel.name,
             launches=len(found),
             estimated_us=sum(each.time_us for each in forecasts) if is_whole else None,
             limit=max(forecasts, key=lambda each: each.time_us).limit if is_whole else None,
-            reason=next((each for each in found if isinstance(each, str)), None),
+            reason=next((each.reason for each in found if each.reason), None),
             **located(kernel.build.sources, kernel.place),
         )

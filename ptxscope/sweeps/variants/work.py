@@ -74,12 +74,11 @@ class VariantTask:
     def _estimated(self, call: CallPair) -> tuple[Counters, Forecast]:
         (case,) = jobs.prepare(call.new.kernel, call.new.kernel, [call]).cases
         budget = emulator.budget(self.options.running)
-        sampled = sample(*case.new, _INPUT_SEED, budget)
-        if isinstance(sampled, str):
-            raise PtxscopeError(f"no estimate: {sampled}")
-        if not sampled.has_line_table:
-            raise PtxscopeError("no estimate: its machine code has no line table")
-        return traffic_of(sampled, "file").counters, forecast(Demand(sampled, self.device))
+        try:
+            sampled = sample(*case.new, _INPUT_SEED, budget)
+            return traffic_of(sampled, "file").counters, forecast(Demand(sampled, self.device))
+        except PtxscopeError as error:
+            raise PtxscopeError(f"no estimate: {error}") from None
 
     def portable(self, machine: Machine) -> Callable[[], VariantRecord]:
         return partial(self._perform_on_copies, machine)
