@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ptxscope.toolchain import tools
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 CORPUS = ROOT / "corpus"
 KERNELS = ROOT / "tests" / "kernels"
 WHEELS = tools.wheel_folders()[0].parent
