@@ -58,7 +58,7 @@ test-jit: .venv/.dev $(JIT)/.done
 test-sanitizers: .venv/.dev $(SANITIZED)/core.so
 	PTXSCOPE_CORE=$(abspath $(SANITIZED)/core.so) ASAN_OPTIONS=detect_leaks=0 \
 	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	  $(BIN)/pytest -q -n auto --dist loadfile tests/emulator
+	  $(BIN)/pytest -q -n auto --dist loadfile tests/emulator tests/review/test_execute.py
 
 tidy: .venv/.dev
 	echo $(CPP) | xargs -n 1 -P 2 sh -c '$(BIN)/clang-tidy --quiet "$$0" -- -std=c++20 -I$(CORE_DIR)'

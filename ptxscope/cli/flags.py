@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from ptxscope.cli import overwriting
+from ptxscope.cli import destinations
 from ptxscope.errors import PtxscopeError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -18,7 +18,7 @@ PATH = click.Path(path_type=Path)
 
 class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
-        overwriting.check(ctx.params)
+        destinations.check(ctx.params)
         return super().invoke(ctx)
 
 

@@ -105,10 +105,10 @@ def report(
     """
     from ptxscope.report.data import to_csv, to_json
     from ptxscope.report.sweeps import of_report
-    from ptxscope.sweeps import analysis, reporting, suites
+    from ptxscope.sweeps import analysis, reports, suites
     from ptxscope.sweeps.variants.analysis import flat_rows as variant_rows
 
-    found = reporting.compile_report(paths, device)
+    found = reports.compile_report(paths, device)
     match format_of(form, output):
         case "csv":
             own = [

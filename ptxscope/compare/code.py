@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ptxscope.compare import edits, explain, features, findings, metrics
+from ptxscope.compare import change_list, edits, features, findings, metrics
 from ptxscope.compare import verdict as verdicts
 from ptxscope.compare.blame import Blame
 from ptxscope.compare.changes import Difference
@@ -74,17 +74,17 @@ def compare(
     before, after = metrics.measure(old, geometries[0]), metrics.measure(new, geometries[1])
     delta = metrics.delta(before, after)
     same_form, same_machine_code, programs = verdicts.compare(old, new)
-    differences = list(map(Difference, explain.attribute_changes(old, new, blame, use_ptx)))
+    differences = list(map(Difference, change_list.attribute_changes(old, new, blame, use_ptx)))
     marked: set[int] = set()
     verdict: CodeVerdict
     if programs and not same_form:
         verdict = verdicts.kind_of_change(delta, use_ptx)
-        context = explain.explain(*programs, blame)
+        context = change_list.explain(*programs, blame)
         marked = context.marked
         differences += context.differences or [Difference(_unnamed_change(new, blame))]
     elif not same_machine_code or delta.get("dynamic_shared_bytes"):
         verdict = "codegen"
-        differences += map(Difference, explain.machine_changes(old, new))
+        differences += map(Difference, change_list.machine_changes(old, new))
     else:
         verdict = "codegen" if differences else "identical"
     found: tuple[Finding, ...] = ()
@@ -108,7 +108,7 @@ def compare(
         old=before,
         new=after,
         delta=delta,
-        changes=explain.listed(differences),
+        changes=change_list.listed(differences),
         edits=reading.edits,
         untraced=reading.untraced,
         rewrite=reading.rewrite,

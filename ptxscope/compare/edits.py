@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import asdict, replace
 
-from ptxscope.compare import explain, mix
+from ptxscope.compare import change_list, mix
 from ptxscope.compare.blame import Blame
 from ptxscope.compare.changes import Difference
 from ptxscope.compare.tracing import Line, Tracer
@@ -132,7 +132,7 @@ def _split_indexing(
 
 
 def _listed(differences: Iterable[Difference]) -> list[Effect]:
-    return [Effect(**asdict(change)) for change in explain.listed(differences)]
+    return [Effect(**asdict(change)) for change in change_list.listed(differences)]
 
 
 def _merged(effects: list[Effect]) -> list[Effect]:

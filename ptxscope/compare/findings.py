@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ptxscope.compare import barriers
 from ptxscope.compare.blame import Blame, located
-from ptxscope.compare.explain import launch_attributes
+from ptxscope.compare.change_list import launch_attributes
 from ptxscope.compare.features import Features, warning_feature
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Where

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ptxscope.compare import program
-from ptxscope.compare.explain import launch_attributes
+from ptxscope.compare.change_list import launch_attributes
 from ptxscope.compare.program import Translation
 from ptxscope.compare.ptx_steps import PtxTranslator
 from ptxscope.inputs import names

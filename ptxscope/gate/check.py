@@ -6,11 +6,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ptxscope.errors import PtxscopeError
-from ptxscope.gate import baseline, enforcing, fail_on
+from ptxscope.gate import baseline, enforcement, fail_on
 from ptxscope.gate import config as configuration
 from ptxscope.gate.conclusion import conclude
 from ptxscope.gate.config import Config, Rules
-from ptxscope.gate.enforcing import Judged
+from ptxscope.gate.enforcement import Judged
 from ptxscope.gpu.discovery import Survey
 from ptxscope.inputs import git
 from ptxscope.inputs.arguments import Comparison, Named, Opener
@@ -82,7 +82,7 @@ def check(path: Path | None, given: Options, update: bool = False) -> Check:
         has_every_kernel = not (options.kernel or errors)
         if has_every_kernel:
             _check_patterns(config, judged, path)
-        enforced = enforcing.enforce(config, base, judged, whole)
+        enforced = enforcement.enforce(config, base, judged, whole)
         notes = (
             *gathered.notes,
             *enforced.notes,
@@ -209,6 +209,6 @@ def _earlier_config(path: Path, tree: Tree) -> Config | None:
 def _check_patterns(config: Config, judged: list[Judged], path: Path) -> None:
     patterns = [each.match for each in config.kernels] + [each.kernel for each in config.waivers]
     for pattern in filter(None, patterns):
-        if not any(enforcing.matches(pattern, each) for each in judged):
+        if not any(enforcement.matches(pattern, each) for each in judged):
             hint = suggestion(pattern, dict.fromkeys(result.name for _, result in judged))
             raise PtxscopeError(f"{path}: `{pattern}` matches no kernel; remove it, or {hint}")

@@ -64,9 +64,9 @@ def _serve(ordinal: int, pipe: Connection) -> None:
         elif isinstance(request, RunOnFiles):
             pipe.send(device.run_on_files(request, pool))
         elif isinstance(request, Probe):
-            from ptxscope.gpu import probing
+            from ptxscope.gpu import probe_kernels
 
-            pipe.send(probing.measure(device.describe(ordinal)))
+            pipe.send(probe_kernels.measure(device.describe(ordinal)))
         elif isinstance(request, TimePair):
             from ptxscope.gpu.timing import Timer
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from ptxscope.errors import PtxscopeError
 from ptxscope.hardware.architectures import DEFAULT_ARCH, capability, normalise
 from ptxscope.inputs.build import Build, BuildSettings
-from ptxscope.inputs.parsing import parsed
+from ptxscope.inputs.parse_cache import parsed
 from ptxscope.inputs.sources import Sources
 from ptxscope.sass.cubin import Cubin
 from ptxscope.support.files import read_text

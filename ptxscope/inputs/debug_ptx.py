@@ -9,7 +9,7 @@ import itertools
 import re
 from typing import NamedTuple
 
-from ptxscope.inputs import linking
+from ptxscope.inputs import linker
 from ptxscope.ptx.model import Instruction, Location, Module
 from ptxscope.sass.cubin import Cubin
 from ptxscope.sass.listing import disassemble
@@ -33,7 +33,7 @@ def parsed(found: DebugPtx, name: str, use_cache: bool) -> Module:
     # The files' lines are numbered on from one another, so that a line tells its file.
     starts = [0, *itertools.accumulate(text.count("\n") + 1 for text in found.texts)]
     moved = ["\n" * start + text for start, text in zip(starts, found.texts, strict=False)]
-    module, cubin = linking.linked(moved, name), found.cubin
+    module, cubin = linker.linked(moved, name), found.cubin
     lines = "\n".join(found.texts).split("\n")
     stretches = [0, *itertools.accumulate(not line.strip() for line in lines)]
     listings = disassemble(cubin, [f for f in module.functions if cubin.code(f)], use_cache)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.hardware.architectures import capability, closest
-from ptxscope.inputs import binaries, cuda, debug_ptx, linking
+from ptxscope.inputs import binaries, cuda, debug_ptx, linker
 from ptxscope.inputs.build import Build, BuildSettings
 from ptxscope.inputs.sources import Sources
 from ptxscope.ptx.model import Module
@@ -40,7 +40,7 @@ def build(binary: FatBinary, arch: str, settings: BuildSettings) -> Build:
     if inner and inner.target not in units[0] and (closest(cubins, arch) or not texts):
         texts, module = inner.texts, debug_ptx.parsed(inner, name, settings.use_cache)
     elif texts:
-        module = linking.linked(texts, name)
+        module = linker.linked(texts, name)
     else:
         held = {target for images in units for target in images}
         raise _no_ptx(binary.program, arch, held if newest or binary.units else {*held, *cubins})

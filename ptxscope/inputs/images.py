@@ -7,7 +7,7 @@ from ptxscope.errors import PtxscopeError
 from ptxscope.hardware.architectures import capability, closest
 from ptxscope.inputs import debug_ptx, fat_binaries
 from ptxscope.inputs.build import Build, BuildSettings
-from ptxscope.inputs.parsing import parsed
+from ptxscope.inputs.parse_cache import parsed
 from ptxscope.ptx.model import Module
 from ptxscope.ptx.parser import parse_ptx
 from ptxscope.sass.cubin import Cubin

@@ -12,7 +12,7 @@ from ptxscope.hardware.architectures import capability
 from ptxscope.hardware.occupancy import occupancy
 from ptxscope.inputs import triton_source
 from ptxscope.inputs.build import Build, BuildSettings, Kernel, Loaded, Specialised
-from ptxscope.inputs.parsing import parsed
+from ptxscope.inputs.parse_cache import parsed
 from ptxscope.inputs.sources import Sources
 from ptxscope.inputs.triton_calls import CompileRequest, call_at, check_arguments
 from ptxscope.inputs.triton_source import entry_points, functions

@@ -85,11 +85,11 @@ def _object(name: str, handle: Handle) -> Argument:
 
 
 def to_toml(launches: Sequence[LaunchSpec], comments: Sequence[str] = ()) -> str:
-    from ptxscope.support import toml_writing  # slow to import, and most runs write none
+    from ptxscope.support import toml_writer  # slow to import, and most runs write none
 
     tables = _given(list(launches))
     whole = tables[0] if len(tables) == 1 else {"kernels": tables}
-    return toml_writing.document(whole, comments, line_each=("args", "globals"), sections="kernels")
+    return toml_writer.document(whole, comments, line_each=("args", "globals"), sections="kernels")
 
 
 def _given(value: Any) -> Any:

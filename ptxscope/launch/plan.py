@@ -11,11 +11,17 @@ from ptxscope.errors import PtxscopeError
 from ptxscope.hardware.architectures import capability
 from ptxscope.hardware.occupancy import occupancy
 from ptxscope.launch import buffers
+from ptxscope.launch.argument_bytes import (
+    Packed,
+    PlacedMap,
+    check_parameter,
+    descriptor_numbers,
+    pack,
+)
 from ptxscope.launch.buffers import POINTER_BYTES, Buffer, Pointers
 from ptxscope.launch.dtypes import dtype_name, is_float, numpy_type
 from ptxscope.launch.expressions import Shape, evaluate
 from ptxscope.launch.objects import BASE_ALIGNMENT
-from ptxscope.launch.packing import Packed, PlacedMap, check_parameter, descriptor_numbers, pack
 from ptxscope.launch.reference import Reference, bind_reference
 from ptxscope.launch.spec import (
     Argument,

@@ -15,7 +15,7 @@ from ptxscope.outputs.jobs import Job
 from ptxscope.outputs.observations import Observation, missing
 from ptxscope.outputs.search.goals import Goals
 from ptxscope.outputs.search.probes import Prober, ReferenceProber
-from ptxscope.outputs.search.searching import search
+from ptxscope.outputs.search.searcher import search
 from ptxscope.results import Executed, Finding, Outputs, Speed
 
 # The furthest-reaching thing in which the sides of a job differ.

@@ -21,7 +21,7 @@ from ptxscope.inputs import git
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.git import Tree
 from ptxscope.options import Options
-from ptxscope.recording import leftovers, todays_tests
+from ptxscope.recording import stray_objects, todays_tests
 from ptxscope.recording.recorder import Recorder
 from ptxscope.recording.store import Store
 from ptxscope.results import KernelRun, ProgramRun
@@ -125,7 +125,7 @@ def _record(side: CommandSide, options: Options, store: Store, other: Recorder |
         imports.touch()
         tests_log.touch()
         words = ["sh", "-c", _script(options.program.run, side, folder, session)]
-        cleaned = leftovers.removed(tree, session)
+        cleaned = stray_objects.removed(tree, session)
         with log.open("wb") as stream, cleaned as watching, serving(session) as services:
             environment: dict[str, str | None] = {**services, **watching}
             environment |= _environment(services, options.running.seed, folder)

@@ -10,7 +10,7 @@ from ptxscope.report.families import by_kernel
 from ptxscope.report.sweeps import of_report
 from ptxscope.results import KernelDiff
 from ptxscope.sweeps import analysis
-from ptxscope.sweeps.reporting import Analysed
+from ptxscope.sweeps.reports import Analysed
 from ptxscope.sweeps.variants.analysis import estimated
 
 _MOST_PAIRS = 100

@@ -14,8 +14,8 @@ from ptxscope.inputs.targets import target_of
 from ptxscope.launch import draft
 from ptxscope.launch.spec import LaunchSpec
 from ptxscope.options import Options
-from ptxscope.outputs.guessing.fitting import OVERSIZED
 from ptxscope.outputs.guessing.guesser import Guesser
+from ptxscope.outputs.guessing.tight_launches import OVERSIZED
 from ptxscope.review import subjects
 from ptxscope.support.words import suggestion
 

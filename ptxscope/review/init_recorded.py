@@ -10,7 +10,7 @@ from ptxscope.launch.spec import LaunchSpec
 from ptxscope.options import Options
 from ptxscope.recording.capture import Recorded
 from ptxscope.recording.recorder import Family
-from ptxscope.recording.transcribing import Transcriber, Unwritable
+from ptxscope.recording.transcriber import Transcriber, Unwritable
 from ptxscope.review import commands, subjects
 from ptxscope.review.subjects import Subject
 from ptxscope.support import scratch

@@ -18,7 +18,7 @@ from ptxscope.hardware.architectures import DEFAULT_ARCH, capability, closest, n
 from ptxscope.inputs.arguments import Comparison
 from ptxscope.inputs.build import Build, Kernel, Loaded
 from ptxscope.inputs.load import Input
-from ptxscope.inputs.parsing import load_parser_during
+from ptxscope.inputs.parse_cache import load_parser_during
 from ptxscope.inputs.triton import CompileRequest
 from ptxscope.launch import spec
 from ptxscope.launch.spec import LaunchPair

@@ -14,8 +14,8 @@ from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Place
 from ptxscope.inputs.triton_source import PythonFunction
 from ptxscope.results import Side
+from ptxscope.review.cuda_edits import Uncompiled, compiled_lines
 from ptxscope.review.subjects import Subject
-from ptxscope.review.uncompiled import Uncompiled, compiled_lines
 from ptxscope.support.files import read_bytes
 from ptxscope.support.python import parse_python
 

@@ -9,10 +9,10 @@ from ptxscope.options import Options
 from ptxscope.outputs.observations import Observation, missing
 from ptxscope.outputs.verdict import verdict
 from ptxscope.results import CodeVerdict, Outputs, Speed
-from ptxscope.review import triton_edits, uncompiled
+from ptxscope.review import cuda_edits, triton_edits
 from ptxscope.review.code import Code
+from ptxscope.review.cuda_edits import Uncompiled
 from ptxscope.review.subjects import Subject
-from ptxscope.review.uncompiled import Uncompiled
 
 _ONE_SIDE = "the kernel is on one side only"
 _STATIC = "--static runs nothing"
@@ -32,7 +32,7 @@ def uncompiled_edits(
     compiling = options.compiling
     macros = [f"-D{each}" for each in compiling.define]
     macros += (each for each in compiling.flags if each.startswith("-D") and each[2:])
-    for subject, edit in uncompiled.find(list(codes), has_no_effect, macros):
+    for subject, edit in cuda_edits.find(list(codes), has_no_effect, macros):
         found[subject] += [edit] if subject or not options.kernel else []
     return found
 

@@ -8,9 +8,9 @@ from ptxscope.emulator.traffic import LINE_BYTES, SECTOR_BYTES
 from ptxscope.hardware import rates
 from ptxscope.hardware.architectures import WARP_SIZE
 from ptxscope.hardware.rates import Speeds
-from ptxscope.speed.executed import PtxLine
 from ptxscope.speed.machine import WORD_BYTES, MachineStep, SpaceAccess, bulk_accesses, bytes_of
 from ptxscope.speed.products import product_size, rated_as
+from ptxscope.speed.ptx_lines import PtxLine
 from ptxscope.speed.reuse import Memory
 
 Busy = dict[str, float]  # cycles by unit, summed over the multiprocessors

@@ -11,9 +11,9 @@ from ptxscope.inputs.sources import Place
 from ptxscope.outputs.work import place_of
 from ptxscope.results import Counters, LineCounters, Origin, Traffic
 from ptxscope.speed import machine
-from ptxscope.speed.executed import PtxLine, Requests, ptx_lines
 from ptxscope.speed.machine import WORD_BYTES, MachineStep, SpaceAccess
 from ptxscope.speed.patterns import pattern_of
+from ptxscope.speed.ptx_lines import PtxLine, Requests, ptx_lines
 from ptxscope.speed.sampling import Sample
 
 Totals = defaultdict[str, float]

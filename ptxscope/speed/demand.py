@@ -12,8 +12,8 @@ from ptxscope.hardware.descriptions import DeviceDescription
 from ptxscope.hardware.rates import Speeds
 from ptxscope.speed import reuse, waits
 from ptxscope.speed.costs import ASYNCHRONOUS_PRODUCTS, Busy, Cost, Pricing, summed
-from ptxscope.speed.executed import PtxLine
 from ptxscope.speed.machine import MachineStep, bulk_accesses
+from ptxscope.speed.ptx_lines import PtxLine
 from ptxscope.speed.sampling import Sample
 
 # This many lines in a row share a queue for their atomics, and L2 has so many queues for each SM.

@@ -15,8 +15,8 @@ from ptxscope.ptx.flow import Flow
 from ptxscope.sass import regions
 from ptxscope.sass.listing import SassInstruction
 from ptxscope.sass.regions import Region
-from ptxscope.speed.executed import PtxLine
 from ptxscope.speed.products import product_size
+from ptxscope.speed.ptx_lines import PtxLine
 
 # ptxas makes one of these from one line of PTX, and seldom moves it to another block.
 _ANCHORS = re.compile(

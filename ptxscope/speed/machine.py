@@ -9,8 +9,8 @@ from ptxscope.emulator.traffic import SECTOR_BYTES, WIDTHS
 from ptxscope.inputs.build import Kernel
 from ptxscope.sass.control import Control, controls
 from ptxscope.sass.listing import SassInstruction
-from ptxscope.speed.executed import PtxLine, Requests
 from ptxscope.speed.frequencies import executions
+from ptxscope.speed.ptx_lines import PtxLine, Requests
 
 WORD_BYTES = 4
 # The spaces that each reaches. A generic access reaches whichever its addresses lie in.

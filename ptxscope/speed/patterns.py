@@ -4,8 +4,8 @@ import itertools
 from collections import Counter
 
 from ptxscope.emulator.traffic import SECTOR_BYTES
-from ptxscope.speed.executed import Requests
 from ptxscope.speed.machine import WORD_BYTES
+from ptxscope.speed.ptx_lines import Requests
 
 
 def pattern_of(requests: Requests) -> str:

@@ -33,8 +33,8 @@ from ptxscope.launch.plan import Plan
 from ptxscope.launch.spec import Triple
 from ptxscope.outputs.execution import obstacle_in_words, stage
 from ptxscope.speed import strata
-from ptxscope.speed.executed import PtxLine, ptx_lines
 from ptxscope.speed.machine import MachineStep, steps_of
+from ptxscope.speed.ptx_lines import PtxLine, ptx_lines
 
 _MOST_BLOCK_STEPS = 2 * 10**9
 _SPARE_STEPS = 4 * 10**7  # for blocks beyond those that are needed: about a tenth of a second

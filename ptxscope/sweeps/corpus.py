@@ -14,7 +14,7 @@ from ptxscope.hardware.architectures import capability, normalise
 from ptxscope.options import Options
 from ptxscope.support import documents
 from ptxscope.support.files import check_storable, find_file
-from ptxscope.sweeps import reach
+from ptxscope.sweeps import dependencies
 
 SIDES = ("correct", "buggy")
 _SUFFIXES = (".cu", ".py", ".ptx", ".cubin")
@@ -67,7 +67,7 @@ class Pair(NamedTuple):
             flags += self.about().flags
         own = [path for path in sorted(self.folder.iterdir()) if not path.name.startswith(".")]
         own += [options.launch] if options.launch else []
-        return reach.files(own, options.compiling.include, flags)
+        return dependencies.files(own, options.compiling.include, flags)
 
 
 def bundled() -> Path:

@@ -14,10 +14,10 @@ from ptxscope.options import Options
 from ptxscope.results import Sweep
 from ptxscope.support.files import write_atomically
 from ptxscope.support.words import suggestion
-from ptxscope.sweeps import resuming, tasks
+from ptxscope.sweeps import runners, tasks
 from ptxscope.sweeps.corpus import Pair, bundled, find_pairs
+from ptxscope.sweeps.pair_task import PairTask
 from ptxscope.sweeps.tasks import Machine
-from ptxscope.sweeps.work import PairTask
 from ptxscope.toolchain.cache import digest
 
 _NOT_IN_A_RESULT = (
@@ -51,8 +51,8 @@ def sweep(
     root = Path(corpus).absolute() if corpus else bundled()
     found = _matching(find_pairs(root), [pairs] if isinstance(pairs, str) else pairs, root)
     write_atomically(folder / "records" / ".keep", b"")  # fail now if nothing can be stored
-    with contextlib.closing(resuming.runner_for(scheduler, chosen)) as runner:
-        done = resuming.resume(list(_tasks(found, chosen, runner.machines)), runner, folder, given)
+    with contextlib.closing(runners.runner_for(scheduler, chosen)) as runner:
+        done = runners.resume(list(_tasks(found, chosen, runner.machines)), runner, folder, given)
     return Sweep(out=str(out), pairs=len(found), **done._asdict())
 
 

@@ -13,7 +13,7 @@ from ptxscope.launch import draft, spec
 from ptxscope.launch.plan import bind
 from ptxscope.outputs.execution import execute
 from ptxscope.outputs.guessing.guesser import Guesser
-from ptxscope.support import toml_writing
+from ptxscope.support import toml_writer
 from tests.emulator.running import compiled
 
 SOURCE = (Path(__file__).parents[1] / "kernels/textures.cu").read_text()
@@ -38,7 +38,7 @@ def output(*shape, dtype="float32", name="y", **keys):
 def run(tmp_path):
     def run(name, threads, *args, **keys):
         path, kernel = tmp_path / "k.toml", compiled(SOURCE)[name]
-        path.write_text(toml_writing.document({"grid": 1, "block": threads, "args": args} | keys))
+        path.write_text(toml_writer.document({"grid": 1, "block": threads, "args": args} | keys))
         plan = bind(spec.load(path)[0].old, target_of(kernel), {}, path)
         return execute(kernel, plan, 0, Budget())
 

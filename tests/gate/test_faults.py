@@ -3,7 +3,7 @@
 import pytest
 
 from ptxscope.cli.output import conclude
-from ptxscope.gate import config, enforcing, fail_on
+from ptxscope.gate import config, enforcement, fail_on
 from ptxscope.outputs.observations import missing
 from ptxscope.outputs.verdict import verdict
 from ptxscope.report import checks, kernels, text
@@ -25,7 +25,7 @@ def checked(folder, result, waived=None, whole=None, of='kernel = "k",'):
         f'sources = ["k.cu"]\nrules.outputs = "fail"\n{waiver if waived else ""}'
     )
     loaded = config.load(path)
-    outcome = enforcing.enforce(loaded, loaded, [(None, result)], whole)
+    outcome = enforcement.enforce(loaded, loaded, [(None, result)], whole)
     whole = Check(
         outcome=fail_on.outcome(outcome.violations),
         against="main",

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from ptxscope.gpu import needs
+from ptxscope.gpu import requirements
 from ptxscope.hardware.architectures import closest
 from ptxscope.inputs.build import Build
 from ptxscope.inputs.sources import Sources
@@ -209,8 +209,8 @@ def test_needs_are_read_from_ptx_and_from_sass(tmp_path, sources, arch):
             "explicit_cluster",
             *(["ranked", "unsized"] if module else []),
         }
-        assert {k.symbol for k in build.kernels if needs.syncs_grid(k)} == {"syncs"}
-        found = {k.symbol for k in build.kernels if needs.takes_cluster_size(k)}
+        assert {k.symbol for k in build.kernels if requirements.syncs_grid(k)} == {"syncs"}
+        found = {k.symbol for k in build.kernels if requirements.takes_cluster_size(k)}
         assert found == (set() if arch == "sm_75" else clustered)
 
 
@@ -288,6 +288,6 @@ def test_objects_are_read_from_sass_too(tmp_path, objects):
     nvcc("-cubin", "-arch=sm_90", objects[0], "-o", tmp_path / "k")
     cubin = Cubin((tmp_path / "k").read_bytes(), "k")
     build = Build(objects[0], "sm_90", "nvcc", cubin, None, Sources(), expected=set(cubin.kernels))
-    found = {each.symbol: needs.objects_used(each) for each in build.kernels}
+    found = {each.symbol: requirements.objects_used(each) for each in build.kernels}
     maps = {name: {"tensor_map"} for name in ("by_value", "by_pointer", "undescribed")}
     assert found == maps | {"fetches": {"texture"}, "paints": {"surface"}}

@@ -7,7 +7,7 @@ import pytest
 
 import ptxscope
 from ptxscope.errors import PtxscopeError
-from ptxscope.speed.profiles.matching import matches
+from ptxscope.speed.profiles.kernel_names import matches
 from ptxscope.speed.profiles.summary import Export
 from tests.cli.in_process import cli
 from tests.support import write_pair

@@ -4,7 +4,7 @@ import pytest
 
 from ptxscope.report.data import to_json
 from ptxscope.review import diff as review
-from ptxscope.sweeps import reporting
+from ptxscope.sweeps import reports
 from studies import fusion
 from tests.support import cli, cli_json, pair, write_pair
 
@@ -87,12 +87,12 @@ def test_memory_explains_why_more_instructions_cost_nothing(tmp_path, standin):
     old = kernel["rooflines"][0]["old"]
     assert old["gigabytes_per_second"] == pytest.approx(12 * 262144 / 400e3, rel=0.02)
     assert old["share_of_bound"] == pytest.approx((old["launch_us"] + 314.6) / 400, rel=0.02)
-    found = reporting.compile_report([out], None)
+    found = reports.compile_report([out], None)
     rows = {section.key: section.rows for section in found.report.sections}
     assert "memory" in rows["limits"][0].values()
 
     cli("report", out, "--format", "suite", "-o", tmp_path / "suite.json")
-    (section,) = reporting.compile_report([tmp_path / "suite.json"], None).report.sections
+    (section,) = reports.compile_report([tmp_path / "suite.json"], None).report.sections
     assert [row["ms"] for row in section.rows] == [pytest.approx(0.4, rel=0.02)] * 2
     assert [row["check"] for row in section.rows] == ["agrees"] * 2
 

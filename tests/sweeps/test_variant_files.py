@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ptxscope import PtxscopeError
-from ptxscope.sweeps.variants import reading
+from ptxscope.sweeps.variants import reader
 from ptxscope.sweeps.variants.listing import Variant, show, shuffled
 from ptxscope.sweeps.variants.vocabulary import Vocabulary
 
@@ -43,7 +43,7 @@ def read(tmp_path, content):
     (path := tmp_path / "mes réglages").write_bytes(
         content.encode() if isinstance(content, str) else content
     )
-    return reading.read(path, VOCABULARY)
+    return reader.read(path, VOCABULARY)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_word_in_a_comment_names_no_parameter(tmp_path):
     (path := tmp_path / "v.csv").write_text(
         "Run,tile,pad,Remarks,Notes,NDEBUG,Rank,Block\n1,2,3,a,b,1,1,1"
     )
-    (variant,) = reading.read(path, Vocabulary.of(files, Path("/l.toml"))).variants
+    (variant,) = reader.read(path, Vocabulary.of(files, Path("/l.toml"))).variants
     assert variant.parameters == {"TILE": 2, "PAD": 3, "NDEBUG": 1}
 
 

@@ -12,7 +12,7 @@ from ptxscope.host.device.modules import CudaFunction, CudaModule, FatBinaryWrap
 from ptxscope.host.device.process import CudaProcess
 from ptxscope.host.device.runtime import Runtime
 from ptxscope.host.libcuda import contexts
-from ptxscope.inputs import embedded, images
+from ptxscope.inputs import images, source_strings
 from ptxscope.inputs.build import Build, BuildSettings
 from ptxscope.inputs.sources import Sources
 
@@ -24,7 +24,7 @@ _INFO_LOG, _ERROR_LOG = 3, 5  # of `CUjit_option`; the next of each is its size
 
 # Shared between processes, so that a program which is run twice has the same kernels.
 _build = functools.lru_cache(_KEPT_BUILDS)(images.build)
-_rehomed = functools.lru_cache(_KEPT_BUILDS)(embedded.rehomed)
+_rehomed = functools.lru_cache(_KEPT_BUILDS)(source_strings.rehomed)
 
 
 @dataclass(eq=False)
@@ -94,7 +94,9 @@ def read_file(runtime: Runtime, name: int) -> tuple[Path, bytes]:
 
 def _with_sources(runtime: Runtime, build: Build, file: Path | None, data: bytes) -> Build:
     if build.module and build.module.files:
-        found = embedded.homes(build, runtime.callers.sources(), runtime.process.folder.resolve())
+        found = source_strings.homes(
+            build, runtime.callers.sources(), runtime.process.folder.resolve()
+        )
         return _rehomed(build, found) if found else build
     if file and file.suffix == ".ptx":  # it is its own source
         text = data.decode(errors="replace")

@@ -12,7 +12,7 @@ import numpy as np
 from ptxscope.emulator.loading import LoadedModule
 from ptxscope.hardware.architectures import MAX_GRID
 from ptxscope.host.contents import Content
-from ptxscope.host.device import launching
+from ptxscope.host.device import kernel_steps
 from ptxscope.host.device.memory import CudaMemory, MemoryBlock
 from ptxscope.host.device.queues import NodeType, QueuedWork
 from ptxscope.host.device.runtime import Runtime
@@ -73,7 +73,7 @@ def launch(runtime: Runtime, request: LaunchRequest) -> str:
                     views += (View(e.address, e.element_bytes, e.shape, e.strides) for e in own)
                 if bound.is_trial:
                     stack.enter_context(_kept_unwritten(memory, block))
-            outcome = launching.run(runtime, bound, tuple(views))
+            outcome = kernel_steps.run(runtime, bound, tuple(views))
         if not outcome.is_complete:
             errors.append(f"{name}: {(outcome.obstacle or outcome.faults[0]).message}")
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ptxscope.gpu import discovery, needs, runner
+from ptxscope.gpu import discovery, requirements, runner
 from ptxscope.gpu.client import Worker, exclusive
 from ptxscope.gpu.discovery import Survey
 from ptxscope.gpu.messages import Gpu, Loadable, TimePair
@@ -194,4 +194,4 @@ def _against_emulator(trial: Trial) -> Iterator[Observation]:
 
 
 def _loadables(case: Case) -> tuple[Loadable, Loadable]:
-    return needs.loadable(*case.old), needs.loadable(*case.new)
+    return requirements.loadable(*case.old), requirements.loadable(*case.new)

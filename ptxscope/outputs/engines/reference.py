@@ -14,7 +14,7 @@ from ptxscope.launch.plan import Plan
 from ptxscope.launch.side_run import SideRun
 from ptxscope.outputs import values
 from ptxscope.outputs.cases import Trial
-from ptxscope.outputs.engines.expected import expected
+from ptxscope.outputs.engines.reference_function import expected
 from ptxscope.outputs.labels import Label
 from ptxscope.outputs.observations import Observation, gap
 from ptxscope.outputs.verdict import right_of

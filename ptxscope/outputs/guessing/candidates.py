@@ -15,7 +15,7 @@ from ptxscope.launch.dtypes import is_float
 from ptxscope.launch.expressions import Expression, Shape
 from ptxscope.launch.spec import Argument, LaunchSpec
 from ptxscope.launch.target import Target
-from ptxscope.outputs.guessing.fitting import OVERSIZED
+from ptxscope.outputs.guessing.tight_launches import OVERSIZED
 from ptxscope.ptx.decode import names_in
 from ptxscope.ptx.model import Variable
 

@@ -20,7 +20,7 @@ from ptxscope.outputs.guessing.candidates import likely_blocks, names_used
 from ptxscope.outputs.guessing.guesser import NAME, STEPS, TOO_LONG, Guesser, plans_of
 from ptxscope.outputs.jobs import Job, prepare
 from ptxscope.outputs.observations import Observation, missing
-from ptxscope.support.toml_writing import assignment
+from ptxscope.support.toml_writer import assignment
 
 _LEAST_STEPS = STEPS // 20  # with fewer left, no guess is begun
 _STEPS_FOR_A_KERNEL = STEPS // 50  # what comparing one is taken to cost, besides its runs

@@ -15,7 +15,7 @@ from ptxscope.launch.plan import Plan, bind
 from ptxscope.launch.side_run import SideRun
 from ptxscope.launch.spec import LaunchSpec
 from ptxscope.outputs.execution import Execution, execute
-from ptxscope.outputs.guessing import fitting
+from ptxscope.outputs.guessing import tight_launches
 from ptxscope.outputs.guessing.candidates import candidates, names_used
 from ptxscope.support.words import cut
 
@@ -61,19 +61,19 @@ class Guesser:
         return done
 
     def _refined(self, kernel: Kernel, launch: LaunchSpec, runs: list[Execution]) -> LaunchSpec:
-        filled = fitting.with_tables(launch, target_of(kernel), runs[0])
+        filled = tight_launches.with_tables(launch, target_of(kernel), runs[0])
         if filled != launch and (again := self._try(kernel, filled)):
             launch, runs = filled, again
-        launch = fitting.fitted(launch, runs)
+        launch = tight_launches.fitted(launch, runs)
         # A kernel that reads the size of the grid most likely strides over it.
         for passes in (3, 1) if "%nctaid.x" in names_used(kernel) else (1,):
-            spread = fitting.grid_from_size(launch, passes)
+            spread = tight_launches.grid_from_size(launch, passes)
             if (
                 spread
                 and (again := self._try(kernel, spread))
-                and fitting.is_covered(spread, again[0])
+                and tight_launches.is_covered(spread, again[0])
             ):
-                return fitting.fitted(spread, again)
+                return tight_launches.fitted(spread, again)
         return launch
 
     def _try(self, kernel: Kernel, launch: LaunchSpec) -> list[Execution] | None:

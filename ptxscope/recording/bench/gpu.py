@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ptxscope.emulator.device import Allocation, Array
 from ptxscope.errors import PtxscopeError
-from ptxscope.gpu import needs, runner
+from ptxscope.gpu import requirements, runner
 from ptxscope.gpu.client import Worker, exclusive
 from ptxscope.gpu.discovery import Survey
 from ptxscope.gpu.messages import Gpu, RunOnFiles
@@ -61,7 +61,7 @@ class RealGpu:
     ) -> SideRun:
         """The first of a kind may be found to write more than `outputs`."""
         kernel, device = capture.launch.kernel, capture.device
-        loadable, job = needs.loadable(kernel, plan), Job(kernel, kernel, [], "recorded")
+        loadable, job = requirements.loadable(kernel, plan), Job(kernel, kernel, [], "recorded")
         if why := engine.obstacle(job, self._survey, [self.gpu]) or loadable.obstacle:
             return SideRun(skipped=why)
         run = runner.launch(self._worker, RunOnFiles(loadable, None if is_first else outputs))

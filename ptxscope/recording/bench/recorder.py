@@ -19,7 +19,7 @@ from ptxscope.emulator.checking import Outcome
 from ptxscope.emulator.device import Allocation
 from ptxscope.emulator.reports import Use
 from ptxscope.emulator.runs import Launch
-from ptxscope.host import partial
+from ptxscope.host import block_samples
 from ptxscope.host.launches import HostLaunch, HostRead
 from ptxscope.host.session import PendingRun
 from ptxscope.inputs.build import Kernel
@@ -149,7 +149,7 @@ class BenchRecorder(Recorder):
         doubts = {n: d for n, each in buffers.items() if (d := self._unknowns.of(launch, each))}
         earlier = self._by_kernel.setdefault((kernel.symbol, kernel.place), [])
         if is_first := key not in self._by_key and len(earlier) < MOST_KINDS:
-            is_whole = not partial.is_too_large(bound, _WHOLE_STEPS, sampled_blocks=2)
+            is_whole = not block_samples.is_too_large(bound, _WHOLE_STEPS, sampled_blocks=2)
             earlier.append(self._by_key.setdefault(key, Kind(is_whole)))
         if kind := self._by_key.get(key):
             kind.count += 1
@@ -208,11 +208,11 @@ class BenchRecorder(Recorder):
         outcome = (
             checking.check(bound)
             if kind.is_whole
-            else partial.check(bound, edge_blocks(bound.grid))
+            else block_samples.check(bound, edge_blocks(bound.grid))
         )
         uses = {name: outcome.uses.get(each) for name, each in capture.allocations.items()}
         kind.steps, kind.written = outcome.steps, capture.may_write(outcome)
-        kind.shares_results = partial.shares_results(bound, outcome)
+        kind.shares_results = block_samples.shares_results(bound, outcome)
         kind.is_idempotent = all((use := uses[name]) and not use.read for name in kind.written)
         if outcome.obstacle:
             kind.unchecked = (

@@ -14,7 +14,7 @@ from ptxscope.emulator.native import CoreError
 from ptxscope.emulator.races import FORWARD
 from ptxscope.emulator.reports import Trouble
 from ptxscope.emulator.runs import Budget, Runner
-from ptxscope.host import partial
+from ptxscope.host import block_samples
 from ptxscope.host.launches import HostLaunch
 from ptxscope.outputs.execution import stage
 from ptxscope.recording.bench.capture import edge_blocks
@@ -92,7 +92,7 @@ def is_steered_by(launch: Recorded, names: Collection[str], budget: Budget) -> b
     bound, placed = staged
     for each in (placed[name].allocation for name in names if placed[name].buffer.symbol):
         bound.device.mark_written(each.address, each.data.size, np.full_like(each.data, 0xFF))
-    blocks = sorted({*edge_blocks(plan.grid), partial.middle_block(plan.grid)})
+    blocks = sorted({*edge_blocks(plan.grid), block_samples.middle_block(plan.grid)})
     try:
         with Runner(dataclasses.replace(bound, sample=blocks)) as runner:
             run = runner.run(FORWARD)

@@ -15,7 +15,7 @@ from ptxscope.emulator.faults import Obstacle
 from ptxscope.emulator.runs import Launch
 from ptxscope.errors import PtxscopeError
 from ptxscope.hardware.descriptions import DeviceDescription
-from ptxscope.host import partial
+from ptxscope.host import block_samples
 from ptxscope.host.launches import HostLaunch, HostRead
 from ptxscope.host.session import PendingRun
 from ptxscope.inputs.build import Kernel
@@ -80,7 +80,7 @@ class Call:
         if self.sampled:
             self.left_out += 1
             return _SKIPPED
-        if not partial.is_too_large(bound, self.most_steps, _SAMPLED_BLOCKS):
+        if not block_samples.is_too_large(bound, self.most_steps, _SAMPLED_BLOCKS):
             outcome = checking.check(bound)
         elif launch.is_trial:  # its sample would spoil that of the launch that counts
             self.sampled_trial = Sampled(launch.kernel, 0, bound.blocks)
@@ -95,9 +95,9 @@ class Call:
         blocks = sorted({0, *between, launch.blocks - 1})
         part = dataclasses.replace(launch, sample=blocks)
         before = {each: each.data.copy() for each in launch.device.allocations.values()}
-        outcome = partial.check(launch, blocks)
+        outcome = block_samples.check(launch, blocks)
         buffers = None
-        if outcome.is_complete and not partial.shares_results(launch, outcome):
+        if outcome.is_complete and not block_samples.shares_results(launch, outcome):
             written = (each for each, use in outcome.uses.items() if use.written)
             buffers = [(before[each], each.data.copy()) for each in written]
         self.sampled = Sampled(kernel, part.blocks, launch.blocks, buffers)

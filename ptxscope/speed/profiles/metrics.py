@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from ptxscope.speed.profiles.exports import MetricValue, ProfiledLaunch
-from ptxscope.speed.profiles.figures import Figures
+from ptxscope.speed.profiles.numbers import Figures
 from ptxscope.speed.profiles.ratios import with_ratios
 
 StallUnit = Literal["cycles", "percent"]

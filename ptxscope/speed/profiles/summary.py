@@ -9,9 +9,9 @@ from statistics import median
 from ptxscope.errors import PtxscopeError
 from ptxscope.inputs import names
 from ptxscope.results import Profile
-from ptxscope.speed.profiles import exports, matching, metrics
+from ptxscope.speed.profiles import exports, kernel_names, metrics
 from ptxscope.speed.profiles.exports import ProfiledLaunch
-from ptxscope.speed.profiles.figures import Figures
+from ptxscope.speed.profiles.numbers import Figures
 from ptxscope.support.words import cut, first_few
 
 _MOST_NAMES = 3
@@ -33,7 +33,7 @@ class Export:
 
     def of(self, symbols: Sequence[str]) -> dict[str, Profile]:
         """By symbol. Raises if it has none of them, as the file is then the wrong one."""
-        matched = matching.matches(symbols, self._profiles)
+        matched = kernel_names.matches(symbols, self._profiles)
         if symbols and not matched:
             raise PtxscopeError(
                 f"{self._path}: has {_listed(self._profiles)}, but not {_listed(symbols)}; "

@@ -18,13 +18,13 @@ from ptxscope.launch.expressions import holds
 from ptxscope.options import CompileOptions, Options
 from ptxscope.results import VariantSweep
 from ptxscope.support.files import check_storable, read_bytes, write_atomically
-from ptxscope.sweeps import reach, resuming, tasks
-from ptxscope.sweeps.variants import reading
+from ptxscope.sweeps import dependencies, runners, tasks
+from ptxscope.sweeps.variants import reader
 from ptxscope.sweeps.variants.building import Tunable
 from ptxscope.sweeps.variants.listing import Variant, VariantList, shuffled
 from ptxscope.sweeps.variants.records import FOLDER
+from ptxscope.sweeps.variants.variant_task import VariantTask
 from ptxscope.sweeps.variants.vocabulary import PROBLEM_NAMES, Vocabulary
-from ptxscope.sweeps.variants.work import VariantTask
 from ptxscope.toolchain.cache import digest
 
 
@@ -44,9 +44,9 @@ def sweep_variants(
     launch_path = _launch_path(Path(source), given)
     compiling = tasks.for_tasks(given).compiling
     flags = _flags(Path(source).absolute(), compiling)
-    files = reach.files([Path(source), launch_path], compiling.include, flags)
+    files = dependencies.files([Path(source), launch_path], compiling.include, flags)
     vocabulary = Vocabulary.of(files, Path(os.path.abspath(launch_path)))
-    listing = reading.read(Path(variants), vocabulary)
+    listing = reader.read(Path(variants), vocabulary)
     device = _device(listing, Path(variants), given)
     tunable = _tunable(Path(source), launch_path, listing, given)
     chosen = tasks.for_tasks(given).replace(arch=[_arch(device, given)], device=None, jobs=1)
@@ -60,9 +60,9 @@ def sweep_variants(
         for variant in shuffled(allowed, given.running.seed)[:sample]
     ]
     write_atomically(folder / FOLDER / ".keep", b"")  # fail now if nothing can be stored
-    runner = resuming.runner_for(scheduler, chosen.replace(jobs=given.jobs))
+    runner = runners.runner_for(scheduler, chosen.replace(jobs=given.jobs))
     with contextlib.closing(runner):
-        done = resuming.resume(sampled, runner, folder, given)
+        done = runners.resume(sampled, runner, folder, given)
     return VariantSweep(
         out=str(out),
         device=device.name,

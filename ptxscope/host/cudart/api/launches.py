@@ -8,7 +8,7 @@ from ptxscope.host.cudart.api import clusters, functions, streams
 from ptxscope.host.cudart.calls import call
 from ptxscope.host.cudart.configurations import Configuration, LaunchShape, read_configuration
 from ptxscope.host.cudart.structures import Dim3
-from ptxscope.host.device import arguments, launching, toolkit
+from ptxscope.host.device import arguments, kernel_steps, toolkit
 from ptxscope.host.device.errors import CudaError, Error, ProgramStopped
 from ptxscope.host.device.modules import CudaFunction
 from ptxscope.host.device.queues import NodeType, QueuedWork
@@ -104,7 +104,7 @@ def prepare(runtime: Runtime, address: int, shape: LaunchShape, given: int | byt
             runtime.process.test,
         )
         arguments.describe(runtime.memory, kernel, parameters)
-        outcome = launching.run(runtime, launch, views)
+        outcome = kernel_steps.run(runtime, launch, views)
         if outcome.obstacle and not outcome.is_complete:
             raise ProgramStopped
         runtime.crash = _crash(outcome)

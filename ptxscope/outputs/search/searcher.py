@@ -8,9 +8,9 @@ from ptxscope.outputs import values
 from ptxscope.outputs.jobs import Job
 from ptxscope.outputs.labels import CPU, Label
 from ptxscope.outputs.observations import Observation, missing
-from ptxscope.outputs.search.choosing import Chooser
-from ptxscope.outputs.search.explaining import Discoveries, Explainer
+from ptxscope.outputs.search.explanations import Discoveries, Explainer
 from ptxscope.outputs.search.goals import Goals
+from ptxscope.outputs.search.probe_order import Chooser
 from ptxscope.outputs.search.probes import STEPS, Found, Prober, Result
 from ptxscope.outputs.search.starts import Start, starts_of
 from ptxscope.support.words import show_shape

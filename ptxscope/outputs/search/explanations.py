@@ -11,7 +11,7 @@ from ptxscope.launch.dtypes import numpy_type
 from ptxscope.launch.expressions import Shape
 from ptxscope.outputs.observations import Observation, missing
 from ptxscope.outputs.search import contents, shrinking, sizes
-from ptxscope.outputs.search.choosing import PAST_INDEX_TYPES, WIDEST_ACCESS, most_elements
+from ptxscope.outputs.search.probe_order import PAST_INDEX_TYPES, WIDEST_ACCESS, most_elements
 from ptxscope.outputs.search.probes import (
     Found,
     Prober,
@@ -24,7 +24,7 @@ from ptxscope.outputs.search.probes import (
 from ptxscope.outputs.search.settings import is_alike
 from ptxscope.outputs.search.shrinking import Shrinker
 from ptxscope.outputs.search.starts import Start
-from ptxscope.support.toml_writing import assignment
+from ptxscope.support.toml_writer import assignment
 
 _NO_NAN = "free of NaN"
 _WAIVE = "if every caller keeps to that, waive it in `check`"

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from ptxscope.support import toml_writing
+from ptxscope.support import toml_writer
 
 AWKWARD = {
     "kernel": 'scale<"é", \\\x7f\x1b>',
@@ -18,6 +18,6 @@ AWKWARD = {
 @pytest.mark.parametrize("table", [AWKWARD, {"kernels": [AWKWARD, AWKWARD], "rtol": 0.5}])
 def test_a_document_reads_back_and_its_comments_stay_comments(table):
     comments = ["from `a\ngrid = 1\x00`"]
-    text = toml_writing.document(table, comments, line_each=("args", "globals"), sections="kernels")
+    text = toml_writer.document(table, comments, line_each=("args", "globals"), sections="kernels")
     assert tomllib.loads(text) == table
     assert '\n    {name = "n"},\n' in text and "\nglobals.gain = {value = 2}\n" in text
