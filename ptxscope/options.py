@@ -97,7 +97,7 @@ class SpeedOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class ProgramOptions:
-    """For a program's own launches, which are far larger than a launch file's `check` shapes."""
+    """How a program is run. Its launches are far larger than a launch file's `check` shapes."""
 
     run: str | None = None  # the command that makes them
     bench: str | None = None  # one whose launches are at real sizes, and are not emulated whole
@@ -149,7 +149,7 @@ class Options:
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Options":
-        """From a user's keywords. None means the default."""
+        """Makes options from a user's keywords. None means the default."""
         values = {name: _typed(name, value) for name, value in given.items() if value is not None}
         for name, twin in (("max_steps", "run_steps"), ("max_memory", "run_memory")):
             if name in values:

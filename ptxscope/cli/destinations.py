@@ -25,7 +25,7 @@ _HEAD_BYTES = 4096
 
 
 def check(parameters: Mapping[str, Any]) -> None:
-    """Before the work, whose result would otherwise be lost."""
+    """Raises if an output flag names an input. It runs first, so that no work is lost."""
     targets = {flag: parameters[name] for name, flag in _WRITING.items() if parameters.get(name)}
     written = {flag: os.path.realpath(path) for flag, path in targets.items()}
     if len(set(written.values())) < len(written):
@@ -44,7 +44,7 @@ def check(parameters: Mapping[str, Any]) -> None:
 
 
 def _words(parameters: Mapping[str, Any]) -> Iterator[str]:
-    """Each that could be a file, also within `REV:path::kernel`, a list or a command."""
+    """Yields each word that could name a file, also inside `REV:path::kernel` or a command."""
     for name, given in parameters.items():
         for value in given if isinstance(given, tuple | list) else [given]:
             if name not in _NAMING_NO_FILE and isinstance(value, str | Path):

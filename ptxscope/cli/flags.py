@@ -59,7 +59,7 @@ def _threads(text: str) -> int:
 def _report_path(
     _context: click.Context, option: click.Parameter, path: Path | None
 ) -> Path | None:
-    """Checked before the work, whose result would otherwise be lost."""
+    """Checks -o before the work, whose result would otherwise be lost."""
     if path is None or str(path) == "-":
         return None
     if os.path.isdir(path):

@@ -12,7 +12,7 @@ _STDOUT, _STDERR = 1, 2
 
 
 class ReaderGone(Exception):
-    """Not a BrokenPipeError, which click would turn into status 1, that of a tripped gate."""
+    """The reader of standard output left. click would turn a BrokenPipeError into status 1."""
 
 
 class _Stream(io.FileIO):

@@ -43,7 +43,7 @@ def _fell_in_step(old: Features, new: Features, barrier: str, guarded: str) -> b
 
 
 def _has_fewer(old: list[Where], new: list[Where], blame: Blame) -> bool:
-    """Unless each in the source is still there and was only unrolled less."""
+    """Whether a barrier was lost. One whose loop is only unrolled less does not count."""
     if len(new) >= len(old):
         return False
     lines = [

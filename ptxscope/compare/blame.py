@@ -94,7 +94,7 @@ class Blame:
         return [*pairs, (old[0], new[0])] if len(old) == len(new) == 1 else pairs
 
     def forward(self, old: Place) -> Place | None:
-        """Where an old line is now; None if it was deleted."""
+        """Maps an old line to its new place, or to None if it was deleted."""
         if old.path not in self.old.texts:
             return old
         lines, line = self.old.code_lines[old.path], old.line

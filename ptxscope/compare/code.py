@@ -46,7 +46,7 @@ def describe(kernel: Kernel, geometry: Geometry, show: Sequence[str] = ()) -> Ke
 
 
 def unpaired(kernel: Kernel, geometry: Geometry, is_new: bool) -> KernelDiff:
-    """All of a new kernel's faults are new, so it gets the findings of `inspect`."""
+    """Describes an added or removed kernel. An added one gets the findings of `inspect`."""
     numbers = metrics.measure(kernel, geometry)
     return KernelDiff(
         name=kernel.name,

@@ -136,7 +136,7 @@ def _listed(differences: Iterable[Difference]) -> list[Effect]:
 
 
 def _merged(effects: list[Effect]) -> list[Effect]:
-    """The same change on several lines is one effect."""
+    """Merges the same change on several lines into one effect."""
     alike: dict[object, list[Effect]] = defaultdict(list)
     for each in effects:
         # The words for several unlike instructions hold their counts, so those do not add up.

@@ -95,7 +95,7 @@ def _add_synchronisation(
 
 
 def warning_feature(text: str) -> str:
-    """It is the same for one warning, whatever function and sizes it names."""
+    """A feature name for a ptxas warning, without the function and sizes that it mentions."""
     code = re.match(r"\(C\d+\)", text)
     return "warning " + (code[0] if code else re.sub(r"'.*?'|\b_Z\w+|\d+", "", text))
 

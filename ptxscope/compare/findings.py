@@ -129,7 +129,7 @@ def _widens_more(before: Counter[str], after: Counter[str]) -> bool:
 
 
 def _own_stack_grew(old: Facts, new: Facts) -> bool:
-    """Spills and the math library's scratch space also live on the stack, and are not meant."""
+    """Whether the kernel's own arrays grew, as against spills and the math library's scratch."""
     before, after = old.metrics, new.metrics
     if after.stack_bytes == 0 or (
         None not in (before.stack_bytes, after.stack_bytes)

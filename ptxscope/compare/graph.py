@@ -33,7 +33,7 @@ class Node:
 
     @property
     def order(self) -> tuple[Any, ...]:
-        """Within its block. The stores of one epoch do not overlap, and go by their offsets."""
+        """The node's sort key within its block. Stores of one epoch sort by offset."""
         if self.step and self.kind is StepKind.STORE and len(self.step.spaces) == 1:
             return (*self.epoch, self.step.span.start if self.step.span else 0)
         return self.epoch

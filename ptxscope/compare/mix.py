@@ -58,7 +58,7 @@ def is_test(opcode: str) -> bool:
 
 
 def index_sort(opcode: str) -> str:
-    """For index arithmetic, what matters is its width, and whether it divides."""
+    """Groups index arithmetic by its width, and by whether it divides."""
     if _is_sass(opcode) or not is_integer(opcode):
         return sort_of(opcode)
     op = decode(opcode)

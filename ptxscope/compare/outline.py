@@ -50,7 +50,7 @@ class Statement:
 
 @dataclass(eq=False)
 class Definition:
-    """Of a function. The first statement is its header."""
+    """A function in the source. Its first statement is its header."""
 
     name: str
     statements: list[Statement] = field(default_factory=list)
@@ -102,7 +102,7 @@ class Outline:
 
 
 class Outlines:
-    """Those of one side's files, each made when it is first needed."""
+    """The outlines of one side's files, each made when it is first needed."""
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources

@@ -41,7 +41,10 @@ DYNAMIC_SHARED = "dynamic shared memory"
 
 @functools.cache
 def _classify(opcode: str) -> tuple[Opcode, Role, StepKind, tuple[str, ...], int | None]:
-    """With the first operand's role, kind, spaces and size. What is unknown keeps its order."""
+    """Decodes an opcode, with its first operand's role, its kind, its spaces and its size.
+
+    An unknown opcode is ORDERED, so it keeps its place.
+    """
     op = decode(opcode)
     role = op.first if op.name in _EXACT_ROLES else "updated"
     if op.name in ARITHMETIC:

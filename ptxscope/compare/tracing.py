@@ -32,7 +32,7 @@ class Tracer:
         self._causes: dict[Statement, Place | None] = {}
 
     def _functions(self, kernel: Kernel, side: Side) -> list[Definition]:
-        """Those that the kernel's instructions come from."""
+        """The source functions that the kernel's instructions come from."""
         build = kernel.build
         wheres = dict.fromkeys(map(build.where, kernel.ptx)) or {i.where: None for i in kernel.sass}
         places = [kernel.place, *(p for where in wheres for p in build.sources.places(where))]

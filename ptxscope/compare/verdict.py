@@ -62,7 +62,10 @@ def _links(kernel: Kernel) -> list[tuple[object, ...]]:
 
 @functools.lru_cache(maxsize=64)
 def _all_data(cubin: Cubin) -> tuple[object, ...]:
-    """Equal for two cubins only if all their data is, but for the libraries' empty tag objects."""
+    """A value that is equal for two cubins only if all their data is.
+
+    It skips the libraries' empty tag objects.
+    """
     data = cubin.variables
     tags = {
         symbol
@@ -77,7 +80,7 @@ def _all_data(cubin: Cubin) -> tuple[object, ...]:
 
 
 def same_bytes(old: Kernel, new: Kernel) -> bool:
-    """Settles most kernels of a library without disassembling them."""
+    """Whether the machine code and data are equal, which needs no disassembly."""
     return (
         _image(old) == _image(new)
         and old.machine.parameters == new.machine.parameters
@@ -107,7 +110,7 @@ def compare(old: Kernel, new: Kernel) -> Likeness:
 
 
 def _differ_only_in_places(old: Translation, new: Translation) -> bool:
-    """Other bytes are other code, unless data or an assert moved and ptxas had the same input."""
+    """Whether other bytes come only of moved data or asserts, given the same input to ptxas."""
     may_have_moved = old.has_assert or _layout(old.kernel) != _layout(new.kernel)
     return may_have_moved and _assembly(old) == _assembly(new)
 

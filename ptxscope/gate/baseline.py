@@ -156,7 +156,7 @@ def compare(
 
 
 def _check_comparable(stored: list[BaselineEntry], now: list[BaselineEntry], path: Path) -> None:
-    """A first Triton kernel among CUDA ones is welcome; another release of a compiler is not."""
+    """Raises for another compiler release or architecture. A new kind of compiler is fine."""
     compilers, archs = {each.compiler for each in stored}, {each.arch for each in stored}
     kinds = {compiler.split()[0] for compiler in compilers}
     for each in now:

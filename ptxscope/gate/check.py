@@ -130,7 +130,7 @@ def _recorded(
     options: Options,
     survey: Survey,
 ) -> Gathered:
-    """The command runs in the configuration's folder."""
+    """Records the `run` and `bench` commands, in the configuration's folder."""
     from ptxscope.review import commands
     from ptxscope.review.scopes import SideScope
 

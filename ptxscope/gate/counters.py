@@ -19,7 +19,7 @@ def to_store(subject: Subject, options: Options) -> Traffic | None:
 def with_counts(
     result: KernelDiff, stored: Traffic | None, subject: Subject, options: Options
 ) -> KernelDiff:
-    """A finding stands if the kernel is new, or if its waste as a whole has grown."""
+    """Adds counter deltas, and findings if the kernel is new or its total waste has grown."""
     if result.old and not stored:
         return result
     traffic, found = count_alone(subject, options)

@@ -155,7 +155,7 @@ def _on_gaps(outputs: Outputs, kinds: Sequence[str] = GAP_KINDS) -> Iterator[Ans
 
 
 def _on_outputs(outputs: Outputs, kernel: KernelDiff | None = None) -> Iterator[Answer]:
-    """It only puts the outcome into words."""
+    """Puts the outcome of `outputs` into words. It decides nothing."""
     if outputs.outcome == "failed":
         yield Answer("fail", failure_in_words(outputs), remedy=advice.on_outputs(outputs, kernel))
     elif outputs.right == "new":

@@ -45,7 +45,7 @@ def apply(rules: Rules, result: KernelDiff, kernel: Kernel | None) -> Iterator[V
 
 
 def apply_to_whole(rules: Rules, whole: Outputs | None) -> Iterator[Violation]:
-    """To the command's own results, and the gaps that belong to no kernel."""
+    """Applies the rules to the command's results, and to the gaps that belong to no kernel."""
     breaches = (
         _of_gap(each, level)
         if each.gap
@@ -140,7 +140,10 @@ def _limits(rules: Rules, result: KernelDiff) -> Iterator[_Breach]:
 
 
 def _numbers(result: KernelDiff, side: Side) -> dict[str, float | None]:
-    """None is not known. Counters are left out where there is no launch or no change."""
+    """One side's metrics and counters, with None for unknown.
+
+    Counters are left out where there is no launch or no change.
+    """
     if not (metrics := getattr(result, side)):
         return {}
     numbers = {name: getattr(metrics, name) for name in METRICS}

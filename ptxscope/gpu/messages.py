@@ -39,7 +39,10 @@ class RunOnce:
 
 @dataclass(frozen=True)
 class RunOnFiles:
-    """Each buffer is a file, which gets its results. One that the last launch had is not read."""
+    """Runs a kernel on buffers that are files, and writes the results back to them.
+
+    A file that the last launch had is not read again.
+    """
 
     kernel: Loadable
     outputs: frozenset[str] | None  # the buffers that it may write; None for any
@@ -67,7 +70,7 @@ class Probed(NamedTuple):
 
 
 class Heartbeat(NamedTuple):
-    """Also the sign of life that holds off the timeout."""
+    """Reports progress, and restarts the timeout."""
 
     text: str
 

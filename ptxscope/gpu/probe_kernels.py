@@ -60,7 +60,7 @@ def measure(gpu: Gpu) -> Probed:
     prober = _Prober(gpu)
 
     def cycles_each(count: int, run: Callable[[int], None]) -> float:
-        """Of the second `count`, so that the launch and the first misses drop out."""
+        """Cycles per step. It times `count` and twice that, so that fixed costs cancel."""
         once, twice = (prober.microseconds(functools.partial(run, n * count)) for n in (1, 2))
         return (twice - once) * gpu.clock_khz / 1000 / count
 

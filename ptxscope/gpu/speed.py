@@ -46,7 +46,7 @@ class Decision(NamedTuple):
 
 
 def blocks_per_round(block_us: float, max_seconds: float) -> int:
-    """As many as let two looks fit in the time. Each round also runs one block untimed."""
+    """How many blocks of samples let two looks fit in the time, with one untimed per round."""
     block_us = max(block_us, 1.0)
     fitting = int(min(1e6 * max_seconds / LOOKS[1] / block_us - 1, BLOCKS))
     return min(max(fitting, math.ceil(_LEAST_ROUND_US / block_us)), BLOCKS)

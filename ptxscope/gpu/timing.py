@@ -128,7 +128,7 @@ class Timer:
     def _block(
         self, launchers: Sequence[Callable[[Any], None]], arms: list[LoadedKernel | None]
     ) -> list[float]:
-        """One sample of each, all queued before any starts, so that the host is never timed."""
+        """Takes one sample of each arm. All are queued first, so the host is never timed."""
         for _ in range(_HOLD_ATTEMPTS):
             ticket = next(self.tickets)
             self._queue(ticket, launchers, arms)

@@ -25,7 +25,10 @@ class Occupancy(NamedTuple):
 def occupancy(
     arch: str, threads: int, registers: int, shared_bytes: int, barriers: int = 1
 ) -> Occupancy | None:
-    """None for an unknown architecture. Assumes the kernel opts in to all the shared memory."""
+    """The blocks that fit on a multiprocessor, or None for an unknown architecture.
+
+    Assumes that the kernel opts in to all the shared memory.
+    """
     if not (sm := MULTIPROCESSORS.get(capability(arch))):
         return None
     if threads > MAX_BLOCK_THREADS:

@@ -46,7 +46,7 @@ _RATES = {
 
 
 def rates_of(arch: str) -> Rates:
-    """One that is not listed is taken for the nearest before it."""
+    """An architecture's rates. An unlisted one takes those of the nearest before it."""
     return _RATES[max((each for each in _RATES if each <= capability(arch)), default=min(_RATES))]
 
 
@@ -72,5 +72,5 @@ class Speeds:
         }
 
     def flops(self, kind: str) -> float:
-        """In a cycle."""
+        """One multiprocessor's FLOPs per cycle."""
         return self.device.teraflops(kind) * 1e6 / self.cycles_per_us / self.count

@@ -164,7 +164,7 @@ def triton_files(root: Path) -> dict[str, bytes]:
 
 
 def python_files(root: Path) -> list[str]:
-    """Those with kernels that a command may launch: Triton's, Numba's, or CUDA in a string."""
+    """The Python files with kernels: Triton's, Numba's, or CUDA in a string."""
     found = (each for each in _files_under(root) if each.suffix.lower() == ".py" and each.is_file())
     own = (each for each in found if re.search(rb"(triton|cuda)\.jit|__global__", read_bytes(each)))
     return [each.relative_to(root).as_posix() for each in own]

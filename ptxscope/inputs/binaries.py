@@ -51,7 +51,7 @@ def has_device_code(path: Path) -> bool:
 
 
 def has_kernels(path: Path) -> bool:
-    """nvcc gives device code, though empty, to a file that has none."""
+    """Whether a binary holds a kernel. nvcc gives empty device code even to a file with none."""
     return _has_kernels_as_of(path, path.stat().st_ctime_ns)
 
 
@@ -110,14 +110,14 @@ def _contents_as_of(path: Path, _changed: int) -> list[tuple[str, str]]:
 
 
 def architectures(path: Path) -> list[str]:
-    """Those with machine code; failing that, those with PTX."""
+    """The architectures that have machine code; failing that, those that have PTX."""
     found = _contents(path)
     held = {arch for arch, kind in found if kind == "cubin"} or {arch for arch, _ in found}
     return sorted((arch for arch in held if capability(arch) >= OLDEST), key=capability)
 
 
 def all_architectures(path: Path) -> list[str]:
-    """With those that have only PTX, or are too old to read."""
+    """Every architecture in the file, even one that has only PTX or is too old to read."""
     return sorted({arch for arch, _ in _contents(path)}, key=capability)
 
 

@@ -163,7 +163,7 @@ class Kernel:
 
     @property
     def warnings(self) -> list[str]:
-        """Those of ptxas that name it, a function that it calls, or no function."""
+        """ptxas's warnings that name this kernel, a function that it calls, or no function."""
         functions = {
             *self.build.cubin.kernels,
             *(self.build.module.functions if self.build.module else ()),
@@ -213,7 +213,7 @@ class Kernel:
 
     @property
     def distinct_variants(self) -> list["Kernel"]:
-        """Those of the launch's own values; failing that, of the autotuner's."""
+        """The specialisations for the launch's own values; failing that, for the autotuner's."""
         variants = self.jit.variants
         own = [each for each in variants if not each.configuration] or variants
         return list(dict.fromkeys(each.kernel for each in own)) or [self]

@@ -44,7 +44,7 @@ class Command(NamedTuple):
 
 
 def lookup(source: Path, given: Path | None) -> Command | None:
-    """Without `given`, looks in the folders above the source and in their `build` folders."""
+    """Finds a source's command. By default it searches each folder above, and its `build`."""
     if given:
         databases = [given / NAME if given.is_dir() else given]
     else:

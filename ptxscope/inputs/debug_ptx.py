@@ -29,7 +29,7 @@ def held_by(cubin: Cubin) -> DebugPtx | None:
 
 
 def parsed(found: DebugPtx, name: str, use_cache: bool) -> Module:
-    """A stretch that left no machine code has no source line."""
+    """Parses the PTX, and restores its source lines from the machine code made of each stretch."""
     # The files' lines are numbered on from one another, so that a line tells its file.
     starts = [0, *itertools.accumulate(text.count("\n") + 1 for text in found.texts)]
     moved = ["\n" * start + text for start, text in zip(starts, found.texts, strict=False)]

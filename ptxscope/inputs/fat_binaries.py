@@ -25,7 +25,7 @@ class FatBinary(NamedTuple):
 
 
 def build(binary: FatBinary, arch: str, settings: BuildSettings) -> Build:
-    """With the newest PTX that the GPU could take, and machine code for its resources."""
+    """Builds from the newest PTX that the GPU could take. The machine code gives the resources."""
     units = [_images(data, "ptx") for data in binary.units or [binary.data]]
     targets = [_newest(images, arch) for images in units]
     texts = [
@@ -63,7 +63,7 @@ def build_of(
 
 
 def _images(data: bytes, kind: str) -> dict[str, bytes]:
-    """By architecture."""
+    """Extracts the images of one kind, by architecture."""
     with scratch.folder() as temporary:
         (file := temporary / "module.fatbin").write_bytes(data)
         binaries.extract(file, kind, "all", file.parent)
@@ -94,7 +94,7 @@ def _no_ptx(program: Path, arch: str, held: set[str]) -> PtxscopeError:
 
 
 def assembled(text: str, arch: str, settings: BuildSettings) -> bytes:
-    """As the driver does when a program has no machine code for its GPU."""
+    """Assembles PTX, as the driver does when a program has no machine code for its GPU."""
     key = cache.digest("assembled", text, arch, identity(tools.find_nvcc(settings.nvcc)))
     if settings.use_cache and (data := cache.load(key, bytes)):
         return data

@@ -48,7 +48,7 @@ class Tree(NamedTuple):
         return self.root / real.relative_to(self.repository)
 
     def require(self, copy: Path) -> None:
-        """What git could not give matters only once it is needed."""
+        """Raises if git could not read this path. That matters only once the path is needed."""
         for lost in self.unreadable:
             if copy.is_relative_to(lost):
                 raise PtxscopeError(
@@ -80,7 +80,7 @@ class Tree(NamedTuple):
         return (*own, *(word for folder in fallbacks for word in ("-isystem", folder)))
 
     def strays(self, read: Iterable[str]) -> Iterator[Path]:
-        """An edited file that both sides read from the working tree would hide its own change."""
+        """Yields edited working-tree files that the revision's build read, hiding their change."""
         for path in map(Path, read):
             self.require(copy := self.moved(path))
             are_two = copy != path and copy.is_file() and path.is_file()
@@ -159,7 +159,7 @@ def is_revision(word: str, near: Path) -> bool:
 
 @contextlib.contextmanager
 def export(revision: str, near: Path) -> Iterator[Tree]:
-    """As in `git diff`, `REV...` means the commit at which HEAD parted from REV."""
+    """Copies out a revision. As in `git diff`, `REV...` is where HEAD parted from REV."""
     if not (repository := repository_of(near)):
         raise PtxscopeError(
             f"{near}: is not in a git repository that git will open, so `{revision}` means nothing"

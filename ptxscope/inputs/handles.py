@@ -18,7 +18,7 @@ _FETCHED = {"f32": "float32", "s32": "int32", "u32": "uint32"}
 
 
 def in_parameters(kernel: Function) -> dict[tuple[str, int], Handle]:
-    """By the parameter's symbol, and the offset in it."""
+    """The kernel's handles, keyed by parameter symbol and the offset in that parameter."""
     uses = list(_uses(kernel.instructions))
     if not uses:
         return {}

@@ -23,11 +23,11 @@ class BadImage(PtxscopeError):
 
 
 class BadPtx(BadImage):
-    """With what ptxas said."""
+    """ptxas rejected the image. The message is what it said."""
 
 
 class OtherGpu(BadImage):
-    """Its machine code is for one."""
+    """The image's machine code is for another architecture."""
 
 
 def target_of(text: str, arch: str) -> str:

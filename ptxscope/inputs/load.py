@@ -48,7 +48,7 @@ class Input:
 
     @property
     def working_path(self) -> Path:
-        """Where the user has it."""
+        """The input's path in the working tree, even if it was taken from a revision."""
         if not self.tree:
             return self.path
         own = self.tree.repository / self.path.relative_to(self.tree.root)
@@ -56,7 +56,7 @@ class Input:
 
     @property
     def architectures(self) -> list[str]:
-        """Those that the input itself names."""
+        """The architectures that the input itself names."""
         if self.kind == "binary":
             return binaries.architectures(self.path)
         return cuda.ptx_architectures(self.path) if self.kind == "ptx" else list(self.built_for)

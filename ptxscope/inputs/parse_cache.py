@@ -29,7 +29,7 @@ def parsed(text: str, name: str, use_cache: bool) -> Module:
 
 
 def load_parser_during(builds: Iterable[Future[Any]]) -> None:
-    """While a compiler runs. If none does, the cache has the builds, and likely their modules."""
+    """Loads the parser while a compiler runs. If none runs, the modules are likely cached."""
     while builds := wait(builds, _POLL_SECONDS).not_done:
         if _has_child_process():
             parser.load_parser()
@@ -46,6 +46,6 @@ def _has_child_process() -> bool:
 
 @functools.cache
 def _parser_digest() -> str:
-    """Of its code and grammar, so that an entry never outlives the types that it holds."""
+    """A digest of the parser's code and grammar, so that no entry outlives its types."""
     files = sorted(Path(parser.__file__).parent.glob("*.py"))
     return cache.digest(sys.version, parser.grammar(True), *(each.read_bytes() for each in files))

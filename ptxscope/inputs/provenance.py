@@ -55,12 +55,15 @@ def trace(binary: FatBinary, sources: Sources, file: Path) -> Provenance:
 
 
 def _starts(named: list[Path], mains: list[Path]) -> list[Path]:
-    """The compiled file has no line of its own if all its kernels are in headers."""
+    """The files to search for headers. A source whose kernels are all in headers has no lines."""
     return named if set(named) & set(mains) else [*named, *mains]
 
 
 def _has_changed(source: os.stat_result, built: os.stat_result) -> bool:
-    """`mv` and `cp -p` keep a file's date but not its ctime, which a copied build has lost too."""
+    """Whether a source changed after its build.
+
+    It goes by ctime, which `mv` and `cp -p` update, unless the build was itself copied.
+    """
     is_built_here = built.st_ctime - built.st_mtime < _FINISHING_SECONDS
     changed = source.st_ctime_ns if is_built_here else min(source.st_mtime_ns, source.st_ctime_ns)
     return changed > built.st_mtime_ns
@@ -73,7 +76,7 @@ def _root(folder: Path) -> Path:
 
 @functools.lru_cache(1)
 def _listing(roots: frozenset[Path], _linked_at: int) -> Listing:
-    """One walk serves all the modules of a program, until that is linked again."""
+    """Lists the project's files. The cache lasts until the program is linked again."""
     found: Listing = {}
     for root in (each for each in roots if roots.isdisjoint(each.parents)):
         for folder, children, names in os.walk(root):

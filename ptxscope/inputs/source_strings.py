@@ -21,7 +21,7 @@ _MOST_FILES = 5000  # of a project, that are looked through
 
 
 class Home(NamedTuple):
-    """Of one string."""
+    """The file that holds one string of CUDA source."""
 
     name: str  # as the compiler gave it
     path: str
@@ -89,7 +89,7 @@ def _candidates(kernel: Kernel, paths: Iterable[str]) -> Iterator[Home]:
 
 
 def _length(text: str, definition: re.Match[str]) -> int:
-    """In lines, from its name to the brace that ends it."""
+    """Counts the lines from a definition's name to its closing brace."""
     depth = 0
     for brace in re.compile(r"[{}]").finditer(text, definition.end() - 1):
         depth += 1 if brace[0] == "{" else -1

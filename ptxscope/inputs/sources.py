@@ -55,7 +55,7 @@ class Sources:
         return "\n".join(line for lines in self.code_lines.values() for line in lines)
 
     def places(self, where: Where) -> list[Place]:
-        """Those of the compiler's places that are the user's own, innermost first."""
+        """The places in `where` that lie in the user's own files, innermost first."""
         known = [
             Place(self.aliases.get(file, file), line + self.shifts.get(file, 0))
             for file, line in where

@@ -174,7 +174,7 @@ def _members(code: str, c_type: str, size: int) -> tuple[tuple[int, str], ...]:
 
 
 def _as_used(parameter: Parameter, handle: Handle | None) -> Parameter:
-    """To the emulator, a handle is a pointer to its object."""
+    """Marks a parameter as a handle, which to the emulator is a pointer to its object."""
     if handle and parameter.size == POINTER_BYTES:
         return parameter._replace(handle=handle, is_pointer=True, dtype=None)
     is_map = handle and parameter.size == tensor_maps.SIZE

@@ -78,7 +78,7 @@ def load(
 
 
 def module_of(variant: triton.TritonKernel, path: Path, arch: str, use_cache: bool) -> Module:
-    """Inside inline assembly, LLVM adds each instruction's line there to the source's line."""
+    """Parses Triton's PTX. It drops the `.loc` lines in inline assembly, which LLVM gets wrong."""
     text = _INLINE_ASM.sub(lambda block: _LOCATION.sub("", block[0]), variant.ptx)
     return parsed(text, f"{path} (its PTX for {arch})", use_cache)
 
@@ -122,7 +122,7 @@ def _kernels(
 
 
 def _usable(attempts: list[triton.Attempt], compiled: list[Kernel]) -> list[triton.Attempt]:
-    """Without the configurations that the autotuner would pass over, unless that is all."""
+    """Drops the configurations that the autotuner would skip, unless that leaves none."""
 
     def fits(kernel: Kernel) -> bool:
         assert kernel.build.triton
@@ -141,7 +141,7 @@ def _usable(attempts: list[triton.Attempt], compiled: list[Kernel]) -> list[trit
 def _assemble(
     attempts: list[tuple[LaunchSpec, Shape, triton.Attempt]], compiled: list[Kernel], heading: str
 ) -> Kernel | None:
-    """The first that compiled stands for the kernel, and holds the others."""
+    """Makes one kernel of the attempts: the first that compiled, which holds the others."""
     variants = [
         Specialised(launch, shape, compiled[attempt.variant], attempt.key, attempt.values)
         for launch, shape, attempt in attempts

@@ -13,7 +13,7 @@ _BLOCK = 128
 
 
 def draft(node: ast.FunctionDef) -> LaunchSpec:
-    """One program for each row, if its number is multiplied by a stride; else one for a block."""
+    """Drafts one program per row if the program id is multiplied by a stride, else per block."""
     assigned = _assignments(node)
     constants = {each.arg for each in node.args.args if triton_source.is_constexpr(each)}
     parameters = [each.arg for each in node.args.args]

@@ -19,7 +19,7 @@ class PythonFunction(NamedTuple):
 
 
 def definitions(path: Path) -> list[ast.FunctionDef]:
-    """Of @triton.jit functions. The branches of an `if` may define one name twice."""
+    """The file's @triton.jit functions. The branches of an `if` may define one name twice."""
     content = read_source(path)
     try:
         return list(_jitted(parse_python(content)))
@@ -58,7 +58,7 @@ def with_callees(name: str, paths: Sequence[Path]) -> list[PythonFunction]:
 
 
 def entry_points(path: Path) -> list[str]:
-    """Those that no other of them refers to."""
+    """The @triton.jit functions that no other one refers to."""
     found = functions(path)
     used = {n.id for each in found.values() for n in ast.walk(each) if isinstance(n, ast.Name)}
     if not found:
@@ -70,7 +70,7 @@ def entry_points(path: Path) -> list[str]:
 
 
 def tuners(node: ast.FunctionDef) -> list[ast.expr]:
-    """Its autotuning and heuristics."""
+    """The function's `autotune` and `heuristics` decorators."""
     return [each for each in node.decorator_list if _TUNER.match(ast.unparse(each))]
 
 

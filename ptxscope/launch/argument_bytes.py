@@ -91,7 +91,7 @@ def pack(
 def _pack_buffer(
     argument: Argument, name: str, shape: Shape, folder: Path, compiled: Descriptor | None
 ) -> Packed:
-    """As a pointer, or as the object that lies over it."""
+    """Packs a buffer as a pointer, or as the tensor map, texture or surface over it."""
     buffer, base = buffers.describe(argument, name, shape, folder), argument.same_as or name
     start = whole(argument.start, shape, 0) * numpy_type(buffer.dtype).itemsize
     if start > buffer.nbytes:

@@ -118,7 +118,10 @@ class Buffer:
         return is_made and is_plain and math.prod(self.shape) > _MOST_AT_ONCE
 
     def initial(self, seed: int) -> Array:
-        """Seeded by name, so that two sides agree even when their parameters are reordered."""
+        """The buffer's contents.
+
+        They are seeded by name, so that reordered parameters still agree.
+        """
         size = math.prod(self.shape)
         if self.is_large and not isinstance(self.fill, Excerpt):
             result = np.empty(size, numpy_type(self.dtype))
@@ -260,7 +263,7 @@ def numbers(argument: Argument, shape: Shape, given: Any) -> tuple[int | float, 
 
 
 def _as_float(value: int | float) -> float:
-    """Python's integers have no limit, and its floats do."""
+    """Converts to float, clamping an integer that would overflow."""
     return float(max(min(value, _HUGE), -_HUGE)) if isinstance(value, int) else value
 
 
@@ -356,7 +359,7 @@ def _bounds(argument: Argument, shape: Shape, fill: object, dtype: str) -> tuple
 def _limits(
     argument: Argument, fill: object, dtype: str, low: float, high: float
 ) -> tuple[float, float] | None:
-    """A range that the user gave is all that the kernel need take."""
+    """The range that the search may fill a buffer with. It never passes one that the user gave."""
     if fill not in _RANDOM:
         return UNBOUNDED if fill == "arange" and not is_float(dtype) else None
     if fill == "integers":

@@ -67,7 +67,7 @@ def argument(index: int, parameter: Parameter) -> Argument:
 
 
 def _object(name: str, handle: Handle) -> Argument:
-    """Only the host knows its size, how a texture is sampled, and a tensor map's box."""
+    """Drafts a texture, surface or tensor map. Its size, sampling and box are guesses."""
     shape: list[Expression] = [_SIDES.get(handle.axes, _BOX_SIDE)] * handle.axes
     if handle.is_layered:
         shape.insert(0, _LAYERS)
@@ -93,7 +93,7 @@ def to_toml(launches: Sequence[LaunchSpec], comments: Sequence[str] = ()) -> str
 
 
 def _given(value: Any) -> Any:
-    """As plain lists and tables, with only the fields that differ from their defaults."""
+    """Converts to plain lists and tables, leaving out fields that have their defaults."""
     if isinstance(value, Struct):
         fields = ((f.encode_name, getattr(value, f.name), f.default) for f in structs.fields(value))
         return {name: _given(own) for name, own, default in fields if own not in (default, [], {})}

@@ -50,7 +50,7 @@ def numpy_type(name: str) -> "np.dtype[Any]":
 
 @functools.cache
 def float_info(name: str) -> Any:
-    """As `numpy.finfo` gives it."""
+    """Like `numpy.finfo`, for bfloat16 and float8 too."""
     import numpy as np
 
     if name.startswith(("bfloat", "float8")):
@@ -61,7 +61,7 @@ def float_info(name: str) -> Any:
 
 
 def integer_range(name: str) -> tuple[int, int]:
-    """A float's is that of the integers that it is drawn from."""
+    """A type's least and greatest integer. A float type takes those of int64."""
     if name == "bool":
         return 0, 1
     bits = 64 if is_float(name) else int(name.rpartition("t")[2])

@@ -67,7 +67,10 @@ def tensor_of(argument: Argument, keys: TensorMapKeys, shape: Shape) -> MappedTe
 def tensor_map(
     argument: Argument, keys: TensorMapKeys, shape: Shape, compiled: Descriptor | None = None
 ) -> TensorMap:
-    """Its address is an offset into the buffer. Triton has chosen its own box and swizzle."""
+    """Makes a tensor map whose address is an offset into its buffer.
+
+    For Triton, `compiled` gives the box and swizzle.
+    """
     tensor, dtype = tensor_of(argument, keys, shape), dtype_name(argument.dtype)
     itemsize = numpy_type(dtype).itemsize
     box = compiled.box if compiled else _sizes(keys.box, shape, 1)

@@ -87,7 +87,7 @@ class AllButOne:
 
 @dataclass(frozen=True)
 class Shuffled:
-    """Its own values in other places; or drawn from afresh, for a buffer that stays sorted."""
+    """The buffer's own values, shuffled. With `may_repeat` they are drawn with replacement."""
 
     may_repeat: bool = False
 

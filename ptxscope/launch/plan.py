@@ -70,7 +70,7 @@ class Plan:
         return all(each.is_stored for each in self.buffers)
 
     def is_like(self, other: "Plan") -> bool:
-        """The same launch, though the kernel may have been renamed."""
+        """Whether two plans are the same launch, apart from the kernel's name."""
         return self == replace(other, symbol=self.symbol)
 
     def packed(self, addresses: dict[str, int]) -> bytes:
@@ -130,12 +130,12 @@ def whole_numbers(values: Iterable[object]) -> tuple[int, ...]:
 
 
 def _as_base(buffer: Buffer) -> Buffer:
-    """So that the search does not move it to an odd offset, where no such object can lie."""
+    """Aligns a buffer under a texture or tensor map, so the search keeps its offset legal."""
     return replace(buffer, align=max(buffer.align or 1, BASE_ALIGNMENT))
 
 
 def _with_tolerances(buffer: Buffer, launch: LaunchSpec) -> Buffer:
-    """Those at the top of the file are for floats: an index that is nearly right is wrong."""
+    """Applies the file's default tolerances to floats only: a nearly right index is wrong."""
     if not is_float(buffer.dtype):
         return buffer
     return replace(
@@ -211,14 +211,14 @@ def _pack_arguments(
 
 
 def _scratch(target: Target, grid: Triple) -> Packed:
-    """Where a Triton kernel keeps the tensor maps that it makes."""
+    """Makes the scratch buffer in which a Triton kernel keeps its own tensor maps."""
     size = (target.scratch_bytes * math.prod(grid),)
     buffer = Buffer(SCRATCH, "uint8", size, "poison", padded=True, compare="none")
     return Packed(bytes(POINTER_BYTES), POINTER_BYTES, [(0, buffer.name)], [buffer])
 
 
 def _globals(launch: LaunchSpec, target: Target, shape: Shape, folder: Path, place: str) -> Packed:
-    """Those that the file fills, and every other that the kernel could write."""
+    """Packs the variables that the file fills, and every other that the kernel could write."""
     found = {name: each for name, each in target.variables.items() if name in target.writable}
     behind = Packed()  # the variables that hold an object
     for name, argument in launch.globals.items():

@@ -43,7 +43,7 @@ class Reference:
 def bind_reference(
     launch: LaunchSpec, target: Target, shape: Shape, path: Path
 ) -> Reference | None:
-    """The launch's arguments have been checked against the kernel's parameters."""
+    """Binds `reference`. The launch's arguments must already fit the kernel's parameters."""
     if launch.reference is None:
         return None
     file, _, function = (part.strip() for part in launch.reference.rpartition("::"))

@@ -32,11 +32,11 @@ class PastLimit(ValueError):
 
 
 class LaunchRefused(PtxscopeError):
-    """The same, with its place in the launch file."""
+    """A PastLimit, with its place in the launch file."""
 
 
 class TensorMapKeys(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """In elements, with the innermost dimension last."""
+    """A `tensor_map` table. Sizes are in elements, with the innermost dimension last."""
 
     box: Axes
     shape: Axes | None = None
@@ -86,7 +86,7 @@ class Argument(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def object_keys(self) -> list[str]:
-        """Those that it has, of the keys that pass a buffer as something other than a pointer."""
+        """Which of `tensor_map`, `texture` and `surface` the argument sets."""
         return [key for key in _OBJECTS if getattr(self, key)]
 
 
@@ -163,7 +163,7 @@ def load(path: Path) -> list[LaunchPair]:
 
 
 def load_template(path: Path) -> list[LaunchPair]:
-    """For launches whose shapes are yet to gain names, so that `require` cannot be checked.
+    """Loads launches without checking `require`, since a variant will add names to the shapes.
 
     Keys beside `[[kernels]]` are the defaults of each entry.
     """

@@ -97,7 +97,7 @@ class Target:
     scratch_bytes: int = 0  # for each block, behind the first of those; the rest are null
 
     def parameters_of(self, index: int) -> tuple[Parameter, ...]:
-        """Those that one of a launch's `args` is passed in."""
+        """The kernel parameters that `args[index]` is passed in."""
         first = sum(map(self.parameter_count, range(index)))
         return self.parameters[first : first + self.parameter_count(index)]
 

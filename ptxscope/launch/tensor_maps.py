@@ -51,7 +51,7 @@ _PADDED_SWIZZLES = {
 
 
 def _field(name: str) -> tuple[int, str, int]:
-    """Its offset, and the format and number of its items."""
+    """A field's offset, the struct format of its items, and their count."""
     field, count = getattr(_LAYOUT, name), getattr(dict(_LAYOUT._fields_)[name], "_length_", 1)
     return field.offset, {1: "B", 4: "I", 8: "Q"}[field.size // count], count
 
@@ -111,7 +111,10 @@ class TensorMap:
         return bytes(encoded)
 
     def _problems(self) -> Iterator[str]:
-        """Each may rest on there being none before it."""
+        """Yields what the driver would refuse.
+
+        Take only the first: later checks assume it passed.
+        """
         for name, given, known in (
             ("type", self.dtype, TYPES),
             ("swizzle", self.swizzle, SWIZZLES),

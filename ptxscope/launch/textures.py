@@ -20,7 +20,7 @@ ROW_ALIGNMENT = 32  # bytes, of the pitch of a texture over plain memory
 
 @dataclass(frozen=True)
 class Texels:
-    """Where they lie, and their format."""
+    """The address, format and sizes of a texture's memory."""
 
     address: int
     dtype: str  # of one channel
@@ -39,7 +39,7 @@ class Texels:
 
     @property
     def span(self) -> int:
-        """From the first byte to the last."""
+        """The bytes from the first texel to the end of the last."""
         width, height, depth = self.sizes
         return (height * depth - 1) * self.row_pitch + width * self.texel_bytes
 
@@ -57,7 +57,7 @@ class Sampler:
 
 
 def encode(texels: Texels, sampler: Sampler | None) -> bytes:
-    """With no sampler, it is a surface. The texels' address comes first, so it can be moved."""
+    """Encodes a texture, or with no sampler a surface. The address comes first, for relocation."""
     is_surface, sampler = sampler is None, sampler or Sampler()
     # CUDA wraps and mirrors only normalized coordinates.
     modes = (

@@ -74,7 +74,7 @@ def _spread(
 
 
 def narrowest_accumulator(functions: Iterable[Function]) -> Accumulator | None:
-    """Of the long sums that are rounded to one type at each step; None if none is under f64."""
+    """The narrowest type in which a long sum is rounded at each step, or None if that is f64."""
     bodies = [list(_steps(each)) for each in functions]
     found = (_accumulator(steps, kind) for kind in ("bf16", "f16", "f32") for steps in bodies)
     return next(filter(None, found), None)

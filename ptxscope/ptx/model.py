@@ -138,7 +138,7 @@ class Variable:
 
     @property
     def size(self) -> int:
-        """In bytes; 0 for an array whose size is set at launch."""
+        """The size in bytes; 0 for an array whose size is set at launch."""
         return self.element_bytes * self.lanes * math.prod(n or 0 for n in self.dimensions)
 
     @property

@@ -25,7 +25,7 @@ def _factors(function: Function) -> Iterator[tuple[object, bool]]:
             makers[name].append(each)
 
     def behind(registers: Iterable[str]) -> Iterator[Instruction]:
-        """By register, whatever their order. A loaded value does not come from its address."""
+        """Yields the instructions that these registers depend on, stopping at loads."""
         waiting = list(seen := set(registers))
         for each in (maker for name in waiting for maker in makers[name]):
             yield each

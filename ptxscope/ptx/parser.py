@@ -32,7 +32,7 @@ def grammar(shortcuts: bool) -> str:
 
 
 def load_parser() -> None:
-    """Ahead of the first parse, which would otherwise wait for it."""
+    """Loads the parser early, so that the first parse does not wait for it."""
     with _lock:
         _parser(True)
 

@@ -62,7 +62,7 @@ class Recorded:
 
     @functools.cached_property
     def kind(self) -> Hashable:
-        """All that there is to it but its data."""
+        """A key that is equal for launches which differ only in their data."""
         plan, parameters = self.plan, self.signature.parameters
         scalars = self.scalars.items()
         sizes = tuple(
@@ -139,7 +139,7 @@ class Arguments:
         self._names.setdefault(allocation, free)
 
     def _tensors(self) -> dict[str, HostTensor]:
-        """By buffer: the first that lies in it."""
+        """Maps each buffer to the first tensor that lies in it."""
         found: dict[str, HostTensor] = {}
         for offset, target in self._pointers:
             if offset in self._described:
@@ -178,7 +178,7 @@ class Arguments:
 
 
 class Capture(Arguments):
-    """Make it before the launch runs, and `finish` it afterwards."""
+    """One launch's memory. Make it before the launch runs, and `finish` it afterwards."""
 
     def __init__(self, launch: HostLaunch, signature: Signature, store: Store) -> None:
         super().__init__(launch, signature)
@@ -235,7 +235,7 @@ class Capture(Arguments):
         return next(each.address for each, own in self._names.items() if own == name)
 
     def _name_indirect(self, used: Collection[Allocation]) -> None:
-        """Those that pointers lead to come first, in their order, so that both sides agree."""
+        """Names the buffers that pointers lead to, in pointer order, so that both sides agree."""
         variables = set(self.launch.module.variables.values())
         for each in [*self._before, *used]:
             if each in used and each not in self._names and each not in variables:
@@ -298,7 +298,7 @@ def _is_whole(tensor: HostTensor, count: int) -> bool:
 def _sizes(
     launch: HostLaunch, parameters: Mapping[str, Parameter], addresses: Collection[int]
 ) -> Shape:
-    """Its first few integers, which tell a reader which launch it is."""
+    """A launch's first few integer arguments, which tell a reader which launch it is."""
     found: Shape = {}
     for name, each in parameters.items():
         is_integer = each.is_pointer is False and "int" in (each.dtype or "")

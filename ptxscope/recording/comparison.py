@@ -82,7 +82,7 @@ def _behind(read: Set[str], recorder: Recorder, test: str) -> Iterator[Recorded]
 
 
 def job_of(old: Kernel, new: Kernel, launched: Launched, compared: Compared) -> Job:
-    """With a few cases to check again and search from, and the largest to be timed."""
+    """Makes a job with a few cases to search from, and the largest launch to time."""
     pairs = compared.pairs[launched]
     seen = [_in_the_light_of_reads(each, launched, compared) for each in pairs]
     seen += of_faults(launched, pairs)
@@ -108,7 +108,7 @@ def to_time(launched: Launched) -> list[Case]:
 
 
 def _to_check(pairs: Sequence[Replayed]) -> list[Case]:
-    """One for each specialisation that changed; if there are few, their other launches too."""
+    """Picks a case for each changed specialisation, and further launches if those are few."""
     cases = [each.case for each in pairs if each.case]
     cases = [each for each in cases if each.label.is_affected] or cases
     firsts = {(each.old.kernel, each.new.kernel): each for each in reversed(cases)}.values()
@@ -142,7 +142,7 @@ def _in_the_light_of_reads(found: Replayed, launched: Launched, compared: Compar
 
 
 def of_faults(launched: Launched, pairs: Sequence[Replayed]) -> Iterator[Observation]:
-    """Every launch was checked as the command ran, whether or not it was paired and kept."""
+    """Yields the faults seen as the command ran, even in launches that were not paired or kept."""
     summaries = launched.summaries
     faults = {side: {each.kind: each for each in run.faults} for side, run in summaries.items()}
     old, new = faults.get("old", {}), faults.get("new", {})
@@ -217,7 +217,7 @@ def _of_nothing_compared(
 
 
 def _notes(launched: Launched) -> tuple[str, ...]:
-    """The new side's. If it has none, the old side's tell what the change has cleared up."""
+    """The new side's notes. If it has none, the old side's show what the change cleared up."""
     old, new = launched.summaries.get("old"), launched.summaries.get("new")
     if launched.matches and not any(label_of(each).is_affected for each in launched.matches):
         return ()

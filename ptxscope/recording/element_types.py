@@ -19,7 +19,7 @@ class Declared(NamedTuple):
 def of(
     allocation: Allocation, pointers: Sequence[Declared], stored: Set[str], loaded: Set[str]
 ) -> str:
-    """Where one buffer is carved into arrays, those that the kernel may write decide.
+    """Chooses a buffer's type. If it is carved into arrays, the writable ones decide.
 
     `stored` and `loaded` are the PTX types of the instructions that make and take its values.
     """

@@ -68,7 +68,7 @@ def _how_failed(recording: Recording, tests: list[str]) -> str:
 
 
 def _fault(side: FaultSide, message: str, problem: Problem | None = None) -> Observation:
-    """Where it is the old side's alone, the kernels' own verdicts speak for the values."""
+    """Observes a fault of the command. If only the old side has it, it does not withhold `same`."""
     return Observation(
         label=Label(caller=(problem and problem.caller) or ""),
         device=CPU,
@@ -79,7 +79,7 @@ def _fault(side: FaultSide, message: str, problem: Problem | None = None) -> Obs
 
 def _of_faults(old: tuple[Problem, ...], new: tuple[Problem, ...]) -> Iterator[Observation]:
     def key(problem: Problem) -> str:
-        """Without the places and numbers that an edit elsewhere would move."""
+        """The message, without the places and numbers that an edit elsewhere would move."""
         return re.sub(r"\S+:\d+|\d+", "", problem.message)
 
     before, after = (Counter(key(e) for e in side for _ in range(e.count)) for side in (old, new))

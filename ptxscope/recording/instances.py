@@ -62,7 +62,7 @@ def _sets_block(match: Match, instance: Kernel) -> bool:
 
 
 def _converted(lent: Runnable, instance: Kernel) -> Runnable | None:
-    """With its buffers and scalars in the types that the instance takes."""
+    """Converts a launch's buffers and scalars to the types that the instance takes."""
     if not (plan := rebinding.moved(lent.plan, lent.kernel, instance, {})):
         return None
     targets, dtypes = dict(plan.pointers), dict[str, str]()

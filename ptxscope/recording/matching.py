@@ -52,7 +52,7 @@ class Match:
 
     @functools.cached_property
     def outputs(self) -> dict[str, str]:
-        """The same for what they write, which one may do in place and the other not."""
+        """Maps each output to its name on the new side. One side may write in place."""
         keys = _by_name, _by_layout
         return _partners(self.old, self.old.outputs, self.new, self.new.outputs, keys)
 
@@ -67,7 +67,7 @@ class Match:
 
     @property
     def has_equal_outputs(self) -> bool:
-        """Bit for bit."""
+        """Whether both sides wrote the same bits."""
         old, new = self.old, self.new
         if (old.writes_heap or new.writes_heap) and not verdict.same_bytes(old.kernel, new.kernel):
             return False
@@ -76,7 +76,7 @@ class Match:
         return is_paired and is_equal and old.is_complete and new.is_complete
 
     def buffers(self, name: str) -> tuple[Buffer, Buffer]:
-        """Of one input."""
+        """An input's buffer on each side."""
         return _buffers(self.old)[name], _buffers(self.new)[self.inputs[name]]
 
     def can_lend(self, name: str) -> bool:
@@ -96,7 +96,7 @@ class Match:
         return [a for a, b in self.outputs.items() if self._is_rearranged(a, b)]
 
     def plans(self, lender: Side = "old", lent: Collection[str] = ()) -> tuple[Plan, Plan]:
-        """With those inputs and scalars taken from one side for both."""
+        """Both sides' plans, with the `lent` inputs and scalars taken from `lender`."""
         old, new = self.old.plan, self.new.plan
         if lender == "old":
             new = _lent(self.old, self.new, self.inputs, lent)
@@ -107,7 +107,7 @@ class Match:
         return _in_one_order(old, new)
 
     def _names(self) -> dict[str, str]:
-        """For each of the new side's buffers: that of the one that it is to be compared with."""
+        """Maps each new buffer's name to that of the old buffer that it is compared with."""
         names = {new: old for old, new in self.outputs.items()}
         for old, new in [*self.inputs.items(), *((name, name) for name in _buffers(self.new))]:
             if new not in names and old not in names.values():
@@ -146,7 +146,7 @@ def _partners(
     new_names: Collection[str],
     keys: Sequence[Callable[[Recorded, Buffer], Hashable]],
 ) -> dict[str, str]:
-    """By each key in turn, and among equals in the order of the parameters.
+    """Pairs buffers by each key in turn, and among equals in parameter order.
 
     Two buffers that both sides are given never stand for each other: to use the wrong one is a bug.
     """
@@ -192,7 +192,7 @@ def _renamed(plan: Plan, names: Mapping[str, str]) -> Plan:
 
 
 def _in_one_order(old: Plan, new: Plan) -> tuple[Plan, Plan]:
-    """So that the buffers which both have get the same addresses, should a kernel store one."""
+    """Orders both plans' buffers alike, so that their addresses agree if a kernel stores one."""
     theirs = {each.name for each in new.buffers}
     order = {each.name: n for n, each in enumerate(old.buffers) if each.name in theirs}
     first, second = (
@@ -205,7 +205,7 @@ def _in_one_order(old: Plan, new: Plan) -> tuple[Plan, Plan]:
 
 
 def matches(old: Family, new: Family) -> list[Match]:
-    """Each distinct pair once, in the new side's order."""
+    """Pairs two families' launches, each distinct pair once, in the new side's order."""
     tests = {test: test for test in old.series if test in new.series}
     found = [each for test in tests for each in _in_test(test, old.series[test], new.series[test])]
     # A test that was renamed is known by its data.
@@ -218,7 +218,10 @@ def matches(old: Family, new: Family) -> list[Match]:
 
 
 def trials(old: Family, new: Family, launches: Sequence[Match]) -> Iterator[Match]:
-    """An autotuner's, as a GPU may choose any. An added one meets the old side's choice."""
+    """Pairs an autotuner's trials, since a GPU may choose any of them.
+
+    An added configuration is paired with the old side's choice.
+    """
     launched = [(each.new.kernel, each.new.inputs) for each in launches]
     for test, after in new.trials.items():
         # It takes its turn with the launch that it was for, which is judged first.
@@ -245,7 +248,7 @@ def _in_order(test: str, old: Series, new: Series) -> Iterator[Match]:
 
 
 def _by_data_first(test: str, old: Series, new: Series) -> Iterator[Match]:
-    """Where one side makes more launches. Those that are left over go in order."""
+    """Pairs launches when their counts differ: by their data first, and the rest in order."""
     counts = old.count, new.count
     left = dict(zip(old.starts, old.entries, strict=True))
     right = dict(zip(new.starts, new.entries, strict=True))

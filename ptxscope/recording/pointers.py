@@ -80,7 +80,7 @@ def reachable(roots: Iterable[Allocation], others: Collection[Allocation]) -> li
 
 
 def unlink(data: Array | bytearray, pointers: Iterable[Pointer]) -> None:
-    """The reverse of `buffers.link`."""
+    """Turns addresses in some bytes into offsets, undoing `buffers.link`."""
     for offset, target in pointers:
         word = np.frombuffer(data, np.int64, 1, offset)
         word -= target.address

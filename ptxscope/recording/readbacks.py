@@ -47,7 +47,7 @@ class _Test:
     is_inexact: bool
 
     def observe(self, old: Sequence[Readback], new: Sequence[Readback]) -> Iterator[Observation]:
-        """As far as the first that differs."""
+        """Compares the reads in order, and stops at the first that differs."""
         before, after = ([each.digest for each in side] for side in (old, new))
         if [each.size for each in old] != [each.size for each in new]:
             was, now = (
@@ -112,7 +112,7 @@ def _gap(read: Readback, kind: GapKind, message: str, remedy: str = _MEANT) -> O
 
 
 def _of_shared_memory(runs: Runs, writers: Writers) -> Iterator[Observation]:
-    """The host reads managed and pinned memory unseen, so what is left there must be explained."""
+    """Yields a gap for unexplained changes in managed or pinned memory, whose reads go unseen."""
     assert runs.old
     old, new = runs.old.recorder.left_in_shared_memory, runs.new.recorder.left_in_shared_memory
     pairs = zip(old, new, strict=False)

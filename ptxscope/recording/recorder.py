@@ -80,7 +80,7 @@ class Family:
             self.noted += 1
 
     def wants_trial(self, test: str, kernel: Kernel) -> bool:
-        """Past the limit, only the first of each specialisation."""
+        """Whether to record an autotuner's trial. Past the limit, only a new specialisation is."""
         if test in self.trials:
             return False
         is_known = any(each.kernel is kernel for each in self.trials.values())
@@ -102,7 +102,7 @@ class Family:
 
 
 class Recorder:
-    """With the recorder of the other side, it also keeps launches that seem to differ from it."""
+    """Records one side. Given the other's recorder, it also keeps launches that seem to differ."""
 
     checks_tuning = True
 
@@ -204,7 +204,10 @@ class Recorder:
         return self._families.setdefault((kernel.symbol, kernel.place), Family(kernel))
 
     def _sample(self, family: Family, recorded: Recorded, capture: Capture) -> None:
-        """As room runs out: of those that differ only in data, the 1st, 2nd, 4th, 8th and so on."""
+        """Saves a launch's data if there is room.
+
+        Of launches that differ only in data, the 1st, 2nd, 4th, 8th and so on have priority.
+        """
         family.alike[recorded.kind] += 1
         is_unexpected = self._is_unexpected(family, recorded, capture.launch.test)
         is_suspect = (is_unexpected or recorded.is_faulty) and family.suspects < _MOST_SUSPECTS

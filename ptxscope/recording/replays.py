@@ -50,7 +50,7 @@ def label_of(match: Match) -> Label:
 def case_of(
     match: Match, purpose: Purpose, label: Label, lender: Side = "old", lent: Collection[str] = ()
 ) -> Case | None:
-    """None if its inputs were not kept."""
+    """Makes a case of a match, or gives None if its inputs were not kept."""
     old, new = match.plans(lender, lent)
     if match.old.is_too_large or match.new.is_too_large or not (old.is_stored and new.is_stored):
         return None
@@ -59,7 +59,7 @@ def case_of(
 
 @dataclasses.dataclass(frozen=True)
 class Replay:
-    """Earlier pairs must have been judged, so that `writers` knows of them."""
+    """Judges one pair of launches. Earlier pairs must be judged first, so `writers` knows them."""
 
     match: Match
     label: Label
@@ -175,7 +175,7 @@ class Replay:
         return [n for n in match.changed_scalars if again and again.scalars.get(n) != scalars[n]]
 
     def _incomparable(self, changed: Collection[str]) -> tuple[GapKind, str, str] | None:
-        """Other bytes are no other results if the host code now lays them out or splits them."""
+        """Says why other bytes prove nothing, if the host now lays them out or splits them anew."""
         match, (before, after) = self.match, self.match.counts
         read = (name for name in changed if name in match.old.read)
         if names := [name for name in read if not match.can_lend(name)]:

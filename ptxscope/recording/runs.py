@@ -15,7 +15,7 @@ from ptxscope.results import KernelRun, Side
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """On one architecture."""
+    """The recordings of one command on one architecture."""
 
     old: Recording | None
     new: Recording
@@ -41,7 +41,7 @@ class Launched:
 
     @functools.cached_property
     def matches(self) -> list[Match]:
-        """Those whose code changed come first, as a review is about them."""
+        """The pairs of launches. Those whose code changed come first."""
         if not (self.old and self.new):
             return []
         found = matching.matches(self.old, self.new)

@@ -59,7 +59,7 @@ class Signature:
         return stored, loaded
 
     def variables(self, module: LoadedModule) -> dict[Allocation, str]:
-        """Those that a recording must hold now, with their symbols.
+        """The module variables that a recording must hold, with their symbols.
 
         One that starts with addresses is left to the loader until the program changes it, since
         each side numbers its functions in its own way.

@@ -20,15 +20,15 @@ class Store:
 
     @property
     def largest_launch(self) -> int:
-        """In bytes. A launch's buffers are copied in memory while it runs."""
+        """The most bytes that a kept launch may have. They are copied in memory while it runs."""
         return self._capacity // 4
 
     def snapshot(self, digest: str) -> Snapshot:
-        """Its file is there only if it has been saved."""
+        """Names a digest's file, which exists only if it has been saved."""
         return Snapshot(self._folder / digest)
 
     def save(self, contents: Mapping[str, Content], need: Need) -> None:
-        """All of them, by digest, or none."""
+        """Saves all the contents, or none if they do not fit."""
         missing = {d: each for d, each in contents.items() if not self.snapshot(d).path.exists()}
         used = self._used + sum(each.nbytes for each in missing.values())
         if used > self._capacity * _QUARTERS[need] // 4:

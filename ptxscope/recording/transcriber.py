@@ -31,7 +31,7 @@ class Unwritable(Exception):
 
 class Transcriber:
     def __init__(self, launch: Recorded, folder: Path | None) -> None:
-        """With a folder beside the launch file, the data itself is saved there."""
+        """`folder`, if given, lies beside the launch file and receives the data itself."""
         self._launch, self._plan, self._folder = launch, launch.plan, folder
         self._buffers = {each.name: each for each in launch.plan.buffers}
         self._pointers = dict(launch.plan.pointers)
@@ -131,12 +131,12 @@ class Transcriber:
         return Argument(name=name, fields=list(self._fields(parameter)))
 
     def _box(self, name: str) -> list[Expression]:
-        """Empty unless the parameter is one of Triton's descriptors."""
+        """A Triton descriptor's box; empty for any other parameter."""
         sizes = (_whole(self._launch.constants, f"{name}_box{axis}") for axis in range(MOST_RANK))
         return list(filter(None, sizes))
 
     def _descriptor(self, name: str, parameter: Parameter) -> Argument:
-        """Its sizes are passed beside it, as parameters of their own."""
+        """Describes a Triton descriptor, whose sizes are passed as parameters of their own."""
         box, scalars = self._box(name), self._launch.scalars
 
         def axes(part: str) -> list[Expression]:
@@ -155,7 +155,7 @@ class Transcriber:
         return replace(self._pointer(name, parameter.offset), tensor_map=keys)
 
     def _fields(self, struct: Parameter) -> Iterator[Argument]:
-        """Those that the kernel reads have a type. The bytes between them are kept as well."""
+        """Yields a struct's fields: typed where the kernel reads them, and raw bytes between."""
         known: dict[int, tuple[str | None, int]]
         known = {each.offset: (each.dtype, each.size) for each in struct.fields if each.dtype}
         known |= {at - struct.offset: (None, POINTER_BYTES) for at in self._pointers}

@@ -33,7 +33,7 @@ class Writer(NamedTuple):
 
 class Writers:
     def __init__(self, launches: Iterable[Recorded]) -> None:
-        """Of both sides."""
+        """`launches` are those of both sides."""
         self._writers = {
             launch.outputs[each.name]: Writer(launch, each)
             for launch in launches
@@ -47,7 +47,7 @@ class Writers:
         return self._writers.get(digest)
 
     def cause(self, old: str, new: str) -> Cause | None:
-        """None unless a pair of launches that was judged wrote these two."""
+        """Why two digests differ, or None unless a judged pair of launches wrote them."""
         return self._causes.get((old, new))
 
     def blame(self, match: Match, cause: Cause, error: float = 0) -> None:
@@ -61,7 +61,7 @@ class Writers:
 
 
 def difference(old: Buffer, new: Buffer, slack: float = 0) -> Witness | None:
-    """Of two stored buffers of one type and size, past their tolerance and `slack`."""
+    """Compares two stored buffers of one type and size, allowing their tolerance and `slack`."""
     before, after = _contents(old), _contents(new)
     with np.errstate(invalid="ignore"):
         is_near = np.abs(after.doubles - before.doubles) < slack

@@ -20,7 +20,7 @@ class BenchKernel(Struct, frozen=True, kw_only=True):
 
 
 class Benchmark(Struct, frozen=True, kw_only=True):
-    """On one architecture. Measured and estimated times are never added up."""
+    """A benchmark's times on one architecture. Measured and estimated ones are never added."""
 
     arch: str
     basis: Literal["measured", "estimated"]

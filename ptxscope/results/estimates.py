@@ -25,7 +25,9 @@ COUNTER_NAMES = (
 
 
 class Counters(Struct, frozen=True, kw_only=True):
-    """Of machine instructions, as Nsight Compute counts them. Each adds up over lines and launches.
+    """Counts of machine instructions and their accesses, as Nsight Compute has them.
+
+    Each adds up over lines and launches.
 
     A request is one warp's access. `ideal` is what the same bytes would take at best.
     """
@@ -66,7 +68,7 @@ class Counters(Struct, frozen=True, kw_only=True):
 
     @property
     def totals(self) -> dict[str, int | float]:
-        """Under the names of COUNTER_NAMES, as in `delta`. A ratio of nothing is left out.
+        """The totals and ratios named in COUNTER_NAMES. A ratio of nothing is left out.
 
         Bulk traffic counts as ideal, so that turning to it does not seem to add waste.
         """
@@ -96,7 +98,7 @@ class Counters(Struct, frozen=True, kw_only=True):
 
 
 class LineCounters(Located, frozen=True, kw_only=True):
-    """Its line is numbered as on its own side."""
+    """The counters of one source line, numbered as on its own side."""
 
     counters: Counters
     global_pattern: str | None = None  # of a request that wastes: "lanes are 4,096 bytes apart"
@@ -140,7 +142,7 @@ class Forecast(Struct, frozen=True, kw_only=True):
 
 
 class Estimate(Struct, frozen=True, kw_only=True):
-    """With no times it is `unclear`, and `reason` says why there are none."""
+    """The verdict on two forecasts. With no times it is `unclear`, and `reason` says why."""
 
     verdict: EstimateVerdict
     device: str | None = None

@@ -84,7 +84,7 @@ class Gap(Located, frozen=True, kw_only=True):
 
 
 class LaunchCounts(Struct, frozen=True, kw_only=True):
-    """Of one kernel's recorded launches."""
+    """How many of one kernel's launches were recorded and compared."""
 
     old: int
     new: int
@@ -120,7 +120,7 @@ class Outputs(Struct, frozen=True, kw_only=True):
 
     @property
     def has_launch(self) -> bool:
-        """Not a guess, which may break a rule that the kernel's callers keep."""
+        """Whether the launch is the user's. A guess may break a rule that real callers keep."""
         return self.launch in ("file", "recorded")
 
     @property
@@ -156,7 +156,7 @@ class Work(Struct, frozen=True, kw_only=True):
 
     @property
     def totals(self) -> dict[str, int]:
-        """Under the names that they have in `delta`."""
+        """The totals, under the names that they have in `delta`."""
         return {
             "executed_instructions": self.instructions,
             "executed_flops": sum(self.flops.values()),

@@ -17,7 +17,7 @@ class TriedInput(Struct, frozen=True, kw_only=True):
 
 
 class VerifiedKernel(Located, frozen=True, kw_only=True):
-    """Its launches on the reference's own input, less an autotuner's trials."""
+    """A kernel's launches on the reference's own input, without an autotuner's trials."""
 
     name: str
     launches: int

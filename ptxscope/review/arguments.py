@@ -18,7 +18,7 @@ _CUDA_ALIGNMENT = 256  # of an allocation; a view keeps its offset from one
 
 
 def described(value: Any) -> spec.Argument:
-    """As a launch file would have it, which is how Triton is told what to compile."""
+    """Describes a value as a launch file would, which tells Triton what to compile."""
     if isinstance(value, np.ndarray):
         return spec.Argument(dtype=value.dtype.name, shape=list(value.shape) or [1])
     if isinstance(value, np.generic):
@@ -131,7 +131,7 @@ class Arguments:
         return content
 
     def _pack(self, value: Any, name: str) -> tuple[bytes, int]:
-        """With its alignment. A list is a pointer to its items, and a tuple a struct of them."""
+        """A value's bytes and alignment. A list is a pointer to its items; a tuple is a struct."""
         if value is None or isinstance(value, np.ndarray):
             return self._addresses.get(id(value), 0).to_bytes(8, "little"), 8
         if isinstance(value, list):
@@ -151,7 +151,7 @@ class Arguments:
 
 
 def _scalar(value: Any, parameter: Parameter) -> Any:
-    """In the parameter's own type, where that is known."""
+    """Converts a number to the parameter's own type, where that is known."""
     is_real = isinstance(value, float | np.floating)
     if not parameter.dtype and isinstance(value, np.generic):
         return value

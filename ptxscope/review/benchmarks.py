@@ -34,7 +34,7 @@ _NEVER_ENDS = ("deadlock", "endless")
 
 
 class Times(NamedTuple):
-    """Of one launch of a kind, by side. Empty if there are none."""
+    """Each side's time for one launch of a kind. `us` is empty if it has no time."""
 
     us: Mapping[Side, float] = {}
     doubt: str | None = None
@@ -48,7 +48,7 @@ class Measured(NamedTuple):
 def measure(
     ran: Mapping[Subject, Signals], codes: Mapping[Subject, Code], survey: Survey, options: Options
 ) -> tuple[dict[Subject, Measured], tuple[Benchmark, ...]]:
-    """For the kernels that a benchmark launches."""
+    """Times or estimates each kernel that a benchmark launches."""
     groups: dict[Runs, dict[Subject, Launched]] = {}
     for subject in ran:
         if subject.benched:
@@ -154,7 +154,7 @@ def doubt_on(pair: Pair, runs: Runs) -> tuple[str | None, bool]:
 def alone(
     pair: Pair, runs: Runs, device: DeviceDescription, options: Options
 ) -> tuple[Times, Traffic | None]:
-    """For a launch that is on one side, or the same on both."""
+    """Estimates a launch that is on one side only, or the same on both."""
     doubt, is_void = doubt_on(pair, runs)
     if is_void:
         return Times(doubt=doubt), None

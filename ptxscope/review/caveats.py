@@ -38,7 +38,7 @@ def of_revision(tree: Tree | None) -> Iterator[str]:
 
 
 def of_working_tree(found: Sequence[Subject]) -> Iterator[str]:
-    """A generated header is the same file on both sides, whatever became of its template."""
+    """Notes the files that both sides took from the working tree, such as generated headers."""
     builds = {(each.old.build, each.new.build) for each in found if each.old and each.new}
     shared = {name for old, new in builds for name in _not_in_revision(old.sources, new.sources)}
     folders = defaultdict(list)

@@ -36,7 +36,7 @@ def compare_all(found: Sequence[Subject], options: Options) -> dict[Subject, Cod
 
 @contextlib.contextmanager
 def disassembling(kernels: Iterable[Kernel | None], options: Options) -> Iterator[None]:
-    """Ahead of need and in the background, so that each cubin takes one run of nvdisasm."""
+    """Disassembles in the background, so that each cubin takes one run of nvdisasm."""
     builds: dict[Build, None] = {}
     for kernel in filter(None, kernels):
         kernel.build.expected.update(kernel.machine.functions)

@@ -78,7 +78,7 @@ def architectures(options: Options, gpus: Sequence[Gpu]) -> list[str]:
 def scopes_of(
     opener: Opener, old: Named | None, new: Named, options: ProgramOptions
 ) -> tuple[SideScope | None, SideScope]:
-    """For `diff` and `init`. Raises unless each command would tell the two sides apart."""
+    """Each side's scope. Raises unless every command would tell the two sides apart."""
     given = {"--run": options.run, "--bench": options.bench}
     flags = {flag: command for flag, command in given.items() if command}
     if opener.options.old_nvcc or opener.options.new_nvcc:
@@ -190,7 +190,7 @@ def _subjects(runs: Runs, old: SideScope | None, new: SideScope) -> Iterator[Sub
 
 
 def _kernels(recording: Recording, scope: SideScope) -> dict[Kernel, Family | None]:
-    """Those that were launched, and then the others that were compiled with them."""
+    """The launched kernels, followed by the others that were compiled with them."""
     found: dict[Kernel, Family | None] = {each.kernel: each for each in recording.recorder.families}
     symbols = {kernel.symbol for kernel in found}
     for build in dict.fromkeys(kernel.build for kernel in found):

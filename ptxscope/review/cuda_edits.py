@@ -33,7 +33,7 @@ class Uncompiled(NamedTuple):
 
 
 def compiled_lines(kernels: Iterable[Kernel]) -> set[Place]:
-    """With the calls that they were inlined into."""
+    """The source lines that have code, and the calls that they were inlined into."""
     wheres = {(k.build, k.build.where(each)) for k in kernels for each in k.ptx}
     return {place for build, where in wheres for place in build.sources.places(where)}
 
@@ -41,7 +41,7 @@ def compiled_lines(kernels: Iterable[Kernel]) -> set[Place]:
 def find(
     found: Sequence[Subject], has_no_effect: bool, flags: Sequence[str]
 ) -> Iterator[tuple[Subject | None, Uncompiled]]:
-    """Each with a kernel that has the rest of its function, if there is one."""
+    """Yields each uncompiled edit, with a kernel that has the rest of its function, if any."""
     paired = [e for e in found if e.old and e.new and e.new.function and not e.new.build.triton]
     builds = {(e.old.build, e.new.build): None for e in paired if e.old and e.new}
     seen: set[object] = set()
@@ -60,7 +60,7 @@ def find(
 
 
 def _edited(blame: Blame, side: Side) -> Iterable[Place]:
-    """An old line that was rewritten is left to the new one."""
+    """One side's edited lines. A rewritten line counts on the new side only."""
     if side == "new":
         return blame.edited
     texts = set(blame.new.texts.values())
@@ -146,7 +146,7 @@ class _Edit(NamedTuple):
         return bool(is_marked or (self._has_code(function.statements) and not has_lambda))
 
     def _is_on_one_side(self, function: Definition) -> bool:
-        """Nothing can differ in a function that came or went, and that nothing uses."""
+        """Whether a function was added or removed. If nothing uses it, nothing can differ."""
         other = self.blame.outlines["old" if self.side == "new" else "new"]
         return not other.globals(function.name)
 
@@ -184,7 +184,7 @@ def _branch_of(statement: Statement) -> Statement | None:
 
 
 def _tests_of(branch: Statement, function: Definition) -> Iterator[Statement]:
-    """Its own head, and those before it up to the `if` or `switch` that it belongs to."""
+    """Yields a branch's head, and those before it back to its `if` or `switch`."""
     for each in function.statements[function.statements.index(branch) :: -1]:
         if each.indent <= branch.indent:
             yield each
@@ -213,7 +213,7 @@ def _conditions_around(lines: Sequence[str], number: int) -> list[list[int]]:
 
 
 def _end(lines: Sequence[str], start: int) -> int:
-    """Of the branch that a directive opens."""
+    """The line that ends the branch which the directive at `start` opens."""
     depth = 0
     for at, line in enumerate(lines[start:], start + 1):
         if not depth and re.match(r"#\s*(?:el|endif)", line):

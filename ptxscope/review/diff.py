@@ -18,7 +18,7 @@ from ptxscope.review.kernels import review
 
 
 def diff_on(survey: Survey, old: Source, new: Source | None, chosen: Options) -> Diff:
-    """Its outcome is for a gate to give."""
+    """Reviews two inputs. The gate gives the result its outcome afterwards."""
     compiling, against = chosen.compiling, chosen.compiling.against
     differently = any(
         (compiling.old_flags, compiling.new_flags, compiling.old_nvcc, compiling.new_nvcc)

@@ -68,7 +68,7 @@ def estimated(ran: Signals, is_same_code: bool, options: Options) -> Estimated:
 
 
 def count_alone(subject: Subject, options: Options) -> tuple[Traffic | None, tuple[Finding, ...]]:
-    """For the new side of a kernel that has a launch, and has not been run."""
+    """Counts the new side of a kernel that has a launch and has not been run."""
     return _count_new_side(signals.job_of(subject, with_timings=True), options)
 
 
@@ -84,7 +84,7 @@ def _count_new_side(job: Job, options: Options) -> tuple[Traffic | None, tuple[F
 
 
 def _cases(job: Job) -> Sequence[Case]:
-    """Those that would be timed, or else the largest that is checked."""
+    """The cases that would be timed, or else the largest that is checked."""
     by_size = sorted(job.checks, key=lambda each: -sum(b.nbytes for b in each.new.plan.buffers))
     return job.timings or by_size[:1]
 

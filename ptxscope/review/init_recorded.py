@@ -20,7 +20,7 @@ _MOST_LAUNCHES = 4  # of one kernel
 
 
 def draft_launch(text: str, options: Options, output: Path | None) -> str:
-    """With an `output`, the launches' data is saved in a folder beside it."""
+    """Drafts a launch file. With an `output`, the data is saved in a folder beside it."""
     data = output and output.with_suffix(".data")
     with (
         contextlib.closing(Opener(options.compiling)) as opener,

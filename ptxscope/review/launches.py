@@ -17,7 +17,7 @@ from ptxscope.support.words import suggestion
 
 
 def of_comparison(comparison: Comparison, given: Path | None) -> list[LaunchPair]:
-    """Against a revision, today's launch file holds, so that a pull request can bring its own."""
+    """Loads the launches. Today's file wins over a revision's, so a change can bring its own."""
     first = comparison.sides[0]
     own = spec.find(first.path, given)
     today = spec.find(first.working_path, given) if first.tree else None
@@ -28,7 +28,7 @@ def of_comparison(comparison: Comparison, given: Path | None) -> list[LaunchPair
 
 
 def _inherited(before: list[LaunchPair], now: list[LaunchPair], new: Input) -> list[LaunchPair]:
-    """Dropping a kernel's launch in the change that breaks it must not hide the break."""
+    """Keeps the launches that the change dropped, so that dropping one cannot hide a break."""
     covered = {pair.old.kernel for pair in now}
     left = [pair for pair in before if pair.new.kernel not in covered]
     if new.kind == "triton":
@@ -44,7 +44,7 @@ def _is_named(kernel: Kernel | None, pattern: str | None) -> bool:
 
 
 def pairs_of(old: list[Kernel], new: list[Kernel], launches: Sequence[LaunchPair]) -> list[Pairing]:
-    """Those that a launch's `[new]` table names, then those that are found by likeness."""
+    """Pairs the kernels that a launch's `[new]` table names, and then the rest by likeness."""
     named: list[Pairing] = []
     for launch in (each for each in launches if each.crosses and new):
         before = [each for each in old if _is_named(each, launch.old.kernel)]
@@ -104,7 +104,7 @@ def meant_by(
 
 
 def side_by_side(before: Sequence[LaunchPair], after: Sequence[LaunchPair]) -> list[LaunchPair]:
-    """For two Triton kernels that were each compiled from launches of their own; none if unlike."""
+    """Joins the separate launches of two Triton kernels; empty if their shapes differ."""
     shapes = [(each.old.check_shapes, each.old.time_shapes) for each in before]
     if shapes != [(each.new.check_shapes, each.new.time_shapes) for each in after]:
         return []
@@ -123,7 +123,7 @@ def of_triton(old: Kernel, new: Kernel, launches: Sequence[LaunchPair]) -> list[
 
 
 def refuse_idle(launch: LaunchPair, pairs: Sequence[Pairing], comparison: Comparison) -> None:
-    """For a launch that means no kernel. Raises unless there is a reason for that."""
+    """Raises for a launch that matches no kernel, unless it is meant for another file."""
     pattern, first = launch.old.kernel, comparison.sides[0]
     if not pattern or first.kernel or launch.is_inherited:
         return

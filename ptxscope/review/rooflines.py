@@ -46,7 +46,7 @@ def placed(
 def of_kernels(
     found: Sequence[Subject], survey: Survey, options: Options
 ) -> tuple[KernelRooflines, ...]:
-    """For kernels with no old side. They are timed where there is a GPU, and nothing is judged."""
+    """Rooflines of kernels with no old side. They are timed if there is a GPU."""
     jobs = {each: prepare(each.kernel, each.kernel, each.calls) for each in found}
     is_timed = options.speed.timing and not options.static
     requests = [gpu.Request(job, {}, job.timings if is_timed else []) for job in jobs.values()]
@@ -74,7 +74,7 @@ def _warnings(options: Options) -> Sequence[str]:
 def _on_devices(
     job: Job, is_same_code: bool, speeds: Sequence[Speed], options: Options
 ) -> tuple[Roofline, ...]:
-    """On the device that was asked for, and on each known one that timed the kernel."""
+    """Rooflines on the device that was asked for, and on each known one that timed the kernel."""
     timed = [speed for speed in speeds if speed.old]
     devices = descriptions.chosen(options.device, [speed.gpu or "" for speed in timed])
     return tuple(

@@ -82,7 +82,7 @@ class SideScope:
         return self.files is None or not self.files.isdisjoint(kernel.build.sources.read)
 
     def may_define(self, kernel: Kernel) -> bool:
-        """One that was compiled from another side's files."""
+        """Whether this side's files name a kernel that was compiled from the other side's."""
         word = re.compile(rb"\b%b\b" % re.escape(names.identifier(kernel.symbol).encode()))
         return self.files is None or any(word.search(read_bytes(Path(f))) for f in self.files)
 
@@ -94,7 +94,7 @@ class SideScope:
         build.path = Path(build.sources.shown_path(str(build.path)))
 
     def refuse_if_unused(self, recording: Recording, label: str) -> None:
-        """A command that runs another copy of the code would make both sides the same."""
+        """Raises if the command ran none of this side's code, which would make both sides agree."""
         named, run = self.named, recording.run
         place = f"{named.path} ({label})" if label else str(named.path)
         is_script = self.files is None and named.path.suffix == ".py" and named.tree
@@ -142,7 +142,7 @@ def _reads(subject: Subject, comparison: Comparison) -> bool:
 
 
 def name_of(subject: Subject, comparisons: Sequence[Comparison]) -> str | None:
-    """Of the file that was compiled, or failing that of one that went into it."""
+    """The name of the compared file that was compiled, or else of one that went into it."""
     main = subject.kernel.build.sources.main
     own = (each for each in comparisons if main in map(_real, each.sides))
     others = (each for each in comparisons if _reads(subject, each))
@@ -152,7 +152,7 @@ def name_of(subject: Subject, comparisons: Sequence[Comparison]) -> str | None:
 def remainder(
     found: list[Subject], comparisons: Sequence[Comparison], options: Options, gpus: Sequence[Gpu]
 ) -> Gathered:
-    """What the command does not launch is reviewed as it would be without one."""
+    """Reviews what the command does not launch, as it would be with no command."""
     ordinary, notes, unseen = [], [], []
     for each in comparisons:
         own = [subject for subject in found if _reads(subject, each)]

@@ -45,7 +45,7 @@ def run_all(
     survey: Survey,
     options: Options,
 ) -> dict[Subject, Signals]:
-    """Each kernel has either launches, or two sides to guess one from."""
+    """Examines each kernel, under its own launches or a guessed one."""
     guesser, jobs = Guesser(options.running.seed), {}
     for subject in codes:
         old, new = subject.old or subject.kernel, subject.kernel
@@ -89,7 +89,7 @@ def run_all(
 
 
 def job_of(subject: Subject, with_timings: bool) -> Job:
-    """Of its launch files; or else of the recorded launch that would be timed."""
+    """Makes a job of a kernel's launch files, or else of the recorded launch to be timed."""
     old, new = subject.old or subject.kernel, subject.kernel
     if subject.recorded:
         return Job(old, new, comparison.to_time(subject.recorded), "recorded")
@@ -127,7 +127,7 @@ def _difference(subject: Subject, code: Code, job: Job) -> Difference:
 def _speeds(
     subject: Subject, code: Code, job: Job, examined: Examined, survey: Survey, options: Options
 ) -> Iterator[Speed]:
-    """Each timing goes with the counts of the code that was timed."""
+    """Yields each timing, with the counts of the code that was timed."""
     if job.is_alone or not subject.origin:
         yield unrun.speed(subject, survey, options)
         return

@@ -54,7 +54,7 @@ class Subject:
 
     @property
     def origin(self) -> Origin | None:
-        """Of its launches, if it has any."""
+        """Where its launches come from, if it has any."""
         return "recorded" if self.recorded else "file" if self.launches else None
 
     @property
@@ -73,12 +73,15 @@ class Subject:
 
     @property
     def launch(self) -> LaunchPair | None:
-        """The first."""
+        """Its first launch, if it has any."""
         return next(iter(self.launches), None)
 
     @property
     def calls(self) -> list[CallPair]:
-        """Those that launch something; if none does, they fail when they are bound."""
+        """The calls with a grid that is not empty.
+
+        If there are none, all are kept, to fail later.
+        """
         calls = self.all_calls
         return [each for each in calls if not each.is_empty] or calls
 
@@ -297,7 +300,7 @@ def chosen(
 
 
 def geometry(subject: Subject, is_new: bool, options: Options) -> Geometry:
-    """One side's, at the first shape."""
+    """One side's block size and shared memory, at the first shape."""
     kernel, partner = (subject.new, subject.old) if is_new else (subject.old, subject.new)
     assert kernel is not None
     if found := subject.recorded and subject.recorded.geometry("new" if is_new else "old"):

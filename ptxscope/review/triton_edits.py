@@ -24,7 +24,7 @@ _WORK = ast.Call, ast.BinOp, ast.AugAssign
 
 
 def mark_unlaunched(own: Sequence[Subject], comparison: Comparison) -> None:
-    """Under a command, an edit to a function that a side never launched must not pass for none."""
+    """Notes the functions that the command never launched, so that an edit to one is a gap."""
     paired = next((each for each in own if each.old and each.new), None)
     launched = {_python_name(kernel) for each in own for kernel in (each.old, each.new) if kernel}
     sides = ((paired.old, comparison.old), (paired.new, comparison.new)) if paired else ()
@@ -111,7 +111,7 @@ def _functions(kernel: Kernel) -> list[PythonFunction]:
 
 
 def _texts(functions: Sequence[PythonFunction]) -> set[tuple[str, str]]:
-    """Of each statement, with its function's name. Layout and docstrings make no difference."""
+    """Each statement's text, with its function's name. Layout and docstrings are left out."""
     return {
         (function.node.name, ast.unparse(each))
         for function in functions
@@ -132,7 +132,10 @@ def _idle_edits(
     has_no_effect: bool,
     side: Side,
 ) -> Iterator[Uncompiled]:
-    """The first in each function. A line that does no work may change the code and have none."""
+    """Yields each function's first edit in a branch that was not compiled.
+
+    A line that does no work is skipped if the code changed, since it may be the cause.
+    """
     compiled = compiled_lines(kernels)
     sources, known = next(iter(kernels)).build.sources, _texts(others)
     names = {each.node.name for each in others}

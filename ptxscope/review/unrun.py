@@ -21,7 +21,7 @@ _STATIC = "--static runs nothing"
 def uncompiled_edits(
     codes: Mapping[Subject, Code], options: Options
 ) -> dict[Subject | None, list[Uncompiled]]:
-    """Those under None belong to no kernel, and are left out if the user chose some."""
+    """Uncompiled edits by kernel. None holds those of no kernel, unless the user chose some."""
     found: dict[Subject | None, list[Uncompiled]] = {None: []}
     edits = {each: list(triton_edits.uncompiled(each)) for each in codes}
     for each, own in edits.items():  # what one architecture compiles is no gap on another
@@ -43,7 +43,10 @@ def of_edits(edits: Sequence[Uncompiled]) -> Iterator[Observation]:
 
 
 def of_replacement(subject: Subject, found: Sequence[Subject]) -> Iterator[Observation]:
-    """One kernel gone and another come may be a rewrite. A command's results speak for its own."""
+    """Yields a gap if one kernel went and another came, since that may be a rewrite.
+
+    Under a command, its results decide.
+    """
     if (subject.old and subject.new) or subject.recorded:
         return
     opposite = (each for each in found if not (each.new if subject.new else each.old))

@@ -204,7 +204,7 @@ class Cubin:
         return next((value[0] for code, value in attributes if code == _NUM_BARRIERS), flagged)
 
     def _release(self, function: str) -> int:
-        """Of CUDA, as in 128 for 12.8; 0 if it is not recorded."""
+        """The CUDA release that built a function, as in 128 for 12.8; 0 if it is not recorded."""
         attributes = _attributes(self.elf.content(f".nv.info.{function}"))
         return next((value[0] for code, value in attributes if code == _API_VERSION), 0)
 

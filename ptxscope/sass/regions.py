@@ -35,7 +35,7 @@ def is_library(label: str | None) -> bool:
 
 
 def routines(listing: Sequence[SassInstruction]) -> dict[str, list[SassInstruction]]:
-    """By label. The function's own code comes first, under ""."""
+    """Splits a listing into routines by label. The function's own code is first, under ""."""
     current: list[SassInstruction] = []
     found = {"": current}
     for each in listing:
@@ -46,7 +46,7 @@ def routines(listing: Sequence[SassInstruction]) -> dict[str, list[SassInstructi
 
 
 def usual_flow(routine: Sequence[SassInstruction]) -> Flow[SassInstruction]:
-    """With no way into the paths that ptxas adds for rare operands and for diverged warps."""
+    """The control flow, without ptxas's paths for rare operands and diverged warps."""
     cases = [  # of a `switch`, whose table the listing does not show
         label
         for before, each in itertools.pairwise(routine)
@@ -77,7 +77,7 @@ def usual_flow(routine: Sequence[SassInstruction]) -> Flow[SassInstruction]:
 
 
 def regions(flow: Flow[SassInstruction]) -> list[Region]:
-    """Each comes after those that lead to it."""
+    """Groups the blocks into regions, each listed after those that lead to it."""
     order = flow.order
     before = _dominators(order, flow.predecessors)
     after = _dominators(order[::-1], flow.successors)

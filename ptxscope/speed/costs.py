@@ -50,7 +50,7 @@ def summed(parts: Iterable[tuple[str, float]]) -> Busy:
 
 
 class Pricing:
-    """For one launch on one device."""
+    """Works out what each instruction costs, for one launch on one device."""
 
     def __init__(self, speeds: Speeds, memory: Memory) -> None:
         self.speeds, self.model, self.memory = speeds, speeds.model, memory
@@ -89,7 +89,7 @@ class Pricing:
         return busy
 
     def load_cycles(self, access: SpaceAccess, warps: float) -> float:
-        """A request waits for its slowest line."""
+        """The latency of a load, which waits for its slowest cache line."""
         model, source = self.model, self.memory.source_of(access.address)
         lines = access.missed_lines / access.missed_requests if access.missed_requests else 1
         from_dram = 1 - (1 - source.from_dram) ** lines
@@ -167,7 +167,10 @@ class Pricing:
 
 
 def _serial(steps: Sequence[MachineStep], warps: int) -> dict[float, float]:
-    """By how often an instruction runs. Its neighbours' accesses tell which warps come to it."""
+    """Maps an instruction's run count to the block's warps over those that run it.
+
+    The accesses that run equally often tell which warps those are.
+    """
     found: dict[float, float] = {}
     for step in steps:
         for access in (each for each in step.accesses if each.requests >= step.warps):

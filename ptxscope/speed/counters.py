@@ -36,7 +36,7 @@ def traffic_of(sample: Sample, origin: Origin) -> Traffic:
 def by_line(
     kernel: Kernel, launches: Sequence[Counted]
 ) -> tuple[Counters, tuple[LineCounters, ...]]:
-    """For launches that were run whole."""
+    """Totals and per-line counters, for launches that were run whole."""
     lines = ptx_lines(merged(launches))
     return _by_line(kernel, lines, machine.steps_of(kernel, lines))
 

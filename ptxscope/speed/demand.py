@@ -57,12 +57,12 @@ class Demand:
         return self._total(self._costs)
 
     def busy_with(self, listing: Sequence[MachineStep]) -> Busy:
-        """The same, if its instructions made other requests for the same bytes of DRAM."""
+        """Like `busy`, for a listing that makes other requests for the same bytes of DRAM."""
         return self._total(self._pricing.of_steps(listing, self.sample.lines, self.block_warps))
 
     @cached_property
     def atomic_cycles(self) -> float:
-        """That global atomics queue for, in the whole grid."""
+        """The cycles that global atomics spend queueing, over the whole grid."""
         turns, model = reuse.atomics(self.sample), self.speeds.model
         if not turns.at_line:
             return 0

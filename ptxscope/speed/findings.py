@@ -44,7 +44,7 @@ class _Load(NamedTuple):
 
 
 class Before(NamedTuple):
-    """The old side."""
+    """The old side's demand and counters, which the new side is held to."""
 
     demand: Demand
     counters: Counters
@@ -52,7 +52,7 @@ class Before(NamedTuple):
 
 
 def findings(demand: Demand, traffic: Traffic, old: Before | None) -> Iterator[Finding]:
-    """With an old side, only what got worse, in a kernel that did not gain by it."""
+    """Finds wasteful accesses. Given an old side, only those that got worse with no gain."""
     for rule in _RULES:
         worse = [each for each in traffic.lines if _is_worse(rule, each, old)]
         if not worse or not demand.sample.has_line_table:

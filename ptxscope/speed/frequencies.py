@@ -71,7 +71,7 @@ class _Election:
                 self.places[line].append(index)
 
     def counts(self, entries: float | None) -> dict[int, float]:
-        """By block."""
+        """How many warps run each basic block."""
         found: dict[int, float] = {}
         for index, region in enumerate(self.regions):
             outer = region.outer

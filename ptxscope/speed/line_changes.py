@@ -10,7 +10,7 @@ from ptxscope.results import Counters, LineChange, LineCounters, Side, Traffic
 
 
 def paired(old: Traffic, new: Traffic, blame: Blame) -> list[LineChange]:
-    """Of the user's own files."""
+    """Pairs the two sides' counters by line, for the user's own files."""
     sides: dict[tuple[Place, Side], dict[Side, LineCounters]] = {}
     for line in new.lines:
         if found := blame.line_of(line):
@@ -32,7 +32,7 @@ def paired(old: Traffic, new: Traffic, blame: Blame) -> list[LineChange]:
 
 
 def changed(pairs: Iterable[LineChange]) -> tuple[LineChange, ...]:
-    """Those whose accesses changed, the largest change first."""
+    """The lines whose accesses changed, the largest change first."""
     sized = [(_size(each), each) for each in pairs]
     return tuple(each for size, each in sorted(sized, key=lambda item: -item[0]) if size)
 

@@ -69,13 +69,13 @@ def name_of(instruction: SassInstruction) -> str:
 
 
 def bytes_of(instruction: SassInstruction) -> int:
-    """That each lane moves, counting less than a word as one."""
+    """The bytes that each lane moves. Less than a word counts as a word."""
     bits = re.search(r"\.(64|128|256)\b", instruction.opcode)
     return int(bits[1]) // 8 if bits else WORD_BYTES
 
 
 def steps_of(kernel: Kernel, lines: Mapping[int, PtxLine]) -> list[MachineStep]:
-    """There are none if the machine code does not say which PTX it came from."""
+    """The kernel's machine instructions with their counts; empty if there is no line table."""
     functions = kernel.machine.functions
     steps: list[MachineStep] = []
     for function, listing in zip(functions, kernel.build.listings(functions), strict=True):
@@ -102,7 +102,10 @@ def _entries(kernel: Kernel, function: str, lines: Mapping[int, PtxLine]) -> int
 def _accesses(
     listing: Sequence[SassInstruction], counts: Sequence[float], lines: Mapping[int, PtxLine]
 ) -> dict[int, list[SpaceAccess]]:
-    """By address. A line of PTX that ptxas dropped, or merged into another, makes no request."""
+    """Maps each instruction's address to its accesses.
+
+    A line of PTX that ptxas dropped or merged makes no request.
+    """
     made: dict[tuple[int, str], list[tuple[SassInstruction, float]]] = defaultdict(list)
     for each, count in zip(listing, counts, strict=True):
         line = lines.get(each.ptx_line)
@@ -141,7 +144,7 @@ def _accesses(
 def _with_misses(
     access: SpaceAccess, asked: Requests, share: float, instruction: SassInstruction
 ) -> SpaceAccess:
-    """Merged accesses make fewer requests, but miss as many sectors."""
+    """Adds the L1 misses. Merged accesses make fewer requests, but miss as many sectors."""
     if access.space == "global" and _PAST_L1.search(instruction.opcode):
         missed = access.sectors, access.lines, access.requests
     else:
@@ -181,7 +184,7 @@ def access_of(space: str, asked: Requests, requests: float, width: int) -> Space
 
 
 def bulk_accesses(line: PtxLine) -> Iterator[SpaceAccess]:
-    """Those of copy engines and tensor cores, which make no request."""
+    """The accesses of copy engines and tensor cores, which make no request."""
     for space, own in line.spaces.items():
         if not own.requests:
             yield SpaceAccess(

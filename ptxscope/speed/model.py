@@ -84,7 +84,7 @@ def forecast(demand: Demand) -> Forecast:
 
 
 def _block(demand: Demand) -> _Block:
-    """Its warps overlap within a phase, but no phase overlaps the next."""
+    """Times the average block. Its warps overlap within a phase, but phases do not overlap."""
     speeds, warps, blocks = demand.speeds, demand.block_warps, math.prod(demand.sample.plan.grid)
     # A device's tensor rates are already those at the lower clock.
     clock = speeds.model.tensor_clock_share if demand.busy.get(_TENSOR) else 1
@@ -109,7 +109,7 @@ def _block(demand: Demand) -> _Block:
 
 
 def _wave(block: _Block, blocks: int, speeds: Speeds) -> float:
-    """For this many blocks together. The others use the units that one leaves idle."""
+    """The cycles that `blocks` take together, each using the units that the others leave idle."""
     resident = math.ceil(blocks / speeds.count)
     busy = _when_active(block.busy, blocks / (resident * speeds.count), speeds)
     warps = resident * block.warps / rates.SCHEDULERS
@@ -121,12 +121,12 @@ def _wave(block: _Block, blocks: int, speeds: Speeds) -> float:
 
 
 def _joined(alone: float, busy: float, common: float, power: float) -> float:
-    """One's time alone and a unit's time for them all, of which `common` is in both."""
+    """Combines one block's time alone with a unit's time for all; both include `common`."""
     return float((alone**power + busy**power - min(common, alone) ** power) ** (1 / power))
 
 
 def _when_active(busy: Busy, share: float, speeds: Speeds) -> Busy:
-    """Where only this share of the multiprocessors is at work, each gets more of L2 and DRAM."""
+    """Scales the L2 and DRAM cycles for when only `share` of the multiprocessors are active."""
     least = speeds.model.L2_bytes_per_SM_cycle / rates.PORT_BYTES
     scales = {"L2": max(share, least), "DRAM": share}
     return {unit: cycles * scales.get(unit, 1) for unit, cycles in busy.items()}

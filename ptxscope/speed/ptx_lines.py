@@ -14,7 +14,7 @@ _TEXTURE_ACCESSES = ("tex", "tld4", "suld", "sust")
 
 @dataclass(slots=True)
 class Requests:
-    """To one space. The fields are those of `Requests` in the core's interface.h."""
+    """A line's requests to one memory space, as `Requests` in the core's interface.h has them."""
 
     requests: float
     lanes: float
@@ -37,7 +37,7 @@ class Requests:
 
     @property
     def address(self) -> int:
-        """One that it touched."""
+        """Some address that these requests touched."""
         return self.worst_addresses[max(self.worst_lanes.bit_length() - 1, 0)]
 
     def take_as_ideal(self) -> None:
@@ -67,7 +67,7 @@ class PtxLine:
 
     @property
     def active_warps(self) -> float:
-        """At most so many had a lane that its guard let through."""
+        """An upper bound on the warps in which some lane passed the guard."""
         requests = sum(each.requests for each in self.spaces.values())
         return min(requests or self.active, self.active)
 
@@ -80,7 +80,7 @@ class PtxLine:
 
 
 def ptx_lines(counted: Counted) -> dict[int, PtxLine]:
-    """By their number in the PTX text."""
+    """What each line did, keyed by its number in the PTX text."""
     found: dict[int, PtxLine] = {}
     kind = ""
     for op, (threads, skipped, _, _, warps, flops) in zip(

@@ -70,7 +70,7 @@ class Atomics(NamedTuple):
 def memory(
     sample: Sample, streams: Sequence[Stream], multiprocessors: int, l2_bytes: float
 ) -> Memory:
-    """Blocks share what they touch if they run together, or if L2 holds it until they do."""
+    """Works out the DRAM traffic. Blocks share data if they run together, or L2 still holds it."""
     grid, blocks = sample.grid, math.prod(sample.grid)
 
     def footprint(window: int) -> float:
@@ -139,7 +139,7 @@ def _start_of(address: int, starts: Sequence[int]) -> int:
 
 
 def _missed_bytes(sample: Sample) -> dict[int, float]:
-    """By buffer, what loads ask of L2."""
+    """The bytes that loads ask of L2, by buffer."""
     starts = sorted(sample.buffers)
     missed = dict.fromkeys([0, *starts], 0.0)
     for line in sample.lines.values():

@@ -96,7 +96,7 @@ def _first_stretch(buffer: Buffer, seed: int) -> Array:
 
 
 def _quick_to_fill(buffer: Buffer) -> Buffer:
-    """Integers of a word or more may be indices, whose repeats would pass for reuse."""
+    """Lets a data buffer repeat its start. Indices may not, as repeats would pass for reuse."""
     is_data = is_float(buffer.dtype) or numpy_type(buffer.dtype).itemsize < 4
     return _Tiled(**vars(buffer)) if is_data and buffer.fill != "arange" else buffer
 
@@ -159,7 +159,7 @@ def sample_in_place(kernel: Kernel, plan: Plan, launch: Launch) -> Sample:
 def _run_some(
     grid: Triple, run: Callable[[Triple], SampledBlock]
 ) -> tuple[dict[Triple, SampledBlock], dict[Triple, int]]:
-    """One of each box, the first one's neighbours, and then more while they are cheap or differ.
+    """Runs a block of each box, the first one's neighbours, and more while cheap or uneven.
 
     Also gives the work of those that stand for the grid. Neighbours are too much alike for that.
     """

@@ -16,7 +16,7 @@ _IRRATIONAL_STEPS = (math.sqrt(2) - 1, (math.sqrt(5) - 1) / 2, math.sqrt(3) - 1)
 
 
 def boxes(grid: Triple) -> list[Box]:
-    """They cover the grid, the largest first. An axis's last block is often part full."""
+    """Splits the grid into boxes, the largest first. An axis's last block is often part full."""
     parts = [
         [range(size - 1), range(size - 1, size)]
         if 1 < size <= 1 / _LEAST_EDGE_SHARE
@@ -27,7 +27,10 @@ def boxes(grid: Triple) -> list[Box]:
 
 
 def spread(box: Box) -> Iterator[Triple]:
-    """From near its middle. Irrational steps cover it evenly, and match no kernel's pattern."""
+    """Yields blocks of a box, from near its middle.
+
+    Irrational steps cover it evenly, and match no kernel's pattern.
+    """
     for n in itertools.count():
         x, y, z = (
             side[int((_NEAR_MIDDLE + n * step) % 1 * len(side))]
@@ -59,7 +62,7 @@ def neighbours(place: Triple, grid: Triple) -> list[Triple | None]:
 
 
 def weights(grid: Triple, work: Mapping[Triple, int]) -> tuple[dict[Triple, float], float]:
-    """For sampled blocks, one or more of each box; and the total's standard error, as a share."""
+    """How many blocks each sampled one stands for, and the total's relative standard error."""
     found = dict.fromkeys(work, 0.0)
     variance = 0.0
     for box in boxes(grid):

@@ -34,14 +34,14 @@ _WORK = {
 
 
 class Estimated(NamedTuple):
-    """One side."""
+    """One side's forecast, with the counts that may explain it."""
 
     forecast: Forecast
     traffic: Traffic
     listing: Sequence[MachineStep]
 
     def runs(self, pattern: str) -> float:
-        """Of the machine instructions that match."""
+        """How many times warps ran the machine instructions that match `pattern`."""
         return sum(each.warps for each in self.listing if re.match(pattern, each.sass.opcode))
 
     @property
@@ -59,13 +59,13 @@ class Estimated(NamedTuple):
 
     @property
     def resident_warps(self) -> int:
-        """On the busiest multiprocessor."""
+        """The warps on the busiest multiprocessor."""
         blocks = math.ceil(self.forecast.resident_blocks * min(self.forecast.waves, 1))
         return blocks * math.ceil(math.prod(self.traffic.block) / WARP_SIZE)
 
 
 class _Count(NamedTuple):
-    """One that may explain a change."""
+    """A count that may explain a change in time."""
 
     words: str
     value: Callable[[Estimated], float]
@@ -138,7 +138,7 @@ def estimate(old: Estimated, new: Estimated, device: str) -> Estimate:
 
 
 def _is_all_launch(old: Forecast, new: Forecast) -> bool:
-    """The work is then too small a part of either time to judge by."""
+    """Whether launch overhead limits both sides, so that the work is too small to judge by."""
     return old.limit == new.limit == "launch"
 
 
@@ -152,7 +152,7 @@ def _why_unclear(old: Estimated, new: Estimated) -> str:
 
 
 def _cause(old: Estimated, new: Estimated) -> str:
-    """By the part that changed the most in the direction of the whole."""
+    """Explains a change in time by the part that moved most in the same direction."""
     before, after = old.forecast.parts_us, new.forecast.parts_us
     sign = 1 if new.forecast.time_us > old.forecast.time_us else -1
     # Squares, since a part that was far below the largest mattered little.

@@ -83,7 +83,7 @@ def phases(costs: Sequence[Cost], warps: int, engines: Engines) -> list[Phase]:
 
 
 def _loops(costs: Sequence[Cost]) -> dict[int, int]:
-    """Where each ends, by where it starts."""
+    """Maps the index of each loop's first instruction to the index past its last."""
     places: dict[str | None, int] = {}
     found = {}
     for index, (step, *_) in enumerate(costs):

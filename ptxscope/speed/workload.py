@@ -43,7 +43,7 @@ class Workload(NamedTuple):
 
 
 def workload(kernel: Kernel, plan: Plan, seed: int, budget: Budget | None) -> Workload:
-    """From the launch file, or else from a run, which needs a budget. Raises UnknownWorkload."""
+    """Takes FLOPs and bytes from the launch file, or else from a run. Raises UnknownWorkload."""
     given = None if plan.flops is None else {_rated(_main_kind(kernel, plan), kernel): plan.flops}
     if given is not None and plan.bytes_moved is not None:
         return Workload(given, plan.bytes_moved, "launch file")
@@ -73,7 +73,7 @@ def workload(kernel: Kernel, plan: Plan, seed: int, budget: Budget | None) -> Wo
 
 
 def _rated(kind: str, kernel: Kernel) -> str:
-    """A bound must allow for the fastest way in which the kernel sums."""
+    """The fastest rate at which the kernel does this kind of FLOP, as a bound must assume."""
     return max((rated_as(kind, each.opcode) for each in kernel.ptx), default=kind, key=len)
 
 

@@ -25,7 +25,7 @@ CORE = SimpleNamespace(**{name: int(bits) << int(shift or 0) for name, bits, shi
 
 @functools.cache
 def names(enumeration: str) -> tuple[str, ...]:
-    """Of an `enum class`, by value. The underscore that parts one from a keyword is left off."""
+    """The members of an `enum class`, by value, without the underscore that avoids a keyword."""
     return tuple(each.rstrip("_") for each in _ENUMERATIONS[enumeration].replace(",", " ").split())
 
 
@@ -88,6 +88,6 @@ def _signature(result: str, parameters: str) -> list[Any]:
 
 
 def functions() -> dict[str, list[Any]]:
-    """Each one's result, and then its parameters."""
+    """Each function's result type, followed by its parameter types."""
     found = re.findall(r"(?<=[;{]) ([\w *]+) (ptxscope_\w+)\(([^)]*)\)", _TEXT)
     return {name: _signature(result, parameters) for result, name, parameters in found}

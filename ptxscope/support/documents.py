@@ -95,7 +95,7 @@ def _plainly(problem: str, kind: type, at: str) -> str:
 
 
 def _schemas(kind: type) -> dict[str, Any]:
-    """Of each key, at any depth."""
+    """The JSON schema of each key, at any depth."""
     _, parts = msgspec.json.schema_components([kind])
     return {key: own for part in parts.values() for key, own in part.get("properties", {}).items()}
 

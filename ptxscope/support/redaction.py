@@ -21,7 +21,7 @@ def redacted(text: str) -> str:
 
 
 def redacted_words(words: Sequence[str]) -> tuple[str, ...]:
-    """For a command that is already split, in which a value runs to the end of its word."""
+    """Redacts a command that is already split into words. A value runs to the end of its word."""
 
     def shown(before: str, word: str) -> str:
         if re.fullmatch(_FLAG, before) and not word.startswith("-"):

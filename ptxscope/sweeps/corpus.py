@@ -53,7 +53,7 @@ class Pair(NamedTuple):
         return documents.convert(documents.read_toml(path), About, path)
 
     def architectures(self, wanted: Sequence[str]) -> list[str]:
-        """Those that are new enough for it; if none is, the one that it names."""
+        """The wanted architectures that are new enough for the pair; if none is, its own."""
         with contextlib.suppress(PtxscopeError):  # running the pair meets it again, and records it
             if named := self.about().arch:
                 least = normalise(named)

@@ -129,7 +129,7 @@ def _rows_of(record: Record, pair: str) -> Iterator[tuple[KernelDiff, dict[str, 
 
 
 def _timing_of(speed: Speed, kernel: KernelDiff) -> dict[str, Any]:
-    """With the deltas of the code that was timed, which for Triton depends on the shape."""
+    """A timing's columns. The deltas are of the code that was timed, which for Triton varies."""
     return {
         **speed.delta,
         **_estimate_of(speed, kernel),

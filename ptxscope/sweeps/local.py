@@ -52,7 +52,7 @@ class Local:
 
 
 def _perform(task: Task[R], machine: Machine) -> R:
-    """While there is work in hand, being told to stop first unwinds it and its compilers."""
+    """Runs a task. SIGTERM unwinds it, so that its compilers are stopped too."""
     try:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         return task.perform(machine)

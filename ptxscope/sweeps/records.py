@@ -47,7 +47,7 @@ def path_of(out: Path, pair: str, arch: str, gpu: str | None) -> Path:
 
 
 def file_name(name: str) -> str:
-    """One that any file system takes, and that no other name shares."""
+    """A file name that any file system takes, and that no other `name` maps to."""
     safe = re.sub(r"[^a-z0-9_.-]+", "-", name.lower())[:150].lstrip(".")
     return f"{safe}{'' if safe == name else '.' + digest(name)[:8]}.json"
 
@@ -57,7 +57,7 @@ def write(path: Path, record: Stamp) -> None:
 
 
 def is_current(path: Path, inputs: str, settings: str, tools: set[str]) -> bool:
-    """A failure is tried again, since its cause may have lain outside its files."""
+    """Whether a stored record can be reused. A failure cannot, as its cause may have passed."""
     try:
         stamp = _decode(path, Stamp)
     except PtxscopeError:  # absent or damaged

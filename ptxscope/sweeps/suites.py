@@ -80,7 +80,7 @@ def _work(entry: SuiteEntry) -> tuple[float | None, float | None]:
 
 
 def _check(entry: SuiteEntry, flops: float | None) -> str:
-    """Both figures were rounded when they were written, so each stands for a range."""
+    """Checks the stated TFLOP/s against the time, allowing for the rounding of both."""
     if entry.tflops is None or not (flops and entry.best_ms):
         return "not stated" if entry.tflops is None else "cannot be checked"
     decimals = len(f"{entry.best_ms:.9f}".rstrip("0").partition(".")[2])
@@ -91,7 +91,7 @@ def _check(entry: SuiteEntry, flops: float | None) -> str:
 
 
 def _likeness(entry: SuiteEntry) -> tuple[str, ...]:
-    """Empty where it cannot be told what the row is like."""
+    """The key that groups comparable rows; empty if the row has no shape or precision."""
     if not (entry.shape and entry.precision):
         return ()
     return entry.group or "", entry.shape.lower(), entry.precision.lower()

@@ -31,7 +31,7 @@ class Machine(NamedTuple):
 
     @property
     def gpus(self) -> dict[str, Gpu]:
-        """By name; the second of a kind is `NAME #2`."""
+        """The GPUs by name. The second of a kind is `NAME #2`."""
         seen: Counter[str] = Counter()
         named = {}
         for gpu in self.survey.gpus:
@@ -49,18 +49,18 @@ class Task(Protocol[R_co]):
 
     @property
     def label(self) -> str:
-        """For the progress bar, and before its error."""
+        """The task's name, in the progress bar and before its error."""
 
     @property
     def inputs(self) -> str:
-        """As in `Stamp`."""
+        """A digest of the files that go in."""
 
     @property
     def settings(self) -> str:
-        """As in `Stamp`."""
+        """A digest of the options that shape the result."""
 
     def path_in(self, out: Path) -> Path:
-        """Of its record."""
+        """Where its record is stored."""
 
     def perform(self, machine: Machine) -> R_co:
         """Never raises for its input's own faults: they go into the record."""
@@ -128,7 +128,7 @@ def _in_json(folder: str) -> bytes:
 
 
 def relative_to(folder: Path, record: R, options: Options) -> R:
-    """With its paths cut short, so that it means the same anywhere.
+    """Makes a record's paths relative, so that it means the same on any machine.
 
     They start below `folder`, or at `triton/` for those into Triton's own package. A result gives
     each absolutely, or as a `path` from the working folder.

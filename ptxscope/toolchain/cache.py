@@ -45,7 +45,7 @@ def _path(key: str) -> Path:
 
 
 def load(key: str, kind: type[T]) -> T | None:
-    """None when the entry is absent or damaged, so that the caller rebuilds it."""
+    """Reads an entry. Gives None if it is absent or damaged, so that the caller rebuilds it."""
     try:
         data = _path(key).read_bytes()
         if hashlib.sha256(data[_DIGEST_BYTES:]).digest() != data[:_DIGEST_BYTES]:
@@ -81,7 +81,7 @@ def lasting_copy(source: Path) -> Path:
 
 
 def store_files(place: Path, files: Mapping[str, bytes]) -> None:
-    """For files that other programs read, and that so cannot carry their own digests."""
+    """Stores files that other programs read. Their digests go in a manifest beside them."""
     for name, content in files.items():
         write_atomically(place / name, content)
     digests = {name: digest(content) for name, content in files.items()}

@@ -184,7 +184,7 @@ def _compile(
 
 
 def _included(preprocessed: bytes) -> list[str]:
-    """From the line markers. `nvcc -MD` says the same, but preprocesses a second time for it."""
+    """The included files, by the line markers. `nvcc -MD` would preprocess a second time."""
     entered = dict.fromkeys(_ENTERED_FILE.findall(preprocessed))
     return [unescape_path(name.decode(errors="surrogateescape")) for name in entered]
 

@@ -59,6 +59,6 @@ def _installation(python: str) -> tuple[Path, Path] | None:
 
 
 def standard(package: Path) -> str:
-    """It rises with PyTorch's releases, and only their build script says which."""
+    """The `-std=` flag of this PyTorch release, which only its build script states."""
     script = read_text(package / "utils/cpp_extension.py")
     return max(re.findall(r"-std=c\+\+\d\d", script), default="-std=c++17")

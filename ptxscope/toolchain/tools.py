@@ -36,7 +36,7 @@ class Tool:
 
 
 def environment(changes: Mapping[str, str | None]) -> dict[str, str]:
-    """This process's, with these changes. None removes a variable."""
+    """This process's environment, with these changes. None removes a variable."""
     return {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
 
 
@@ -87,7 +87,7 @@ def stop_all() -> None:
 
 
 def stop_for_good() -> None:
-    """For a process that is ending: also kills each tool that a thread goes on to start."""
+    """Kills the running tools, and each that a thread starts from now on."""
     global _is_stopped
     _is_stopped = True
     stop_all()
@@ -148,7 +148,7 @@ def find_nvcc(chosen: str | None = None) -> Tool:
 
 
 def find_newest(name: str) -> Tool:
-    """For tools that read what others made: an older one rejects newer files."""
+    """Finds a tool's newest release, since an older one rejects newer files."""
     if not (paths := _candidates(name)):
         raise PtxscopeError(f"{name} was not found; {REINSTALL}")
     return max((tool_at(name, path) for path in paths), key=lambda tool: tool.version)

@@ -264,7 +264,10 @@ class Compiler:
                 return
 
     def _general(self, function: Any, keywords: dict[str, Any], special: int) -> int | None:
-        """None if it has no integer that is 1, or needs them all to be."""
+        """Compiles the variant with no integer specialised to 1.
+
+        Gives None if there is no such integer, or the kernel needs them all to be 1.
+        """
         passed = zip(function.params, self.variants[special]["types"], strict=True)
         compiled_in = (each.name for each, kind in passed if not (kind or each.is_constexpr))
         twos = {name: 2 for name in compiled_in if repr(keywords.get(name)) == "1"}

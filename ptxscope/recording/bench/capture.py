@@ -31,18 +31,18 @@ class Kept:
 
 
 class BenchCapture(Arguments):
-    """Make it before the launch runs."""
+    """One large launch's memory. Make it before the launch runs."""
 
     @property
     def allocations(self) -> dict[str, Allocation]:
-        """By name, all that the launch can reach."""
+        """Every allocation that the launch can reach, by name."""
         for each in self._reachable():
             self._name(each, "indirect")
         return {name: each for each, name in self._names.items()}
 
     @property
     def key(self) -> Hashable:
-        """All that there is to it but its data, and where that lies."""
+        """A key that is equal for launches which differ only in their data and its addresses."""
         launch = self.launch
         arguments = bytearray(launch.parameters)
         for each in self.signature.parameters.values():
@@ -55,7 +55,7 @@ class BenchCapture(Arguments):
         return self.signature, geometry, bytes(arguments), sizes
 
     def may_write(self, sampled: Outcome) -> frozenset[str]:
-        """All but what is declared constant, and what the blocks that were run only read."""
+        """The buffers that it may write: all but constants and those that the sample only read."""
         found = set()
         for name, each in self.allocations.items():
             use, declared = sampled.uses.get(each), self._declared[each]
@@ -104,7 +104,10 @@ class BenchCapture(Arguments):
     def recorded(
         self, number: int, kept: Mapping[str, Kept], outcome: Outcome, written: Collection[str]
     ) -> Recorded:
-        """Its outputs are not known, so each has a digest that no other equals."""
+        """Makes the Recorded.
+
+        Its outputs are unknown, so each gets a digest that no other equals.
+        """
         uses = {name: outcome.uses.get(each) for name, each in self.allocations.items()}
         return Recorded(
             number=number,
@@ -126,7 +129,7 @@ class BenchCapture(Arguments):
         )
 
     def _seems_unwritten(self, allocation: Allocation) -> bool:
-        """By its start, middle and end."""
+        """Whether an allocation is unwritten at its start, middle and end."""
         size = allocation.data.size
         width = min(_PROBE_BYTES, size)
         starts = 0, (size - width) // 2, size - width
@@ -142,7 +145,10 @@ class BenchCapture(Arguments):
         return data, tuple((each.offset, self._names[each.target]) for each in held)
 
     def _stored(self, store: Store, blank: Buffer, allocation: Allocation) -> Kept:
-        """Whole while there is room. Integers get more of it, since they steer a kernel."""
+        """Stores a buffer, whole if there is room.
+
+        Integers get more room, as they steer a kernel.
+        """
         data, held = self._unlinked(allocation)
         is_data = is_float(blank.dtype)
         start = data[: _EXCERPT * numpy_type(blank.dtype).itemsize]

@@ -74,7 +74,10 @@ def pairs_of(launched: Launched) -> list[Pair]:
 
 
 def _is_one_problem(match: Match) -> bool:
-    """By its largest buffer or its sizes, since a change may alter the grid and any workspace."""
+    """Whether two launches solve one problem, going by their sizes or their largest buffer.
+
+    A change may alter the grid and any workspace.
+    """
     old, new = (each.plan for each in match.sides)
     before, after = (max((each.nbytes for each in p.buffers), default=0) for p in (old, new))
     if old.shape == new.shape and old.shape:
@@ -83,7 +86,7 @@ def _is_one_problem(match: Match) -> bool:
 
 
 def of_command(runs: Runs) -> Iterator[Observation]:
-    """After a skipped launch, a benchmark's own check may fail on either side."""
+    """Observes the command's ending. After a skipped launch, its own check may fail on any side."""
     assert runs.old
     is_blind = any(recorder_of(each).skipped for each in runs.sides.values())
     yield from endings.observe(runs, with_endings=not is_blind)
@@ -99,7 +102,7 @@ def of_command(runs: Runs) -> Iterator[Observation]:
 
 
 def job_of(old: Kernel, new: Kernel, launched: Launched) -> Job:
-    """For a kernel with no other launches. It has no case that can be run whole."""
+    """A job for a kernel that only the benchmark launches. It has no case that runs whole."""
     sides = launched.runs.sides.items()
     counts = {side: recorder_of(own).count(launched.families.get(side)) for side, own in sides}
     pairs = [each for each in pairs_of(launched) if each.match]
@@ -133,7 +136,7 @@ def observe(launched: Launched, is_alone: bool, options: RunOptions) -> Iterator
 
 
 def case_of(match: Match, is_lent: bool = False) -> Case:
-    """With `is_lent`, both sides are given the old side's inputs."""
+    """Makes a case to time. With `is_lent`, both sides get the old side's inputs."""
     lent = [name for name in match.changed_inputs if is_lent and match.can_lend(name)]
     old, new = match.plans("old", lent)
     label = Label(old.shape, match.new.caller)
@@ -186,12 +189,12 @@ def _compared(pair: Pair, match: Match, options: RunOptions) -> Observation:
 
 
 def _has_other_inputs(match: Match) -> bool:
-    """They were lent, but the host may now lay them out in another way."""
+    """Whether an input differed. Lending it does not help if the host now lays it out anew."""
     return any(name in match.old.read for name in match.changed_inputs)
 
 
 def _doubtful_input(pair: Pair) -> str | None:
-    """The start of a buffer of floats, repeated, is as good as the whole."""
+    """Names an input whose contents are in doubt. Floats that were cut and repeated are not."""
     launch = pair.launch("old")
     floats = {each.name for each in launch.plan.buffers if is_float(each.dtype)}
     for name, doubt in pair.kinds["old"].doubts.items():
@@ -223,7 +226,7 @@ def _keep_what_both_wrote(trial: Trial) -> bool:
 def _stretches(
     run: SideRun, buffer: Buffer, seed: int
 ) -> Iterator[tuple[int, tuple[Array, Array]]]:
-    """Those that the run touched: their bits now, and at its start."""
+    """Yields each stretch that the run touched, with its bits now and at the start."""
     now = run.buffers[buffer.name].reshape(-1)
     bits = f"u{now.itemsize}"
     if not buffer.is_large:

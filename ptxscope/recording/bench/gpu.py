@@ -47,7 +47,7 @@ class RealGpu:
         return capture.whole(functools.partial(self._file_of, capture.launch))
 
     def forget(self, allocations: Collection[Allocation]) -> None:
-        """After anything but the host or this GPU has written them."""
+        """Drops the GPU's copies of buffers that something else, such as the emulator, wrote."""
         for each in allocations:
             self._files.pop(each, None)
 

@@ -90,7 +90,7 @@ class BenchRecorder(Recorder):
         return True
 
     def read_back(self, read: HostRead) -> None:
-        """Results are not compared."""
+        """Does nothing: a benchmark's results are not compared."""
 
     def watch(self, launch: HostLaunch, run: PendingRun) -> Outcome:
         with self._lock:
@@ -121,7 +121,7 @@ class BenchRecorder(Recorder):
         return self._steering[kind]
 
     def amended(self, run: ProgramRun) -> ProgramRun:
-        """With what the session does not know: faults on the GPU, and blocks left unchecked."""
+        """Adds what the session does not know: faults on the GPU, and blocks left unchecked."""
 
         def own(summary: KernelRun) -> KernelRun:
             faults, not_run = list(summary.faults), list(summary.not_run)
@@ -180,7 +180,7 @@ class BenchRecorder(Recorder):
     def _check_again(
         self, kind: Kind, bound: Launch, doubts: Mapping[str, Doubt]
     ) -> Outcome | None:
-        """A small launch, while its kind has steps left."""
+        """Checks a repeat of a small launch, while its kind has steps left."""
         if not (kind.is_whole and kind.steps < _WHOLE_STEPS) or kind.unchecked:
             return None
         outcome = checking.check(bound)

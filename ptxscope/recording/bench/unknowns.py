@@ -36,7 +36,7 @@ def in_words(name: str, doubt: Doubt) -> str:
 
 
 class Unknowns:
-    """Over all of a command's processes, since one may pass results to the next."""
+    """Tracks doubtful buffers over all of a command's processes, which may pass on results."""
 
     def __init__(self) -> None:
         self.has_skipped = False
@@ -56,7 +56,7 @@ class Unknowns:
             self._marks[each] = launch.host_writes(each), doubt
 
     def skip(self, launch: HostLaunch, written: Collection[Allocation]) -> None:
-        """What it would have written counts as written, so that reading it is no fault."""
+        """Marks a skipped launch's outputs as written, so that reading them is no fault."""
         device = launch.module.device
         if not self.has_skipped:
             self.mark(launch, device.allocations.values(), None)
@@ -69,7 +69,7 @@ class Unknowns:
 
 
 def _zero_unwritten(device: Device, allocation: Allocation) -> None:
-    """A tensor starts full of poison. Other memory is zero already, and best left untouched."""
+    """Zeroes a tensor's poison. Other memory is zero already, and best left untouched."""
     step = max(allocation.data.size // _PROBES, 1)
     for start in range(0, allocation.data.size, _CHUNK_BYTES):
         chunk = allocation.data[start : start + _CHUNK_BYTES]

@@ -33,7 +33,7 @@ def relocated(name: str, path: "Any", spec: "Any") -> "Any":
 
 
 def log_imports_at_exit() -> None:
-    """So that ptxscope can tell whose code really ran."""
+    """Logs the repository's imported files, so that ptxscope can tell whose code really ran."""
     script = os.path.abspath(sys.argv[0]) if getattr(sys, "argv", None) else ""
     atexit.register(_log_imports, os.environ["PTXSCOPE_IMPORTS"], script)
 

@@ -34,7 +34,7 @@ def typical_size(values: Array) -> float:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Of one tensor. docs/guides/generated-kernels.md states the rule."""
+    """Compares one tensor, by the rule in docs/guides/generated-kernels.md."""
 
     name: str
     exact: Array  # the reference's in double precision
@@ -84,7 +84,7 @@ class Comparison:
         return Observation(values="same", reason=near, error=error)
 
     def _how_far(self, wrong: Array, rtol: float) -> str | None:
-        """In the tolerance's own terms, unless the error is gross."""
+        """States the relative error beside rtol, or gives None if the error is gross."""
         exact, actual = self._exact[wrong], self._doubles(self.actual)[wrong]
         with np.errstate(all="ignore"):
             share = (np.abs(actual - exact) / (np.abs(exact) + self._size)).max()

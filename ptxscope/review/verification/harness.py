@@ -34,7 +34,7 @@ class Missing(Exception):
 
 
 def load(path: str, constants: dict[str, str], *needed: str) -> Any:
-    """Each constant is set again after every assignment to it, so what derives from it follows."""
+    """Runs a file, setting each constant after every assignment, so that derived values follow."""
     with open(path, "rb") as stream:
         tree = ast.parse(stream.read(), path)
     for at, statement in reversed(list(enumerate(tree.body, 1))):
@@ -61,7 +61,7 @@ def seed_all(seed: int) -> None:
 
 
 def tensors_in(value: Any, name: str) -> Named:
-    """On the host, with numbers as tensors. The copy is the first use, with no wait before it."""
+    """Copies a value's tensors and numbers to the host. It does not synchronise first."""
     found = {}
     for path, leaf in tree_flatten_with_path(value)[0]:
         if isinstance(leaf, bool | int | float | complex):
@@ -154,7 +154,7 @@ def double_precision() -> Iterator[None]:
 
 
 class Side:
-    """Its public methods are the requests. Each gives the tensors of its reply, by name."""
+    """One process's module. Each public method is a request, and returns tensors by name."""
 
     def __init__(self, path: str) -> None:
         sys.path[0] = os.path.dirname(path)

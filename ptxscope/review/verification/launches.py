@@ -120,7 +120,7 @@ class Watcher:
         return True
 
     def repeat(self, launch: HostLaunch) -> None:
-        """There is none, since every launch is wanted."""
+        """Is never called, since every launch is wanted."""
 
     def read_back(self, read: HostRead) -> None:
         """The harness hands over the results itself."""

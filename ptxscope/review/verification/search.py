@@ -25,7 +25,7 @@ _SHUFFLED = Contents("shuffled", True, lambda _: Shuffled())
 
 
 def search(pair: Pair, first: Trial, varies_sizes: bool) -> Iterator[Trial]:
-    """It goes on after a failure, so the caller stops it."""
+    """Yields further trials. It goes on after a failure, so the caller stops it."""
     steps = int(pair.session.options.running.max_steps) // _SHARES
     base = first if first.agrees else None
     if varies_sizes:

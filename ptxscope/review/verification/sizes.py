@@ -80,7 +80,7 @@ def _bindings(statement: ast.stmt) -> Iterator[tuple[str, ast.AST]]:
 
 
 def _names(node: ast.AST) -> set[str]:
-    """Those that it takes from the module. A parameter often has the name of a size."""
+    """The module-level names that a node uses. A parameter may shadow one."""
     if isinstance(node, ast.Name):
         return {node.id}
     found = set[str]().union(*map(_names, ast.iter_child_nodes(node)))

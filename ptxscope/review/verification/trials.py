@@ -202,7 +202,10 @@ class Pair:
             self.watcher.call = None
 
     def _ask_without_kernels(self, trial: Trial, results: Mapping[str, Array]) -> bool | None:
-        """Whether it then lacks its result. One that is constant, or an input, cannot tell."""
+        """Reruns the candidate with its kernels skipped, and says whether its result is then gone.
+
+        Gives None if the result is a constant or an input.
+        """
         assert trial.call
         call = Call(0, most_skipped=2 * trial.call.launches)
         header = self._call("rerun", call, trial.input.seed).header
@@ -224,7 +227,7 @@ class Pair:
         return fault("command", f"it raises {error}", **place)
 
     def problems(self, is_partial: bool = False) -> Iterator[Observation]:
-        """Those that the session has met since it was last asked."""
+        """Yields the faults and gaps that the session has met since it was last asked."""
         run = self.session.result((), Ending(how="exited", status=0))
         # What a sample leaves unwritten is no fault where the host or an autotuner meets it.
         unsure = [each for each in run.faults if each.kind == "unwritten"] if is_partial else []

@@ -86,7 +86,7 @@ class _Work:
             self.others.append(fault("no-kernel", message))
 
     def end(self, path: Path, ending: Ending, is_candidate: bool) -> None:
-        """For a process that ended before its work did."""
+        """Records that a process ended before its work did."""
         # ptxscope stops a CUDA program at a launch that it cannot finish.
         seen = list(self.pair.problems()) if self.pair else []
         if ending.how == "timed_out":

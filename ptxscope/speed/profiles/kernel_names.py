@@ -35,7 +35,7 @@ _KEYS: tuple[tuple[Callable[[str], str], Callable[[str], str]], ...] = (
 
 
 def matches(symbols: Iterable[str], exported: Iterable[str]) -> dict[str, str]:
-    """From our symbols to their names. One that could be either of two is left out."""
+    """Maps our symbols to the export's names. A name that fits two kernels is left out."""
     ours, theirs = list(dict.fromkeys(symbols)), list(dict.fromkeys(exported))
     found: dict[str, str] = {}
     for our_key, their_key in _KEYS:

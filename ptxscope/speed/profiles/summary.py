@@ -32,7 +32,10 @@ class Export:
         self._profiles = {name: _profile(path, own, figures) for name, own in by_kernel.items()}
 
     def of(self, symbols: Sequence[str]) -> dict[str, Profile]:
-        """By symbol. Raises if it has none of them, as the file is then the wrong one."""
+        """The profiles of these symbols.
+
+        Raises if it has none, as the file is then the wrong one.
+        """
         matched = kernel_names.matches(symbols, self._profiles)
         if symbols and not matched:
             raise PtxscopeError(
@@ -49,7 +52,7 @@ def _listed(symbols: Iterable[str]) -> str:
 
 
 def _profile(path: Path, launches: Sequence[ProfiledLaunch], figures: Figures) -> Profile:
-    """Of the launches with the most threads: smaller ones are mostly tests and warm-ups."""
+    """Summarises the launches with the most threads. Smaller ones are mostly warm-ups."""
     by_size: dict[tuple[Size, Size], list[ProfiledLaunch]] = defaultdict(list)
     for launch in launches:
         grid, block = (metrics.size(launch, figures, of) for of in ("grid", "block"))

@@ -23,7 +23,7 @@ def rises(values: Values) -> Pairs:
 
 
 def much_slower(times: Values) -> Pairs:
-    """Each pair that is far apart, once."""
+    """Marks each pair of variants whose second takes at least APART times as long."""
     return times[None, :] >= APART * times[:, None]
 
 
@@ -55,7 +55,7 @@ def share(credit: NDArray[np.float64] | Pairs, among: Pairs) -> Rate | None:
 
 
 def median_error(predicted: Values, times: Values) -> Rate | None:
-    """As a share of the recorded time."""
+    """The median error, as a share of the recorded time."""
     if len(times) < LEAST_ITEMS:
         return None
     errors = np.abs(predicted / times - 1)

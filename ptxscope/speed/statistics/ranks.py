@@ -23,7 +23,10 @@ class Rate(NamedTuple):
 
 
 def spearman(x: ArrayLike, y: ArrayLike) -> Statistic | None:
-    """With a two-sided permutation p-value. None for too few items, or where one side is flat."""
+    """Spearman's rho with a two-sided permutation p-value.
+
+    None for too few items, or where one side is flat.
+    """
     a, b = (ranks - ranks.mean() for ranks in (stats.rankdata(x), stats.rankdata(y)))
     if len(a) < LEAST_ITEMS or not a.any() or not b.any():
         return None
@@ -62,7 +65,7 @@ def _p_value(samples: Sequence[NDArray[np.float64]], statistic: Callable[..., An
 
 
 def rate(hits: int, total: int) -> Rate | None:
-    """With its 95% Wilson interval."""
+    """`hits / total`, with its 95% Wilson interval."""
     if not total:
         return None
     interval = stats.binomtest(hits, total).proportion_ci(0.95, "wilson")

@@ -119,7 +119,7 @@ def errors(tuning: Tuning) -> list[str]:
 
 
 def ranking(tuning: Tuning) -> Section:
-    """Its own columns have names that no macro can have."""
+    """Ranks the variants. The added columns have names that no macro can have."""
     built = sorted(
         (each for each in tuning.records if not each.error),
         key=lambda r: (r.estimate.time_us if r.estimate else math.inf, r.recorded_us or math.inf),
@@ -199,7 +199,7 @@ def estimate_scores(tuning: Tuning) -> Section:
 
 
 def _columns(name: str, rate: Rate | None) -> dict[str, float | None]:
-    """Where every resample agrees, as with no wrong pair, they say nothing of the uncertainty."""
+    """A rate's columns. An interval of no width says nothing, so it is left out."""
     value, low, high = rate or (None, None, None)
     if low == high:
         low = high = None

@@ -37,7 +37,7 @@ class Variant(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The same in every file that lists this variant."""
+        """Identifies the variant, whichever file lists it."""
         return repr(sorted(self.parameters.items()))
 
 
