@@ -14,7 +14,7 @@ from ptxscope.emulator.faults import Fault, Obstacle, fault_of, obstacle_of, ove
 from ptxscope.emulator.lowering.modifiers import Unsupported
 from ptxscope.emulator.lowering.program import Op
 from ptxscope.emulator.native import CoreError
-from ptxscope.emulator.reports import Incident, Stop, Trouble, Use, text_of
+from ptxscope.emulator.reports import CoreFault, Stop, Trouble, Use, text_of
 from ptxscope.emulator.runs import MOST_BLOCKS, Launch, Run, Runner, Schedule, Tally, sites_run
 from ptxscope.ptx.decode import decode
 from ptxscope.ptx.model import Instruction
@@ -34,7 +34,7 @@ class Counts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckedRun:
     faults: Sequence[Fault] = ()  # the likeliest cause first
     obstacle: Obstacle | None = None
     is_complete: bool = False  # every block ran to its end, faults or not
@@ -111,11 +111,13 @@ class _Examined(NamedTuple):
         return self.kept.is_complete and not (has_race or has_incident or self.verdict.unexplored)
 
 
-def check(launch: Launch, schedule: Schedule | None = None) -> Outcome:
+def check(launch: Launch, schedule: Schedule | None = None) -> CheckedRun:
     """With a `schedule`, it runs just that once, and looks for no races."""
     try:
         if launch.blocks > MOST_BLOCKS:
-            return Outcome(obstacle=Obstacle("steps", f"it has more than {MOST_BLOCKS:,} blocks"))
+            return CheckedRun(
+                obstacle=Obstacle("steps", f"it has more than {MOST_BLOCKS:,} blocks")
+            )
         if not schedule and (outcome := _in_parts(launch)):
             return outcome
         with Runner(launch) as runner:
@@ -124,9 +126,9 @@ def check(launch: Launch, schedule: Schedule | None = None) -> Outcome:
             run = runner.run(schedule)
             return _outcome([_Examined(runner, run, [run], races.Verdict())])
     except (Unsupported, CoreError) as error:
-        return Outcome(obstacle=Obstacle("unsupported", str(error)))
+        return CheckedRun(obstacle=Obstacle("unsupported", str(error)))
     except MemoryError:
-        return Outcome(obstacle=Obstacle("memory", "this machine is out of memory"))
+        return CheckedRun(obstacle=Obstacle("memory", "this machine is out of memory"))
 
 
 def _examine(runner: Runner) -> _Examined:
@@ -144,7 +146,7 @@ def _examine(runner: Runner) -> _Examined:
     return _Examined(runner, kept if kept.is_complete else first, [first, second], verdict)
 
 
-def _in_parts(launch: Launch) -> Outcome | None:
+def _in_parts(launch: Launch) -> CheckedRun | None:
     """On several cores. That stands only if no part faults, or touches what another wrote."""
     if len(parts := parallel.parts_of(launch)) < 2:
         return None
@@ -157,9 +159,9 @@ def _in_parts(launch: Launch) -> Outcome | None:
     return None
 
 
-def _distinct(launch: Launch, incidents: Sequence[Incident]) -> list[Incident]:
+def _distinct(launch: Launch, incidents: Sequence[CoreFault]) -> list[CoreFault]:
     """The first of each trouble. Bad accesses do not follow from each other, so each line's."""
-    first: dict[Hashable, Incident] = {}
+    first: dict[Hashable, CoreFault] = {}
     for each in incidents:
         instruction = launch.kernel.program.ops[each.site].instruction
         line = instruction and (instruction.location or instruction.line)
@@ -170,7 +172,7 @@ def _distinct(launch: Launch, incidents: Sequence[Incident]) -> list[Incident]:
 def _faults(examined: _Examined) -> list[Fault]:
     launch, judged, verdict = examined.runner.launch, examined.judged, examined.verdict
     if not verdict.harmful:
-        incidents: list[Incident] = [each for run in judged for each in run.report.incidents]
+        incidents: list[CoreFault] = [each for run in judged for each in run.report.incidents]
         faults = [overtaking_of(launch, *verdict.overtaken)] if verdict.overtaken else []
         faults += [fault_of(launch, each) for each in _distinct(launch, incidents)]
         if any(each.trouble == Trouble.ASYNC_RACE for each in incidents):
@@ -223,7 +225,7 @@ def _uses(parts: Sequence[_Examined]) -> dict[Allocation, Use]:
     return totals
 
 
-def _outcome(parts: Sequence[_Examined]) -> Outcome:
+def _outcome(parts: Sequence[_Examined]) -> CheckedRun:
     """Where there are several parts, none has a fault."""
     first = parts[0]
     launch, reports = first.runner.launch, [each.kept.report for each in parts]
@@ -232,7 +234,7 @@ def _outcome(parts: Sequence[_Examined]) -> Outcome:
         each.kept.commit()
     benign = next((each for each in parts if each.verdict.benign), first)
     heap = [use for each in reports for use in each.uses if use.address in HEAP]
-    return Outcome(
+    return CheckedRun(
         faults=faults,
         obstacle=_obstacle(first, faults),
         is_complete=first.kept.is_complete,

@@ -11,7 +11,7 @@ from ptxscope.emulator.reports import (
     Access,
     Conflict,
     ConflictKind,
-    Incident,
+    CoreFault,
     RunReport,
     Stop,
     Trouble,
@@ -144,7 +144,7 @@ def _room(launch: Launch) -> str:
     )
 
 
-def fault_of(launch: Launch, incident: Incident) -> Fault:
+def fault_of(launch: Launch, incident: CoreFault) -> Fault:
     ops = launch.kernel.program.ops
     op = ops[incident.site]
     other = ops[incident.other_site] if incident.other_site < len(ops) else Op("")

@@ -29,7 +29,7 @@ class Conflict(Struct, frozen=True):
     later: Access
 
 
-class Incident(Struct, frozen=True):
+class CoreFault(Struct, frozen=True):
     trouble: Trouble
     site: int
     thread: int
@@ -63,7 +63,7 @@ class RunReport(Struct, frozen=True):
     is_synchronising: int
     used_atomic_result: int
     read_clock: int
-    incidents: list[Incident]
+    incidents: list[CoreFault]
     conflicts: list[Conflict]
     uses: list[Use]
     printed: str  # in hexadecimal, as the next is

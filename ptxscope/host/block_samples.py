@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from ptxscope.emulator import checking
-from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.checking import CheckedRun
 from ptxscope.emulator.races import FORWARD
 from ptxscope.emulator.reports import Stop
 from ptxscope.emulator.runs import Launch, Runner
@@ -38,7 +38,7 @@ def is_too_large(launch: Launch, most_steps: int, sampled_blocks: int) -> bool:
     return report.stop == Stop.STEPS or report.steps > share
 
 
-def shares_results(launch: Launch, outcome: Outcome) -> bool:
+def shares_results(launch: Launch, outcome: CheckedRun) -> bool:
     """Whether other blocks may add to what these wrote."""
     opcodes = (decode(each.instruction.opcode) for each in outcome.counts())
     return launch.is_cooperative or any(
@@ -47,7 +47,7 @@ def shares_results(launch: Launch, outcome: Outcome) -> bool:
     )
 
 
-def check(launch: Launch, blocks: Sequence[int]) -> Outcome:
+def check(launch: Launch, blocks: Sequence[int]) -> CheckedRun:
     """Without the faults that may come of leaving the other blocks out."""
     outcome = checking.check(dataclasses.replace(launch, sample=blocks))
     unsure = (*_WAITING, "unwritten") if shares_results(launch, outcome) else _WAITING

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.checking import CheckedRun
 from ptxscope.emulator.device import Allocation
 from ptxscope.emulator.reports import Use
 from ptxscope.host.contents import Content
@@ -40,7 +40,7 @@ class _Effect(NamedTuple):
 
 
 class _Known(NamedTuple):
-    outcome: Outcome
+    outcome: CheckedRun
     effects: list[_Effect]
 
     @property
@@ -62,7 +62,7 @@ class Repeats:
             if writes is None:
                 del self._states[allocation]
 
-    def recall(self, launch: HostLaunch) -> Outcome | None:
+    def recall(self, launch: HostLaunch) -> CheckedRun | None:
         """If it is a repeat, its results are now on the device."""
         device, known = launch.module.device, self._known.get(launch.key)
         if not known or any(each.use.address not in device.allocations for each in known.effects):
@@ -79,7 +79,7 @@ class Repeats:
                 self._states[allocation] = launch.host_writes(allocation), effect.after
         return dataclasses.replace(known.outcome, uses={a: e.use for a, e in effects.items()})
 
-    def run(self, launch: HostLaunch, check: Callable[[], Outcome]) -> Outcome:
+    def run(self, launch: HostLaunch, check: Callable[[], CheckedRun]) -> CheckedRun:
         """Remembers what `check` does."""
         earlier, before = self._known.pop(launch.key, None), {}
         for effect in earlier.effects if earlier else ():
@@ -101,7 +101,9 @@ class Repeats:
             known = self._states[allocation] = writes, state
         return known[1]
 
-    def _keep(self, launch: HostLaunch, outcome: Outcome, before: dict[Allocation, _State]) -> None:
+    def _keep(
+        self, launch: HostLaunch, outcome: CheckedRun, before: dict[Allocation, _State]
+    ) -> None:
         effects, room = [], _MOST_BYTES
         for allocation, use in outcome.uses.items():
             size, touched = allocation.data.size, use.read + use.written
@@ -120,7 +122,7 @@ class Repeats:
             self._known.popitem(last=False)
 
 
-def _is_repeatable(launch: HostLaunch, outcome: Outcome) -> bool:
+def _is_repeatable(launch: HostLaunch, outcome: CheckedRun) -> bool:
     """A stray access, or one to the device's heap, depends on memory that has no state here."""
     uses_heap = outcome.reads_heap or outcome.writes_heap
     may_allocate = "malloc" in launch.module.module.functions

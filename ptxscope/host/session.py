@@ -11,7 +11,7 @@ from typing import Protocol
 
 from ptxscope import results
 from ptxscope.emulator import checking, residency
-from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.checking import CheckedRun
 from ptxscope.emulator.device import Device
 from ptxscope.emulator.faults import Obstacle
 from ptxscope.emulator.lowering.modifiers import Unsupported
@@ -20,24 +20,24 @@ from ptxscope.hardware import descriptions
 from ptxscope.host.launches import HostLaunch, HostRead
 from ptxscope.host.originals import Originals
 from ptxscope.host.repeats import Repeats
-from ptxscope.host.tallies import KernelTally, Problems
+from ptxscope.host.tallies import FaultTally, KernelTally
 from ptxscope.host.tuning import Tuning
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.provenance import Provenance
 from ptxscope.options import Options
 from ptxscope.outputs import execution
-from ptxscope.results import Ending, FaultKind, Problem, ProgramRun
+from ptxscope.results import Ending, FaultKind, ProgramFault, ProgramRun
 
 _QUIET_SECONDS = 1  # that a launch runs before its progress is shown
 _MOST_NOTES = 30
 _MOST_ERRORS = 3
 
 
-Check = Callable[[Launch], Outcome]
+Check = Callable[[Launch], CheckedRun]
 
 
 class PendingRun(Protocol):
-    def __call__(self, check: Check = checking.check) -> Outcome:
+    def __call__(self, check: Check = checking.check) -> CheckedRun:
         """Another `check` may run only some of the blocks."""
 
 
@@ -47,7 +47,7 @@ class Observer(Protocol):
     def wants_general(self, kernel: Kernel) -> bool:
         """Whether Triton should also compile it without its specialisation of 1."""
 
-    def watch(self, launch: HostLaunch, run: PendingRun) -> Outcome:
+    def watch(self, launch: HostLaunch, run: PendingRun) -> CheckedRun:
         """Calls `run` once, and so sees the device before and after it."""
 
     def wants_run(self, launch: HostLaunch) -> bool:
@@ -78,8 +78,8 @@ class Session:
     _is_over: bool = False
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _kernels: dict[object, KernelTally] = field(default_factory=dict)
-    _faults: Problems = field(default_factory=Problems)
-    _refusals: Problems = field(default_factory=Problems)
+    _faults: FaultTally = field(default_factory=FaultTally)
+    _refusals: FaultTally = field(default_factory=FaultTally)
     _notes: dict[str, None] = field(default_factory=dict)
     _errors: dict[str, None] = field(default_factory=dict)  # of CUDA's calls, the latest last
     _under_way: dict[int, HostLaunch] = field(default_factory=dict)  # by thread
@@ -95,7 +95,7 @@ class Session:
     def checks_tuning(self) -> bool:
         return not self.observer or self.observer.checks_tuning
 
-    def launch(self, launch: HostLaunch) -> Outcome:
+    def launch(self, launch: HostLaunch) -> CheckedRun:
         """Leaves the results on the device. The caller passes on what the kernel printed."""
         thread = threading.get_ident()
         with self._lock:
@@ -104,7 +104,7 @@ class Session:
             self._under_way[thread] = launch
             self._errors.clear()  # the program got past them, so they were its probes
 
-        def run() -> Outcome:
+        def run() -> CheckedRun:
             outcome, is_repeat = self._recall_or_run(launch, repeats)
             with self._lock:
                 self._tally(launch.kernel).add(launch, outcome, is_repeat)
@@ -120,10 +120,10 @@ class Session:
             with self._lock:
                 del self._under_way[thread]
 
-    def _recall_or_run(self, launch: HostLaunch, repeats: Repeats) -> tuple[Outcome, bool]:
+    def _recall_or_run(self, launch: HostLaunch, repeats: Repeats) -> tuple[CheckedRun, bool]:
         """And whether it was recalled."""
 
-        def run(check: Check = checking.check) -> Outcome:
+        def run(check: Check = checking.check) -> CheckedRun:
             return repeats.run(launch, lambda: self._check(launch, check))
 
         repeats.start()
@@ -139,11 +139,11 @@ class Session:
             self._kernels[key] = KernelTally(kernel.name, kernel.build.sources, kernel.place)
         return self._kernels[key]
 
-    def _check(self, launch: HostLaunch, check: Check) -> Outcome:
+    def _check(self, launch: HostLaunch, check: Check) -> CheckedRun:
         try:
             program = execution.lowered(launch.kernel)
         except Unsupported as error:
-            return Outcome(obstacle=Obstacle("unsupported", str(error)))
+            return CheckedRun(obstacle=Obstacle("unsupported", str(error)))
         start, is_shown = time.monotonic(), False
 
         def progress(done: int, total: int) -> None:
@@ -179,13 +179,13 @@ class Session:
     def fault(self, kind: FaultKind, message: str, caller: str = "") -> None:
         """One of the host's own, such as a copy out of range."""
         with self._lock:
-            problem = Problem(kind=kind, message=message, caller=caller or None)
+            problem = ProgramFault(kind=kind, message=message, caller=caller or None)
             self._faults.add((kind, caller or message), problem)
 
     def refuse(self, message: str, caller: str = "") -> None:
         """A call or launch that cannot be run here. The message gives the remedy."""
         with self._lock:
-            self._refusals.add(message, Problem(message=message, caller=caller or None))
+            self._refusals.add(message, ProgramFault(message=message, caller=caller or None))
 
     def note(self, message: str) -> None:
         """Something that the summary should say once, and that changes no status."""

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ptxscope.compare.blame import located
 from ptxscope.compare.outline import Outlines
-from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.checking import CheckedRun
 from ptxscope.emulator.device import Array
 from ptxscope.emulator.faults import Fault
 from ptxscope.host.launches import HostLaunch
@@ -19,32 +19,32 @@ from ptxscope.inputs.sources import Place, Sources
 from ptxscope.outputs import execution
 from ptxscope.outputs.work import place_of
 from ptxscope.ptx.model import Instruction
-from ptxscope.results import FaultKind, KernelRun, Located, Problem
+from ptxscope.results import FaultKind, KernelRun, Located, ProgramFault
 
 _MOST_PROBLEMS = 100  # of one kernel, or of the host
 _MOST_NOTES = 10
 _REMEDIES = {"steps": "; raise --max-steps", "memory": "; raise --max-memory", "unsupported": ""}
 
 
-class Problems:
+class FaultTally:
     """The first of each key, and how many there were."""
 
     def __init__(self) -> None:
-        self._first: dict[Hashable, Problem] = {}
+        self._first: dict[Hashable, ProgramFault] = {}
 
-    def add(self, key: Hashable, problem: Problem) -> None:
+    def add(self, key: Hashable, problem: ProgramFault) -> None:
         if first := self._first.get(key):
             self._first[key] = replace(first, count=first.count + 1)
         elif len(self._first) < _MOST_PROBLEMS:
             self._first[key] = problem
 
-    def all(self) -> tuple[Problem, ...]:
+    def all(self) -> tuple[ProgramFault, ...]:
         return tuple(self._first.values())
 
 
-def _problem_of(launch: HostLaunch, fault: Fault) -> Problem:
+def _problem_of(launch: HostLaunch, fault: Fault) -> ProgramFault:
     kernel = launch.kernel
-    return Problem(
+    return ProgramFault(
         kind=fault.kind,
         message=execution.described(kernel, fault),
         thread=fault.thread,
@@ -63,8 +63,8 @@ class KernelTally:
     place: Place | None
     launches: int = 0
     repeats: int = 0
-    faults: Problems = field(default_factory=Problems)
-    not_run: Problems = field(default_factory=Problems)
+    faults: FaultTally = field(default_factory=FaultTally)
+    not_run: FaultTally = field(default_factory=FaultTally)
     notes: dict[str, None] = field(default_factory=dict)
     compiled: dict[Place, Located] = field(default_factory=dict)
     ran: set[Place] = field(default_factory=set)
@@ -74,17 +74,17 @@ class KernelTally:
         default_factory=weakref.WeakKeyDictionary
     )
 
-    def add(self, launch: HostLaunch, outcome: Outcome, is_repeat: bool) -> None:
+    def add(self, launch: HostLaunch, outcome: CheckedRun, is_repeat: bool) -> None:
         kernel = launch.kernel
         self.launches += 1
-        faults: dict[Hashable, Problem] = {}  # each counts once for a launch
+        faults: dict[Hashable, ProgramFault] = {}  # each counts once for a launch
         for fault in outcome.faults:
             problem = _problem_of(launch, fault)
             faults.setdefault((fault.kind, problem.path, problem.line, problem.calls), problem)
         for key, problem in faults.items():
             self.faults.add(key, problem)
         if obstacle := outcome.obstacle:
-            problem = Problem(
+            problem = ProgramFault(
                 message=obstacle.message + _REMEDIES[obstacle.kind],
                 caller=launch.caller or None,
                 **located(kernel.build.sources, place_of(kernel, obstacle.instruction)),
@@ -102,10 +102,10 @@ class KernelTally:
     def add_of_tuning(self, launch: HostLaunch, message: str, is_fault: bool) -> None:
         at = located(self.sources, self.place)
         kind: FaultKind | None = "tuning" if is_fault else None
-        problem = Problem(kind=kind, message=message, caller=launch.caller or None, **at)
+        problem = ProgramFault(kind=kind, message=message, caller=launch.caller or None, **at)
         (self.faults if is_fault else self.not_run).add(("tuning", launch.is_trial), problem)
 
-    def _cover(self, kernel: Kernel, outcome: Outcome) -> None:
+    def _cover(self, kernel: Kernel, outcome: CheckedRun) -> None:
         if not (reached := outcome.reached()).size:
             return
         ops, sources = execution.lowered(kernel).program.ops, kernel.build.sources

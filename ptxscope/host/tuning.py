@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.checking import CheckedRun
 from ptxscope.emulator.device import Allocation
 from ptxscope.emulator.runs import Budget
 from ptxscope.host.contents import Content
@@ -60,8 +60,8 @@ class Tuning:
         self._rounds: dict[object, _Round] = {}
 
     def watch(
-        self, launch: HostLaunch, run: Callable[[], Outcome]
-    ) -> tuple[Outcome, list[Objection]]:
+        self, launch: HostLaunch, run: Callable[[], CheckedRun]
+    ) -> tuple[CheckedRun, list[Objection]]:
         key = launch.kernel.name, launch.kernel.place
         tuned = self._rounds.pop(key, None)
         if launch.is_trial and (not tuned or launch.caller in tuned.callers):

@@ -37,7 +37,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Trial:
+class RunPair:
     """Both sides' runs on one input."""
 
     plans: tuple[Plan, Plan]

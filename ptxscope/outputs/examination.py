@@ -51,9 +51,9 @@ def examine(
         outputs = verdict.verdict(seen, job.origin, home, job.guess, job.counts, unit)
         notes = dict.fromkeys(note for each in seen for note in each.notes)
         done[job] = Examined(outputs, verdict.findings(seen, home), tuple(notes), executed, speeds)
-        failures.append(verdict.worst(seen).trial)
-    if options.running.save_witness and (trial := next(filter(None, failures), None)):
-        witness.save(trial, options.running.save_witness)
+        failures.append(verdict.worst(seen).pair)
+    if options.running.save_witness and (pair := next(filter(None, failures), None)):
+        witness.save(pair, options.running.save_witness)
     return done
 
 
@@ -144,8 +144,8 @@ def _for_gpus(
     if job.is_alone or job.origin == "guessed":
         return gpu.Request(job, {}, [])
     checks, first = dict(emulated), verdict.worst(seen)
-    if first.trial and first.trial.case and first.trial.is_whole:
-        checks.setdefault(first.trial.case, first)
+    if first.pair and first.pair.case and first.pair.is_whole:
+        checks.setdefault(first.pair.case, first)
     timings = job.timings if options.speed.timing else []
     hazard = f"it does not end: {hang.message}" if hang else None
     is_same_code = difference == "nothing" and not options.speed.time_identical

@@ -10,7 +10,7 @@ import numpy as np
 
 from ptxscope.compare.blame import located
 from ptxscope.emulator import checking, races, residency
-from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.checking import CheckedRun
 from ptxscope.emulator.device import Allocation, Device, untouched_zeros
 from ptxscope.emulator.faults import Fault, Obstacle
 from ptxscope.emulator.loading import LoadedModule
@@ -43,7 +43,7 @@ _lowered: weakref.WeakKeyDictionary[Kernel, dict[LoweringMode, Lowered]] = (
 )
 
 
-class Execution(NamedTuple):
+class EmulatedRun(NamedTuple):
     run: SideRun
     work: Work | None  # None unless it ran cleanly to its end
     steps: int
@@ -110,7 +110,7 @@ def execute(
     variant: LoweringMode = PLAIN,
     schedule: Schedule | None = None,
     noise_seed: int = 0,
-) -> Execution:
+) -> EmulatedRun:
     """With `sample`, runs only those blocks. With `schedule`, it looks for no races."""
     if isinstance(staged := stage(kernel, plan, seed, budget, variant), Obstacle):
         return _not_run(kernel, staged)
@@ -143,7 +143,7 @@ def execute(
         )
         plain = dataclasses.replace(run) if is_settled else None
         run.noisy = noisy_runs(kernel, plan, seed, budget, sample, plain)
-    return Execution(
+    return EmulatedRun(
         run,
         None if outcome.faults else work_of(kernel, outcome, plan.shape),
         outcome.steps,
@@ -259,7 +259,7 @@ def _fill_stretch(buffer: Buffer, seed: int, filled: set[int], data: Array, offs
     return range(number * width, number * width + content.size)
 
 
-def _run(kernel: Kernel, outcome: Outcome, buffers: dict[str, PlacedBuffer]) -> SideRun:
+def _run(kernel: Kernel, outcome: CheckedRun, buffers: dict[str, PlacedBuffer]) -> SideRun:
     run = SideRun(is_complete=outcome.is_complete, notes=list(notes_on(kernel, outcome)))
     run.buffers = {name: each.values() for name, each in buffers.items()}
     run.stretches = {
@@ -283,7 +283,7 @@ def _run(kernel: Kernel, outcome: Outcome, buffers: dict[str, PlacedBuffer]) -> 
     return run
 
 
-def _variation(kernel: Kernel, outcome: Outcome, buffers: dict[str, PlacedBuffer]) -> Variation:
+def _variation(kernel: Kernel, outcome: CheckedRun, buffers: dict[str, PlacedBuffer]) -> Variation:
     if not (found := outcome.variation):
         return Variation()
     own = {name: e.allocation for name, e in buffers.items() if e.allocation in found.contents}
@@ -321,7 +321,7 @@ def obstacle_in_words(kernel: Kernel, obstacle: Obstacle) -> str:
     return obstacle.message + _at(kernel, obstacle.instruction)
 
 
-def notes_on(kernel: Kernel, outcome: Outcome) -> Iterator[str]:
+def notes_on(kernel: Kernel, outcome: CheckedRun) -> Iterator[str]:
     # Within one of its programs, the threads and shared memory are Triton's and not the author's.
     is_triton = bool(kernel.build.triton)
     own = [each for each in outcome.benign_races if not is_triton or each.other_block != each.block]
@@ -334,10 +334,10 @@ def notes_on(kernel: Kernel, outcome: Outcome) -> Iterator[str]:
         yield "its results depend on the order in which its atomics run"
 
 
-def _not_run(kernel: Kernel, obstacle: Obstacle, steps: int = 0) -> Execution:
+def _not_run(kernel: Kernel, obstacle: Obstacle, steps: int = 0) -> EmulatedRun:
     run = SideRun(
         skipped=obstacle_in_words(kernel, obstacle),
         remedy=_REMEDIES[obstacle.kind],
         is_over_budget=obstacle.kind != "unsupported",
     )
-    return Execution(run, None, steps)
+    return EmulatedRun(run, None, steps)

@@ -7,7 +7,7 @@ from ptxscope.outputs.labels import Label
 from ptxscope.results import FaultKind, FaultSide, Finding, Gap, GapKind, Outcome, Right, Witness
 
 if TYPE_CHECKING:
-    from ptxscope.outputs.cases import Trial
+    from ptxscope.outputs.cases import RunPair
 
 EXACT = "bit for bit"
 
@@ -38,7 +38,7 @@ class Observation:
     demand: str | None = None  # that the new side makes of its callers, and the old did not
     findings: tuple[Finding, ...] = ()  # regressions that the values alone do not show
     notes: tuple[str, ...] = ()
-    trial: "Trial | None" = None  # the runs behind it
+    pair: "RunPair | None" = None  # the runs behind it
 
     @property
     def shows_failure(self) -> bool:
@@ -71,7 +71,7 @@ class Observation:
 
     def without_runs(self) -> "Observation":
         """Their buffers may be large."""
-        return replace(self, trial=None)
+        return replace(self, pair=None)
 
 
 def gap(kind: GapKind, message: str, remedy: str, **place: Any) -> Gap:

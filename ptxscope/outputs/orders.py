@@ -12,25 +12,25 @@ import numpy as np
 from ptxscope.launch.buffers import Array
 from ptxscope.launch.side_run import SideRun
 from ptxscope.outputs import pools, tickets
-from ptxscope.outputs.cases import Trial
+from ptxscope.outputs.cases import RunPair
 from ptxscope.outputs.labels import CPU
 from ptxscope.outputs.observations import EXACT, Observation, gap
 from ptxscope.results import Finding, Gap
 from ptxscope.support.words import first_few
 
 
-def observe(trial: Trial, compare: Callable[[Trial], Observation]) -> Observation:
+def observe(pair: RunPair, compare: Callable[[RunPair], Observation]) -> Observation:
     """For two runs with no fault. `compare` takes their values place by place."""
-    old, new = trial.runs
+    old, new = pair.runs
     if not (old.variation.contents or new.variation.contents):
-        return compare(trial)
-    bits = _under_each_schedule(trial)
+        return compare(pair)
+    bits = _under_each_schedule(pair)
     tables = list(pools.tables(bits))
     pooled = [name for each in tables for name in each.widths]
 
     def compared(run: SideRun, like: SideRun = old) -> Observation:
         runs = _arranged(like, like, tables), _arranged(run, like, tables)
-        return compare(dataclasses.replace(trial, runs=runs))
+        return compare(dataclasses.replace(pair, runs=runs))
 
     seen = compared(new)
     if any(old.buffers[name].tobytes() != new.buffers[name].tobytes() for name in pooled):
@@ -39,36 +39,36 @@ def observe(trial: Trial, compare: Callable[[Trial], Observation]) -> Observatio
     seen = dataclasses.replace(seen, is_unordered=bool(pooled))
     # A searched input may be so small or so even that the old side has no choice of order.
     if seen.agrees and (links := list(tickets.links(bits, tables))):
-        followed = compare(dataclasses.replace(trial, runs=_followed(trial, links, tables)))
+        followed = compare(dataclasses.replace(pair, runs=_followed(pair, links, tables)))
         if followed.values == "differ":
             reason = f"at the places that the tickets in `{links[0].tickets}` name"
             return dataclasses.replace(followed, reason=reason)
-    if not seen.agrees or trial.label.is_searched or trial.device != CPU:
+    if not seen.agrees or pair.label.is_searched or pair.device != CPU:
         return seen
     arbitrary = old.variation.beyond_rounding - {*pooled}
     for other in map(compared, _other_results(new, arbitrary)):
         if other.values == "differ":
             seen = dataclasses.replace(other, reason="in another order of the new side's atomics")
             break
-    doubt = _unshown_order(trial, pooled) or _unmatched(trial, arbitrary, compared)
-    findings = *seen.findings, *_findings(trial)
+    doubt = _unshown_order(pair, pooled) or _unmatched(pair, arbitrary, compared)
+    findings = *seen.findings, *_findings(pair)
     return dataclasses.replace(seen, gap=doubt if seen.agrees else None, findings=findings)
 
 
 def _followed(
-    trial: Trial, links: Sequence[tickets.Link], tables: Sequence[pools.Table]
+    pair: RunPair, links: Sequence[tickets.Link], tables: Sequence[pools.Table]
 ) -> tuple[SideRun, SideRun]:
     """The old side, and the new with each row moved to where the old side's ticket points."""
-    old, new = trial.runs
+    old, new = pair.runs
     buffers = dict(_arranged(new, old, tables).buffers)
     for link in links:
         buffers |= link.followed(new.buffers, old.buffers, buffers)
     return old, dataclasses.replace(new, buffers=buffers)
 
 
-def _unshown_order(trial: Trial, pooled: Sequence[str]) -> Gap | None:
+def _unshown_order(pair: RunPair, pooled: Sequence[str]) -> Gap | None:
     """The old side's atomics may have nothing to do with a buffer that only the new reorders."""
-    old = trial.runs[0].variation
+    old = pair.runs[0].variation
     if old.may_vary_unseen or not (names := [each for each in pooled if each not in old.contents]):
         return None
     message = (
@@ -78,11 +78,11 @@ def _unshown_order(trial: Trial, pooled: Sequence[str]) -> Gap | None:
 
 
 def _unmatched(
-    trial: Trial, arbitrary: frozenset[str], compared: Callable[[SideRun, SideRun], Observation]
+    pair: RunPair, arbitrary: frozenset[str], compared: Callable[[SideRun, SideRun], Observation]
 ) -> Gap | None:
     """Where the old side has no one result, each of the new side's must be one that it gave."""
-    old, new = trial.runs
-    names = sorted(arbitrary & {*_compared_by_place(trial)})
+    old, new = pair.runs
+    names = sorted(arbitrary & {*_compared_by_place(pair)})
     rest = frozenset({*old.variation.contents, *new.variation.contents} - {*names})
     known = [old, *_other_results(old, rest)]
     for each in _other_results(new, rest):
@@ -103,19 +103,17 @@ def _listed(names: Sequence[str]) -> str:
     return first_few([f"`{name}`" for name in names], 2)
 
 
-def _compared_by_place(trial: Trial) -> list[str]:
-    old, new = (
-        {e.name: e for e in plan.buffers if e.compare == "elements"} for plan in trial.plans
-    )
+def _compared_by_place(pair: RunPair) -> list[str]:
+    old, new = ({e.name: e for e in plan.buffers if e.compare == "elements"} for plan in pair.plans)
     return [name for name in new if name in old and old[name].nbytes == new[name].nbytes]
 
 
-def _under_each_schedule(trial: Trial) -> dict[str, pools.Sides]:
+def _under_each_schedule(pair: RunPair) -> dict[str, pools.Sides]:
     """The bits of the buffers in which the old side may hand out places."""
-    old, new = trial.runs
+    old, new = pair.runs
     found = {}
-    for name in _compared_by_place(trial) if old.variation.uses_atomic_results else ():
-        kept = [run.variation.contents.get(name) for run in trial.runs]
+    for name in _compared_by_place(pair) if old.variation.uses_atomic_results else ():
+        kept = [run.variation.contents.get(name) for run in pair.runs]
         size = max((each.shape[1] for each in kept if each is not None), default=0)
         if size and old.buffers[name].dtype == new.buffers[name].dtype:
             found[name] = _bits(old, name, size), _bits(new, name, size)
@@ -165,9 +163,9 @@ def _other_results(run: SideRun, left_out: frozenset[str]) -> Iterator[SideRun]:
         yield dataclasses.replace(run, buffers=buffers)
 
 
-def _findings(trial: Trial) -> Iterator[Finding]:
-    old, new = (run.variation for run in trial.runs)
-    names = [n for n in _compared_by_place(trial) if n in new.contents and n not in old.contents]
+def _findings(pair: RunPair) -> Iterator[Finding]:
+    old, new = (run.variation for run in pair.runs)
+    names = [n for n in _compared_by_place(pair) if n in new.contents and n not in old.contents]
     if names and not old.may_vary_unseen:
         what = "values" if new.beyond_rounding & {*names} else "last bits"
         message = (

@@ -13,7 +13,7 @@ from ptxscope.launch.dtypes import is_float, numpy_type
 from ptxscope.launch.plan import Plan
 from ptxscope.launch.side_run import SideRun
 from ptxscope.outputs import orders, precision
-from ptxscope.outputs.cases import Trial
+from ptxscope.outputs.cases import RunPair
 from ptxscope.outputs.labels import CPU, Label
 from ptxscope.outputs.observations import EXACT, Observation, SideFault, gap, missing
 from ptxscope.outputs.precision import Judgement
@@ -26,73 +26,73 @@ from ptxscope.support.words import cut, plural, show_shape
 _NEGLIGIBLE_ATOL = 1e-30
 
 
-def observe(trial: Trial) -> Observation:
-    (old, new), label = trial.runs, trial.label
-    at = f"{show_shape(shape)}: " if (shape := trial.plans[0].shape) else ""
+def observe(pair: RunPair) -> Observation:
+    (old, new), label = pair.runs, pair.label
+    at = f"{show_shape(shape)}: " if (shape := pair.plans[0].shape) else ""
     if old.fault or new.fault:
         side: FaultSide = "old" if not new.fault else "both" if old.fault else "new"
         run = new if new.fault else old
         place = {key: value for key, value in run.place.items() if key != "side"}
         given = f"with {label.words}, " if label.words else ""
         fault = SideFault(side, run.fault_kind, f"{given}{at}{run.fault}", place, run.fault)
-        beside = _values_beside_fault(trial)
+        beside = _values_beside_fault(pair)
         seen = Observation(fault=fault, values=beside.values, witness=beside.witness)
     elif new.skipped or old.skipped:
         run = new if new.skipped else old
         seen = missing("not-run", str(run.skipped), run.remedy)
     else:
-        seen = orders.observe(trial, _values)
+        seen = orders.observe(pair, _values)
     if seen.agrees:
-        seen = dataclasses.replace(seen, gap=_dropped_output(trial) or _other_text(trial))
+        seen = dataclasses.replace(seen, gap=_dropped_output(pair) or _other_text(pair))
     lack = seen.gap and gap(seen.gap.kind, at + seen.gap.message, seen.gap.remedy)
-    notes = (*new.notes, *_of_one_side(trial), *seen.notes)
+    notes = (*new.notes, *_of_one_side(pair), *seen.notes)
     return dataclasses.replace(
-        seen, label=label, device=trial.device, gap=lack, notes=notes, trial=trial
+        seen, label=label, device=pair.device, gap=lack, notes=notes, pair=pair
     )
 
 
 def observe_alone(plan: Plan, run: SideRun, seed: int, label: Label) -> Observation:
     if run.fault or run.skipped:
-        return observe(Trial((plan, plan), (SideRun(), run), seed, label))
+        return observe(RunPair((plan, plan), (SideRun(), run), seed, label))
     reason = "the kernel is new; alone, it runs with no fault"
     return Observation(label=label, device=CPU, reason=reason, notes=tuple(run.notes))
 
 
-def _values_beside_fault(trial: Trial) -> Observation:
+def _values_beside_fault(pair: RunPair) -> Observation:
     """A racy old side has no one result. The new side agrees if it gives any that the old can."""
-    old, new = trial.runs
-    if not (old.is_complete and new.is_complete and trial.is_comparable):
+    old, new = pair.runs
+    if not (old.is_complete and new.is_complete and pair.is_comparable):
         return Observation()
-    first, news = _values(trial), iter(new.alternatives())
+    first, news = _values(pair), iter(new.alternatives())
     for other in old.alternatives() if first.values == "differ" else ():
         runs = other, next(news, new)
         is_complete = all(each.is_complete for each in runs)
-        if is_complete and (found := _values(dataclasses.replace(trial, runs=runs))).agrees:
+        if is_complete and (found := _values(dataclasses.replace(pair, runs=runs))).agrees:
             return found
     return first
 
 
-def _values(trial: Trial) -> Observation:
-    written = _written(trial)
+def _values(pair: RunPair) -> Observation:
+    written = _written(pair)
     inexact: dict[str, Agreement] = {}
     findings: tuple[Finding, ...] = ()
     for name, (before, after) in written.items():
         if before.values.dtype == after.values.dtype and np.array_equal(before.bits, after.bits):
             # A few sums may well agree by luck.
-            if not trial.label.is_searched and precision.narrowed_accumulator(trial.case):
-                findings += _judged(trial, before, after).findings
+            if not pair.label.is_searched and precision.narrowed_accumulator(pair.case):
+                findings += _judged(pair, before, after).findings
             continue
-        agreement, reason, lost = _judged(trial, before, after)
+        agreement, reason, lost = _judged(pair, before, after)
         findings += lost
         if not agreement.wrong.any():
             inexact[name] = agreement
-        elif any(each.read_clock for each in trial.runs):
+        elif any(each.read_clock for each in pair.runs):
             message = f"`{name}` differs, but the kernel reads a clock"
             return missing("no-result", message, 'if it holds times, set `compare = "none"`')
         else:
-            witness = _witness(trial, before, after, agreement)
+            witness = _witness(pair, before, after, agreement)
             return Observation(values="differ", reason=reason, witness=witness, findings=findings)
-    if doubt := next(_doubts(trial, written, inexact), None):
+    if doubt := next(_doubts(pair, written, inexact), None):
         return missing("no-result", *doubt)
     loosest = max(inexact.values(), key=lambda each: each.largest_error, default=None)
     how = _how_near(loosest) if loosest else None
@@ -104,17 +104,17 @@ def _values(trial: Trial) -> Observation:
     return Observation(values="same", reason=how, error=error, findings=findings)
 
 
-def _judged(trial: Trial, old: ResultBuffer, new: ResultBuffer) -> Judgement:
-    old_run, new_run = trial.runs
+def _judged(pair: RunPair, old: ResultBuffer, new: ResultBuffer) -> Judgement:
+    old_run, new_run = pair.runs
     samplers = Samplers(
-        _sampler(trial, old_run, old.spec),
-        _sampler(trial, new_run, new.spec),
+        _sampler(pair, old_run, old.spec),
+        _sampler(pair, new_run, new.spec),
         old_run.noisy is not new_run.noisy and not old_run.is_exact,
         old_run.is_exact,
-        lambda: _input_size(trial),
+        lambda: _input_size(pair),
     )
-    ignored, is_searched = _ignored(trial, old, new), trial.label.is_searched
-    return precision.judge(old, new, ignored, samplers, is_searched, trial.case)
+    ignored, is_searched = _ignored(pair, old, new), pair.label.is_searched
+    return precision.judge(old, new, ignored, samplers, is_searched, pair.case)
 
 
 def _how_near(agreement: Agreement) -> str:
@@ -125,12 +125,12 @@ def _how_near(agreement: Agreement) -> str:
     return f"{text}, within rtol {agreement.rtol:g}{atol}"
 
 
-def _ignored(trial: Trial, old: ResultBuffer, new: ResultBuffer) -> Array:
-    ignored, undefined = np.zeros(old.values.size, bool), trial.runs[0].undefined
+def _ignored(pair: RunPair, old: ResultBuffer, new: ResultBuffer) -> Array:
+    ignored, undefined = np.zeros(old.values.size, bool), pair.runs[0].undefined
     if old.spec.compare == "elements" and old.spec.name in undefined:
         ignored |= undefined[old.spec.name]
-    if trial.label.is_searched:
-        is_lost = trial.takes_masks & np.isneginf(old.doubles) & np.isnan(new.doubles)
+    if pair.label.is_searched:
+        is_lost = pair.takes_masks & np.isneginf(old.doubles) & np.isnan(new.doubles)
         ignored |= old.is_not_finite & ~is_lost
         # Where the new side has a number in place of one of those, all the rest move along.
         if old.spec.compare == "sorted" and new.is_not_finite.sum() < old.is_not_finite.sum():
@@ -138,71 +138,71 @@ def _ignored(trial: Trial, old: ResultBuffer, new: ResultBuffer) -> Array:
     return ignored
 
 
-def _sampler(trial: Trial, run: SideRun, buffer: Buffer) -> Sampler:
+def _sampler(pair: RunPair, run: SideRun, buffer: Buffer) -> Sampler:
     def result(number: int) -> ResultBuffer | None:
         noisy = run.noisy(number)
-        return _result(trial, noisy, buffer) if noisy else None
+        return _result(pair, noisy, buffer) if noisy else None
 
     return Sampler(result)
 
 
-def _input_size(trial: Trial) -> float:
+def _input_size(pair: RunPair) -> float:
     """The least that is typical of a float buffer that is read, by its first stretch."""
-    read = trial.runs[0].read | trial.runs[1].read
-    floats = (e for e in trial.plans[0].buffers if e.name in read and is_float(e.dtype))
-    starts = (e.stretch(trial.seed, 0) if e.is_large else e.initial(trial.seed) for e in floats)
+    read = pair.runs[0].read | pair.runs[1].read
+    floats = (e for e in pair.plans[0].buffers if e.name in read and is_float(e.dtype))
+    starts = (e.stretch(pair.seed, 0) if e.is_large else e.initial(pair.seed) for e in floats)
     with np.errstate(invalid="ignore"):
         return min(filter(None, (typical_size(e.astype(np.float64)) for e in starts)), default=0)
 
 
-def mended_value(trial: Trial) -> str | None:
+def mended_value(pair: RunPair) -> str | None:
     """In words, a result that is NaN on the old side alone."""
-    for name, (old, new) in _written(trial).items():
+    for name, (old, new) in _written(pair).items():
         if (np.isnan(old.doubles) & old.changed & np.isfinite(new.doubles) & new.changed).any():
             return f"`{name}` had NaN in it"
     return None
 
 
-def _other_text(trial: Trial) -> Gap | None:
+def _other_text(pair: RunPair) -> Gap | None:
     """In any order. Text has no tolerance, and may be meant only for debugging."""
-    old, new = (Counter(each.printed.splitlines()) for each in trial.runs)
+    old, new = (Counter(each.printed.splitlines()) for each in pair.runs)
     for side, lines in (("new", new - old), ("old", old - new)):
-        if lines and not trial.runs[0].is_exact:
+        if lines and not pair.runs[0].is_exact:
             message = f"only the {side} side prints `{cut(next(iter(lines)), 60)}`"
             return gap("other-text", message, "if that is meant, waive this")
     return None
 
 
-def _dropped_output(trial: Trial) -> Gap | None:
+def _dropped_output(pair: RunPair) -> Gap | None:
     """A program's own reads show whether it misses one."""
-    sides = _one_sided(trial)
-    for each in trial.plans[0].buffers:
-        if sides.get(each.name) == "old" and not trial.label.caller:
+    sides = _one_sided(pair)
+    for each in pair.plans[0].buffers:
+        if sides.get(each.name) == "old" and not pair.label.caller:
             remedy = 'if that is meant, give it `compare = "none"`, or waive this'
             return gap("unpaired", f"only the old side writes `{each.name}`", remedy)
     return None
 
 
-def _of_one_side(trial: Trial) -> Iterator[str]:
-    for name, side in _one_sided(trial).items():
+def _of_one_side(pair: RunPair) -> Iterator[str]:
+    for name, side in _one_sided(pair).items():
         yield f"only the {side} side has `{name}`, so it is not compared"
 
 
-def _one_sided(trial: Trial) -> dict[str, str]:
+def _one_sided(pair: RunPair) -> dict[str, str]:
     """The written buffers that only one side has, with that side; none if each side has its own."""
     old, new = (
-        {each.name for each in plan.buffers if each.compare != "none"} for plan in trial.plans
+        {each.name for each in plan.buffers if each.compare != "none"} for plan in pair.plans
     )
-    own = {"old": (old - new) & trial.runs[0].written, "new": (new - old) & trial.runs[1].written}
+    own = {"old": (old - new) & pair.runs[0].written, "new": (new - old) & pair.runs[1].written}
     if all(own.values()):
         return {}
     return {name: side for side, names in own.items() for name in sorted(names)}
 
 
-def _written(trial: Trial) -> dict[str, tuple[ResultBuffer, ResultBuffer]]:
+def _written(pair: RunPair) -> dict[str, tuple[ResultBuffer, ResultBuffer]]:
     """The buffers that either side wrote, and that both have in a form that can be compared."""
-    old, new = ({buffer.name: buffer for buffer in plan.buffers} for plan in trial.plans)
-    names = (trial.runs[0].written | trial.runs[1].written) - _uncompared(trial)
+    old, new = ({buffer.name: buffer for buffer in plan.buffers} for plan in pair.plans)
+    names = (pair.runs[0].written | pair.runs[1].written) - _uncompared(pair)
     written = {}
     for name, before in old.items():
         if name not in names or name not in new:
@@ -213,8 +213,8 @@ def _written(trial: Trial) -> dict[str, tuple[ResultBuffer, ResultBuffer]]:
         if after.compare == "sum" or math.prod(before.shape) == math.prod(after.shape):
             before = dataclasses.replace(before, compare=after.compare)  # today's file says how
             written[name] = (
-                _result(trial, trial.runs[0], before),
-                _result(trial, trial.runs[1], after),
+                _result(pair, pair.runs[0], before),
+                _result(pair, pair.runs[1], after),
             )
     return written
 
@@ -227,34 +227,34 @@ def _as_one_type(old: Buffer, new: Buffer) -> tuple[Buffer, Buffer]:
     return dataclasses.replace(old, dtype=dtype), dataclasses.replace(new, dtype=dtype)
 
 
-def _uncompared(trial: Trial) -> set[str]:
-    return {each.name for plan in trial.plans for each in plan.buffers if each.compare == "none"}
+def _uncompared(pair: RunPair) -> set[str]:
+    return {each.name for plan in pair.plans for each in plan.buffers if each.compare == "none"}
 
 
-def _result(trial: Trial, run: SideRun, buffer: Buffer) -> ResultBuffer:
+def _result(pair: RunPair, run: SideRun, buffer: Buffer) -> ResultBuffer:
     name, values = buffer.name, run.buffers[buffer.name].reshape(-1)
     values = values.view(numpy_type(buffer.dtype)) if buffer.is_untyped else values
     every = range(-(-values.size // STRETCH))
-    if not any(name in each.stretches for each in (*trial.runs, run)):
-        return ResultBuffer.of(buffer, values, trial.seed).as_compared()
-    wanted = {n for each in trial.runs for n in each.stretches.get(name, every) if n in every}
+    if not any(name in each.stretches for each in (*pair.runs, run)):
+        return ResultBuffer.of(buffer, values, pair.seed).as_compared()
+    wanted = {n for each in pair.runs for n in each.stretches.get(name, every) if n in every}
     filled = run.stretches[name] if name in run.stretches else set(every)
-    return ResultBuffer.of_large(buffer, values, trial.seed, filled, wanted).as_compared()
+    return ResultBuffer.of_large(buffer, values, pair.seed, filled, wanted).as_compared()
 
 
 def _doubts(
-    trial: Trial,
+    pair: RunPair,
     written: dict[str, tuple[ResultBuffer, ResultBuffer]],
     inexact: dict[str, Agreement],
 ) -> Iterator[tuple[str, str]]:
     """Why buffers with no wrong element would show nothing, and the remedy."""
-    old, new = trial.runs
+    old, new = pair.runs
     for name, agreement in inexact.items():
         if agreement.undecided:
             count = plural(agreement.undecided, "value")
             message = f"`{name}` differs in {count} that rounding alone can make NaN or infinite"
             yield message, "give other inputs, or an `atol`"
-    accounted_for = {*written, *_uncompared(trial), *_one_sided(trial)}
+    accounted_for = {*written, *_uncompared(pair), *_one_sided(pair)}
     for name in sorted((old.written | new.written) - accounted_for):
         lack = f"`{name}` is written, but the two sides have no such buffer of one size to compare"
         lack += "; no other output differs" if written else ""
@@ -267,7 +267,7 @@ def _doubts(
     for name, (before, _) in written.items():
         if _has_only_nan(before):
             yield f"the kernel wrote only NaN to `{name}`", "check the launch and its fills"
-    for plan, run in zip(trial.plans, trial.runs, strict=True):
+    for plan, run in zip(pair.plans, pair.runs, strict=True):
         for name, space in plan.unfilled:
             if space == "const" or name in run.read - run.written:
                 yield f"nothing fills `{name}`, so it holds zeros", "add it to [globals]"
@@ -282,13 +282,13 @@ def _has_only_nan(buffer: ResultBuffer) -> bool:
     return bool(results.size and results.all())
 
 
-def _witness(trial: Trial, old: ResultBuffer, new: ResultBuffer, agreement: Agreement) -> Witness:
+def _witness(pair: RunPair, old: ResultBuffer, new: ResultBuffer, agreement: Agreement) -> Witness:
     words = None
-    if trial.label.is_searched:
-        plain = "a size that is not listed" if trial.is_whole else "its first and last blocks"
+    if pair.label.is_searched:
+        plain = "a size that is not listed" if pair.is_whole else "its first and last blocks"
         gives = {"nan": " gives NaN", "inf": " gives inf", "-inf": " gives -inf"}
-        words = (trial.label.words or plain) + gives.get(str(_shown(new, agreement.worst)), "")
-    return witness_of(old, new, agreement, shape=trial.plans[0].shape, seed=trial.seed, probe=words)
+        words = (pair.label.words or plain) + gives.get(str(_shown(new, agreement.worst)), "")
+    return witness_of(old, new, agreement, shape=pair.plans[0].shape, seed=pair.seed, probe=words)
 
 
 def witness_of(old: ResultBuffer, new: ResultBuffer, agreement: Agreement, **given: Any) -> Witness:

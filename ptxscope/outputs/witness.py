@@ -8,28 +8,28 @@ import numpy as np
 
 from ptxscope.launch.buffers import STRETCH, Array, Buffer
 from ptxscope.launch.side_run import SideRun
-from ptxscope.outputs.cases import Trial
+from ptxscope.outputs.cases import RunPair
 from ptxscope.outputs.result_buffers import ResultBuffer
 from ptxscope.support.files import write_atomically
 
 _MOST_BYTES = 1 << 30
 
 
-def save(trial: Trial, path: Path) -> None:
+def save(pair: RunPair, path: Path) -> None:
     """Keys are `input_NAME`, `old_NAME`, `new_NAME`, `shape_NAME` and `seed`.
 
     A buffer of over a gigabyte is left out; its seed and shape replay it.
     """
-    arrays: dict[str, Any] = {"seed": trial.seed}
-    arrays |= {f"shape_{name}": value for name, value in trial.plans[0].shape.items()}
-    for buffer in (*trial.plans[1].buffers, *trial.plans[0].buffers):
+    arrays: dict[str, Any] = {"seed": pair.seed}
+    arrays |= {f"shape_{name}": value for name, value in pair.plans[0].shape.items()}
+    for buffer in (*pair.plans[1].buffers, *pair.plans[0].buffers):
         if buffer.fill != "poison" and buffer.nbytes <= _MOST_BYTES:
-            arrays[f"input_{buffer.name}"] = _portable(buffer.initial(trial.seed))
-    written = trial.runs[0].written | trial.runs[1].written
-    for side, plan, run in zip(("old", "new"), trial.plans, trial.runs, strict=True):
+            arrays[f"input_{buffer.name}"] = _portable(buffer.initial(pair.seed))
+    written = pair.runs[0].written | pair.runs[1].written
+    for side, plan, run in zip(("old", "new"), pair.plans, pair.runs, strict=True):
         for buffer in plan.buffers:
             if buffer.name in written & set(run.buffers) and buffer.nbytes <= _MOST_BYTES:
-                arrays[f"{side}_{buffer.name}"] = _portable(_whole(buffer, run, trial.seed))
+                arrays[f"{side}_{buffer.name}"] = _portable(_whole(buffer, run, pair.seed))
     np.savez_compressed(content := io.BytesIO(), **arrays)
     write_atomically(path, content.getvalue())
 

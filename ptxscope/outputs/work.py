@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 import msgspec
 
 from ptxscope.compare.blame import Blame
-from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.checking import CheckedRun
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Place, Sources
 from ptxscope.ptx.model import Instruction
@@ -23,7 +23,7 @@ def calls_of(kernel: Kernel, instruction: Instruction | None) -> tuple[Place, ..
     return tuple(dict.fromkeys(places))[1:]
 
 
-def work_of(kernel: Kernel, outcome: Outcome, shape: dict[str, int | float]) -> Work:
+def work_of(kernel: Kernel, outcome: CheckedRun, shape: dict[str, int | float]) -> Work:
     """A byte that several lines touch is distinct on the first of them."""
     totals: dict[Place | None, Counter[str]] = defaultdict(Counter)
     flops: dict[Place | None, Counter[str]] = defaultdict(Counter)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ptxscope.compare.metrics import Geometry
-from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.checking import CheckedRun
 from ptxscope.emulator.device import Allocation
 from ptxscope.host.contents import Content
 from ptxscope.host.launches import HostLaunch, HostTensor
@@ -194,7 +194,7 @@ class Capture(Arguments):
         copy = None if self._is_too_large or is_unwritten else content.copy()
         return _Before("unwritten" if is_unwritten else content.digest(), is_unwritten, copy)
 
-    def finish(self, outcome: Outcome, number: int) -> Recorded:
+    def finish(self, outcome: CheckedRun, number: int) -> Recorded:
         uses = {each: use for each, use in outcome.uses.items() if each not in self._scratch}
         self._name_indirect(uses)
         tensors = self._tensors()
@@ -242,7 +242,7 @@ class Capture(Arguments):
                 self._name(each, "indirect")
 
     def _buffer(
-        self, allocation: Allocation, outcome: Outcome, tensor: HostTensor | None
+        self, allocation: Allocation, outcome: CheckedRun, tensor: HostTensor | None
     ) -> tuple[Buffer, str | None]:
         """And the digest of what it held, unless that made no difference."""
         use, size = outcome.uses.get(allocation), allocation.data.size

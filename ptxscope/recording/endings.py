@@ -8,7 +8,7 @@ from ptxscope.outputs.labels import CPU, Label
 from ptxscope.outputs.observations import Observation, SideFault, gap, missing
 from ptxscope.recording.commands import Recording
 from ptxscope.recording.runs import Runs
-from ptxscope.results import FaultSide, Problem
+from ptxscope.results import FaultSide, ProgramFault
 from ptxscope.support.words import cut, first_few
 
 _LONGEST_REASON = 240  # characters
@@ -67,7 +67,7 @@ def _how_failed(recording: Recording, tests: list[str]) -> str:
     )
 
 
-def _fault(side: FaultSide, message: str, problem: Problem | None = None) -> Observation:
+def _fault(side: FaultSide, message: str, problem: ProgramFault | None = None) -> Observation:
     """Observes a fault of the command. If only the old side has it, it does not withhold `same`."""
     return Observation(
         label=Label(caller=(problem and problem.caller) or ""),
@@ -77,8 +77,10 @@ def _fault(side: FaultSide, message: str, problem: Problem | None = None) -> Obs
     )
 
 
-def _of_faults(old: tuple[Problem, ...], new: tuple[Problem, ...]) -> Iterator[Observation]:
-    def key(problem: Problem) -> str:
+def _of_faults(
+    old: tuple[ProgramFault, ...], new: tuple[ProgramFault, ...]
+) -> Iterator[Observation]:
+    def key(problem: ProgramFault) -> str:
         """The message, without the places and numbers that an edit elsewhere would move."""
         return re.sub(r"\S+:\d+|\d+", "", problem.message)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.checking import CheckedRun
 from ptxscope.host.launches import HostLaunch, HostRead
 from ptxscope.host.session import PendingRun
 from ptxscope.inputs.build import Kernel
@@ -138,7 +138,7 @@ class Recorder:
             signature = self._signature(kernel)
             return bool(signature and signature.kernel is kernel)
 
-    def watch(self, launch: HostLaunch, run: PendingRun) -> Outcome:
+    def watch(self, launch: HostLaunch, run: PendingRun) -> CheckedRun:
         with self._lock:
             signature = self._signature(launch.kernel)
             family = self._family(signature) if signature else None

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from ptxscope.report import programs
 from ptxscope.report.document import printable
-from ptxscope.results import Problem, ProgramRun
+from ptxscope.results import ProgramFault, ProgramRun
 
 _NOT_XML = re.compile("[\ufffe\uffff]")  # all that `printable` leaves of what XML forbids
 
@@ -45,8 +45,8 @@ def _case(
     suite: ElementTree.Element,
     owner: str,
     name: str,
-    faults: Sequence[Problem],
-    not_run: Sequence[Problem],
+    faults: Sequence[ProgramFault],
+    not_run: Sequence[ProgramFault],
 ) -> ElementTree.Element:
     case = ElementTree.SubElement(suite, "testcase", classname=_text(owner), name=_text(name))
     if problems := [*faults, *not_run]:
@@ -61,7 +61,7 @@ def _case(
     return case
 
 
-def _described(problem: Problem) -> str:
+def _described(problem: ProgramFault) -> str:
     lines = [problem.message]
     for label, each in [("at", problem), *(("called from", each) for each in problem.calls)]:
         if each.line:

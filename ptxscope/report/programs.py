@@ -22,7 +22,7 @@ from ptxscope.report.document import (
 from ptxscope.report.families import short, some
 from ptxscope.report.kernels import place_text, verdict
 from ptxscope.report.text import SCREEN_ROWS, height
-from ptxscope.results import KernelRun, Problem, ProgramRun
+from ptxscope.results import KernelRun, ProgramFault, ProgramRun
 from ptxscope.support.words import cut, plural
 
 _COLUMNS = ("kernel", "launches", "repeats", "faults", "lines run")
@@ -117,7 +117,7 @@ def _of_kernel(kernel: KernelRun, everything: bool) -> Iterator[Block]:
     yield from traffic.of_lines(counted, everything)
 
 
-def _problems(problems: Sequence[Problem], noun: str, everything: bool) -> Iterator[Block]:
+def _problems(problems: Sequence[ProgramFault], noun: str, everything: bool) -> Iterator[Block]:
     for each in itertools.islice(problems, None if everything else _MOST_PROBLEMS):
         first, *rest = each.message.split("\n")
         remarks: list[tuple[Span, Cell]] = [

@@ -61,7 +61,7 @@ from ptxscope.results.outputs import (
     Witness,
     Work,
 )
-from ptxscope.results.programs import Ending, KernelRun, Problem, ProgramRun
+from ptxscope.results.programs import Ending, KernelRun, ProgramFault, ProgramRun
 from ptxscope.results.reviews import Check, Diff, Inspection, KernelDiff, KernelInfo, Violation
 from ptxscope.results.speed import Bound, Profile, Profiles, Roofline, Speed, SpeedVerdict, Timing
 from ptxscope.results.sweeps import Report, Section, Sweep, VariantSweep
@@ -118,9 +118,9 @@ __all__ = [
     "Outputs",
     "OutputsVerdict",
     "Probe",
-    "Problem",
     "Profile",
     "Profiles",
+    "ProgramFault",
     "ProgramRun",
     "Report",
     "Rewrite",

@@ -10,8 +10,8 @@ from ptxscope.results.estimates import Counters, LineCounters
 from ptxscope.results.outputs import FaultKind
 
 
-class Problem(Located, frozen=True, kw_only=True):
-    """A fault in a program's run, or something that could not be run: the first of its like."""
+class ProgramFault(Located, frozen=True, kw_only=True):
+    """The first fault of its sort in a run. Without a kind, it is a call that could not be run."""
 
     kind: FaultKind | None = None
     message: str
@@ -28,8 +28,8 @@ class KernelRun(Located, frozen=True, kw_only=True):
     name: str
     launches: int
     repeats: int  # those among them that were on unchanged inputs, and so not run again
-    faults: tuple[Problem, ...]
-    not_run: tuple[Problem, ...]
+    faults: tuple[ProgramFault, ...]
+    not_run: tuple[ProgramFault, ...]
     notes: tuple[str, ...]
     lines: int  # of the source, that have code
     never_ran: tuple[Located, ...]
@@ -63,16 +63,16 @@ class ProgramRun(Struct, frozen=True, kw_only=True):
     arch: str
     ending: Ending
     kernels: tuple[KernelRun, ...]
-    faults: tuple[Problem, ...]  # the host's own
-    not_run: tuple[Problem, ...]  # the host's calls
+    faults: tuple[ProgramFault, ...]  # the host's own
+    not_run: tuple[ProgramFault, ...]  # the host's calls
     notes: tuple[str, ...]
     unchecked: int = 0  # launches that --bench did not emulate whole
     bench: Benchmark | None = None
 
     @property
-    def all_faults(self) -> list[Problem]:
+    def all_faults(self) -> list[ProgramFault]:
         return [*(each for kernel in self.kernels for each in kernel.faults), *self.faults]
 
     @property
-    def all_not_run(self) -> list[Problem]:
+    def all_not_run(self) -> list[ProgramFault]:
         return [*(each for kernel in self.kernels for each in kernel.not_run), *self.not_run]

@@ -25,7 +25,7 @@ from ptxscope.launch.expressions import Shape
 from ptxscope.launch.plan import bind
 from ptxscope.options import Options
 from ptxscope.outputs.examination import examine
-from ptxscope.outputs.execution import Execution, execute
+from ptxscope.outputs.execution import EmulatedRun, execute
 from ptxscope.outputs.jobs import Job, prepare
 from ptxscope.results import Outputs
 from ptxscope.review import subjects
@@ -118,20 +118,20 @@ def _cpu_seconds(work: Callable[[], object], repeats: int = 7) -> float:
     return min(once() for _ in range(repeats))
 
 
-def _timed(kernel: Kernel, launch: spec.LaunchSpec, shape: Shape) -> tuple[float, Execution]:
+def _timed(kernel: Kernel, launch: spec.LaunchSpec, shape: Shape) -> tuple[float, EmulatedRun]:
     plan = bind(launch, target_of(kernel), shape, Path("the benchmark"))
     done = execute(kernel, plan, 0, Budget())
     return _cpu_seconds(lambda: execute(kernel, plan, 0, Budget())), done
 
 
-def _matmul(rows: int, columns: int, depth: int) -> tuple[float, Execution]:
+def _matmul(rows: int, columns: int, depth: int) -> tuple[float, EmulatedRun]:
     folder = bundled() / "tiled_matmul_missing_barrier"
     (kernel,) = Input(folder / "correct.cu", BuildSettings()).load("sm_80")
     launch = spec.load(folder / "launch.toml")[0].old
     return _timed(kernel, launch, {"M": rows, "N": columns, "K": depth})
 
 
-def _rate(taken: float, done: Execution) -> str:
+def _rate(taken: float, done: EmulatedRun) -> str:
     assert done.work
     return f"{done.work.instructions / taken / 1e6:,.0f} million thread-instructions a second"
 
@@ -209,7 +209,7 @@ def limits(scratch: Path) -> Iterator[Row]:
     )
     native = ctypes.CDLL(str(scratch / "native.so"))
 
-    def row(name: str, ours: float, done: Execution, peer: float) -> Row:
+    def row(name: str, ours: float, done: EmulatedRun, peer: float) -> Row:
         result = f"{ours / peer:.1f}x; {_rate(ours, done)}"
         return Row(
             f"Emulator, {name}, against g++ -O2",

@@ -5,17 +5,17 @@ import pytest
 from ptxscope.launch.buffers import Buffer
 from ptxscope.launch.plan import Plan
 from ptxscope.launch.side_run import SideRun
-from ptxscope.outputs.cases import Trial
+from ptxscope.outputs.cases import RunPair
 from ptxscope.outputs.values import observe
 from ptxscope.outputs.verdict import verdict as verdict_of
 
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
 
 
-def trial(old, new, **tolerance):
+def pair(old, new, **tolerance):
     buffer = Buffer("y", old.dtype.name, old.shape, "poison", **tolerance)
     plan = Plan("k", {"n": old.size}, (1, 1, 1), (1, 1, 1), 0, b"", (), (buffer,))
-    return Trial((plan, plan), (SideRun({"y": old}, {"y"}), SideRun({"y": new}, {"y"})), 7)
+    return RunPair((plan, plan), (SideRun({"y": old}, {"y"}), SideRun({"y": new}, {"y"})), 7)
 
 
 def judge(trials):
@@ -23,7 +23,7 @@ def judge(trials):
 
 
 def verdict(old, new, dtype=np.float32, **tolerance):
-    return judge([trial(np.array(old, dtype), np.array(new, dtype), **tolerance)])
+    return judge([pair(np.array(old, dtype), np.array(new, dtype), **tolerance)])
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -78,7 +78,7 @@ def test_the_witness_is_the_worst_element():
 def test_an_element_left_unwritten():
     new = np.ones(2, np.float32)
     new.view(np.uint32)[1] = 0xFFFFFFFF
-    assert judge([trial(np.ones(2, np.float32), new)]).witness.new == "unwritten"
+    assert judge([pair(np.ones(2, np.float32), new)]).witness.new == "unwritten"
 
 
 def test_given_tolerances():
@@ -87,6 +87,6 @@ def test_given_tolerances():
 
 
 def test_an_old_fault_does_not_hide_a_difference_at_another_shape():
-    faulty, differing = (trial(np.ones(1), np.zeros(1)) for _ in range(2))
+    faulty, differing = (pair(np.ones(1), np.zeros(1)) for _ in range(2))
     faulty.runs[0].fault = "out of bounds"
     assert judge([faulty, differing]).verdict == "differ"

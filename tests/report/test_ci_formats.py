@@ -14,7 +14,7 @@ from ptxscope.results import (
     Check,
     Ending,
     KernelRun,
-    Problem,
+    ProgramFault,
     ProgramRun,
     Violation,
 )
@@ -110,9 +110,9 @@ def program(outcome, status=0, faults=(), not_run=(), launches=1):
     ("result", "failures", "errors"),
     [
         (program("passed"), 0, 0),
-        (program("failed", faults=(Problem(kind="race", message=NASTY),)), 1, 0),
+        (program("failed", faults=(ProgramFault(kind="race", message=NASTY),)), 1, 0),
         (program("failed", status=3), 1, 0),
-        (program("unknown", not_run=(Problem(message=NASTY),)), 0, 1),
+        (program("unknown", not_run=(ProgramFault(message=NASTY),)), 0, 1),
         (program("unknown", launches=0), 0, 1),
     ],
 )

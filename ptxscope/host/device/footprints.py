@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ptxscope.emulator import prologues
-from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.checking import CheckedRun
 from ptxscope.emulator.device import Allocation
 from ptxscope.emulator.reports import Use
 from ptxscope.emulator.runs import Launch
@@ -78,7 +78,7 @@ def before_waiting(memory: CudaMemory, launch: HostLaunch) -> list[Touch]:
     return list(_touches(kernel, prologues.uses(prologues.stalled(whole, kernel))))
 
 
-def record(memory: CudaMemory, kernel: Kernel, outcome: Outcome, early: list[Touch]) -> None:
+def record(memory: CudaMemory, kernel: Kernel, outcome: CheckedRun, early: list[Touch]) -> None:
     """For the step in hand. `early` is what `before_waiting` gave."""
     ordering, habits = memory.ordering, _habits_of(kernel)
     touches = list(_touches(kernel, outcome.uses.items()))

@@ -2,13 +2,13 @@
 
 import dataclasses
 
-from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.checking import CheckedRun
 from ptxscope.host.device import footprints, views
 from ptxscope.host.device.runtime import Runtime
 from ptxscope.host.launches import HostLaunch
 
 
-def run(runtime: Runtime, launch: HostLaunch, given: tuple[views.View, ...]) -> Outcome:
+def run(runtime: Runtime, launch: HostLaunch, given: tuple[views.View, ...]) -> CheckedRun:
     memory = runtime.memory
     launch = dataclasses.replace(launch, host_writes=memory.host_writes, views=given)
     with memory.sharing_registered(), views.held_to(memory, given):

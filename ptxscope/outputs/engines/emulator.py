@@ -9,15 +9,15 @@ from ptxscope.emulator.lowering.floats import COARSE_FUNCTIONS
 from ptxscope.emulator.runs import Budget
 from ptxscope.options import RunOptions
 from ptxscope.outputs import values
-from ptxscope.outputs.cases import Case, Trial
-from ptxscope.outputs.execution import Execution, execute
+from ptxscope.outputs.cases import Case, RunPair
+from ptxscope.outputs.execution import EmulatedRun, execute
 from ptxscope.outputs.observations import Observation, gap
 
 
 class Emulated(NamedTuple):
     observation: Observation
-    old: Execution
-    new: Execution
+    old: EmulatedRun
+    new: EmulatedRun
 
 
 def budget(options: RunOptions) -> Budget:
@@ -29,8 +29,8 @@ def observe(case: Case, seed: int, budget: Budget) -> Emulated:
         old = new = execute(*case.old, seed, budget, variant=mode)
         if case.new != case.old:
             new = execute(*case.new, seed, budget, variant=mode)
-        trial = Trial(case.plans, (old.run, new.run), seed, case.label, case=case)
-        return Emulated(values.observe(trial), old, new)
+        pair = RunPair(case.plans, (old.run, new.run), seed, case.label, case=case)
+        return Emulated(values.observe(pair), old, new)
 
     found = attempt(LoweringMode())
     coarse = found.observation.agrees and _changed_approximation(case)

@@ -17,7 +17,7 @@ from ptxscope.gpu.messages import Gpu, Loadable, TimePair
 from ptxscope.hardware.architectures import closest, runs_on
 from ptxscope.options import Options
 from ptxscope.outputs import values
-from ptxscope.outputs.cases import Case, Trial
+from ptxscope.outputs.cases import Case, RunPair
 from ptxscope.outputs.engines import emulator, reference
 from ptxscope.outputs.execution import execute, noisy_runs
 from ptxscope.outputs.jobs import Job
@@ -135,16 +135,16 @@ class _Session:
             for run, side in zip((old, new), case.sides, strict=True):
                 ideal = execute(*side, seed, budget).run
                 run.variation, run.depends_on_order = ideal.variation, ideal.depends_on_order
-        trial = on_cpu.trial or Trial(case.plans, (old, new), seed, on_cpu.label, case=case)
-        trial = dataclasses.replace(trial, runs=(old, new), device=gpu.name)
-        seen = reference.ruled(values.observe(trial), running.max_memory)
+        pair = on_cpu.pair or RunPair(case.plans, (old, new), seed, on_cpu.label, case=case)
+        pair = dataclasses.replace(pair, runs=(old, new), device=gpu.name)
+        seen = reference.ruled(values.observe(pair), running.max_memory)
         if on_cpu.shows_failure:
             verb = "confirms" if seen.shows_failure else "does not show"
             notes = (f"{gpu.name} {verb} this failure",) if seen.values or seen.fault else ()
             seen = dataclasses.replace(seen, notes=notes)
         yield seen.without_runs() if seen.agrees else seen
         if on_cpu.values and seen.values and not on_cpu.fault:
-            yield from _against_emulator(trial)
+            yield from _against_emulator(pair)
 
     def _time(self, job: Job, case: Case, gpu: Gpu, worker: Worker) -> Speed:
         options, plan = self.options, case.old.plan
@@ -173,23 +173,23 @@ class _Session:
         )
 
 
-def _against_emulator(trial: Trial) -> Iterator[Observation]:
+def _against_emulator(pair: RunPair) -> Iterator[Observation]:
     """The emulator runs PTX and the GPU machine code, so this is where a fault of ptxas shows."""
     apart = {}
-    for side, plan, run in zip(("old", "new"), trial.plans, trial.runs, strict=True):
+    for side, plan, run in zip(("old", "new"), pair.plans, pair.runs, strict=True):
         ideal = None if run.depends_on_order or run.variation.beyond_rounding else run.noisy(0)
         if ideal and not ideal.read_clock:
             runs = dataclasses.replace(ideal, noisy=run.noisy), run
-            own = dataclasses.replace(trial, plans=(plan, plan), runs=runs)
+            own = dataclasses.replace(pair, plans=(plan, plan), runs=runs)
             if found := values.observe(own).witness:
                 apart[side] = f"{found.element} is {found.new} there, and {found.old} on the CPU"
     if len(apart) == 1:
         ((side, words),) = apart.items()
-        message = f"{trial.device} and the CPU disagree on the {side} side alone: {words}"
+        message = f"{pair.device} and the CPU disagree on the {side} side alone: {words}"
         remedy = "suspect ptxas or undefined behaviour; try another toolkit, or `-Xptxas -O1`"
         yield missing("engines-disagree", message, remedy)
     elif apart:
-        note = f"{trial.device} and the CPU disagree on both sides, as {apart['new']}"
+        note = f"{pair.device} and the CPU disagree on both sides, as {apart['new']}"
         yield Observation(notes=(note,))
 
 

@@ -13,7 +13,7 @@ from ptxscope.launch.dtypes import RTOLS
 from ptxscope.launch.plan import Plan
 from ptxscope.launch.side_run import SideRun
 from ptxscope.outputs import values
-from ptxscope.outputs.cases import Trial
+from ptxscope.outputs.cases import RunPair
 from ptxscope.outputs.engines.reference_function import expected
 from ptxscope.outputs.labels import Label
 from ptxscope.outputs.observations import Observation, gap
@@ -50,10 +50,10 @@ def observe(
         ideal.noisy = (judge or run).noisy
         rest = run.written - found.keys() - {e.name for e in plan.buffers if e.compare == "none"}
         run = dataclasses.replace(run, written=set(found))
-    seen = values.observe(Trial((plan, plan), (ideal, run), seed, label))
+    seen = values.observe(RunPair((plan, plan), (ideal, run), seed, label))
     if seen.values == "differ" and label.is_searched:
         ideal = dataclasses.replace(ideal, undefined=_beyond_single_precision(plan, seed, ideal))
-        seen = values.observe(Trial((plan, plan), (ideal, run), seed, label))
+        seen = values.observe(RunPair((plan, plan), (ideal, run), seed, label))
     if rest and seen.agrees and not (are_others_compared or label.is_searched):
         names = first_few([f"`{name}`" for name in sorted(rest)], 3)
         message = f"it also writes {names}, which the reference does not return"
@@ -64,11 +64,11 @@ def observe(
 
 def ruled(seen: Observation, megabytes: int) -> Observation:
     """With the side that is right, where its launch has a reference that can tell."""
-    trial = seen.trial
-    if not (trial and trial.plans[1].reference and trial.is_whole and (seen.values or seen.fault)):
+    pair = seen.pair
+    if not (pair and pair.plans[1].reference and pair.is_whole and (seen.values or seen.fault)):
         return seen
     try:
-        old, new = (_of_side(trial, side, megabytes, bool(seen.values)) for side in (0, 1))
+        old, new = (_of_side(pair, side, megabytes, bool(seen.values)) for side in (0, 1))
     except PtxscopeError:
         if not seen.label.is_searched:
             raise
@@ -81,30 +81,30 @@ def ruled(seen: Observation, megabytes: int) -> Observation:
     if lack := new.gap or old.gap:
         message = f"the reference cannot tell: {lack.message}"
         return dataclasses.replace(seen, gap=gap(lack.kind, message, lack.remedy))
-    if new.agrees and new.trial and _differs_beyond(trial, new.trial.runs[0].written):
+    if new.agrees and new.pair and _differs_beyond(pair, new.pair.runs[0].written):
         return seen
     right = right_of(old.agrees, new.agrees)
     return dataclasses.replace(seen, right=right, reference=new.reference)
 
 
-def _of_side(trial: Trial, side: int, megabytes: int, are_compared: bool) -> Observation:
+def _of_side(pair: RunPair, side: int, megabytes: int, are_compared: bool) -> Observation:
     """The old side's noise serves for both, or a less stable rewrite would excuse itself."""
-    (old, new), plan, run = trial.runs, trial.plans[side], trial.runs[side]
-    plan = dataclasses.replace(plan, reference=plan.reference or trial.plans[1].reference)
-    is_like = _outline(trial.plans[1]) <= _outline(trial.plans[0])
+    (old, new), plan, run = pair.runs, pair.plans[side], pair.runs[side]
+    plan = dataclasses.replace(plan, reference=plan.reference or pair.plans[1].reference)
+    is_like = _outline(pair.plans[1]) <= _outline(pair.plans[0])
     judge = old if is_like and not (old.fault or old.skipped) else None
     run = dataclasses.replace(run, is_complete=run.is_complete or not run.fault)  # as a GPU's is
     written = old.written | new.written
-    return observe(plan, run, written, trial.seed, trial.label, megabytes, judge, are_compared)
+    return observe(plan, run, written, pair.seed, pair.label, megabytes, judge, are_compared)
 
 
 def _outline(plan: Plan) -> set[tuple[str, str, tuple[int, ...]]]:
     return {(each.name, each.dtype, each.shape) for each in plan.buffers}
 
 
-def _differs_beyond(trial: Trial, returned: Set[str]) -> bool:
-    old, new = (dataclasses.replace(run, written=run.written - returned) for run in trial.runs)
-    return values.observe(dataclasses.replace(trial, runs=(old, new))).witness is not None
+def _differs_beyond(pair: RunPair, returned: Set[str]) -> bool:
+    old, new = (dataclasses.replace(run, written=run.written - returned) for run in pair.runs)
+    return values.observe(dataclasses.replace(pair, runs=(old, new))).witness is not None
 
 
 def _beyond_single_precision(plan: Plan, seed: int, ideal: SideRun) -> dict[str, Array]:

@@ -13,7 +13,7 @@ from ptxscope.launch.expressions import Expression, Shape
 from ptxscope.launch.spec import LaunchPair, LaunchSpec, conditions
 from ptxscope.outputs import values, verdict
 from ptxscope.outputs.calls import paired
-from ptxscope.outputs.cases import Trial
+from ptxscope.outputs.cases import RunPair
 from ptxscope.outputs.engines import emulator
 from ptxscope.outputs.engines.emulator import Emulated
 from ptxscope.outputs.guessing.candidates import likely_blocks, names_used
@@ -100,11 +100,11 @@ def _geometry_that_agrees(
     wanted = [(case.old.plan, each.old.run) for case, each in zip(job.checks, runs, strict=True)]
     for words, other in others:
         if guesser.steps_left > 0 and (plans := plans_of(job.new, other)):
-            trials = (
-                Trial((before, after), (run, guesser.run(job.new, after).run), guesser.seed)
+            pairs = (
+                RunPair((before, after), (run, guesser.run(job.new, after).run), guesser.seed)
                 for (before, run), after in zip(wanted, plans, strict=True)
             )
-            if all(values.observe(each).agrees for each in trials):
+            if all(values.observe(each).agrees for each in pairs):
                 return words
     return None
 

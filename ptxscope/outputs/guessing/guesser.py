@@ -14,7 +14,7 @@ from ptxscope.inputs.targets import target_of
 from ptxscope.launch.plan import Plan, bind
 from ptxscope.launch.side_run import SideRun
 from ptxscope.launch.spec import LaunchSpec
-from ptxscope.outputs.execution import Execution, execute
+from ptxscope.outputs.execution import EmulatedRun, execute
 from ptxscope.outputs.guessing import tight_launches
 from ptxscope.outputs.guessing.candidates import candidates, names_used
 from ptxscope.support.words import cut
@@ -54,13 +54,13 @@ class Guesser:
             self.obstacle = UNLIKE if launches else "no launch that was tried fits the kernel"
         return None
 
-    def run(self, kernel: Kernel, plan: Plan) -> Execution:
+    def run(self, kernel: Kernel, plan: Plan) -> EmulatedRun:
         # A quarter, since the comparison itself needs as much again on each side.
         done = execute(kernel, plan, self.seed, Budget(max(self.steps_left // 4, 1)))
         self.steps_left -= done.steps + _STEPS_FOR_A_RUN
         return done
 
-    def _refined(self, kernel: Kernel, launch: LaunchSpec, runs: list[Execution]) -> LaunchSpec:
+    def _refined(self, kernel: Kernel, launch: LaunchSpec, runs: list[EmulatedRun]) -> LaunchSpec:
         filled = tight_launches.with_tables(launch, target_of(kernel), runs[0])
         if filled != launch and (again := self._try(kernel, filled)):
             launch, runs = filled, again
@@ -76,7 +76,7 @@ class Guesser:
                 return tight_launches.fitted(spread, again)
         return launch
 
-    def _try(self, kernel: Kernel, launch: LaunchSpec) -> list[Execution] | None:
+    def _try(self, kernel: Kernel, launch: LaunchSpec) -> list[EmulatedRun] | None:
         runs = []
         for plan in plans_of(kernel, launch):
             runs.append(done := self.run(kernel, plan))

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from ptxscope.launch.expressions import Expression, Shape
 from ptxscope.launch.spec import Argument, LaunchSpec
 from ptxscope.launch.target import Target
-from ptxscope.outputs.execution import Execution
+from ptxscope.outputs.execution import EmulatedRun
 
 OVERSIZED = 1 << 17  # the elements in a buffer whose size is not known yet
 _BLOCKS, _SHORT_BY = 4, 23  # the second shape leaves the last block part full
 
 
-def with_tables(launch: LaunchSpec, target: Target, done: Execution) -> LaunchSpec:
+def with_tables(launch: LaunchSpec, target: Target, done: EmulatedRun) -> LaunchSpec:
     """Fills the blank `__device__` variables that are only read, as the host would."""
     tables = sorted(target.blank.keys() & done.run.read - done.run.written)
     dtypes = {name: target.variables[name].dtype.replace("int32", "float32") for name in tables}
@@ -23,7 +23,7 @@ def with_tables(launch: LaunchSpec, target: Target, done: Execution) -> LaunchSp
     return replace(launch, globals=launch.globals | fills)
 
 
-def fitted(launch: LaunchSpec, runs: list[Execution]) -> LaunchSpec:
+def fitted(launch: LaunchSpec, runs: list[EmulatedRun]) -> LaunchSpec:
     """Cuts each buffer that is still oversized to what the kernel touched."""
 
     def fit(argument: Argument) -> Argument:
@@ -72,6 +72,6 @@ def grid_from_size(launch: LaunchSpec, passes: int) -> LaunchSpec | None:
     return replace(launch, grid=[f"cdiv({size}, {span})"], check=check)
 
 
-def is_covered(launch: LaunchSpec, done: Execution) -> bool:
+def is_covered(launch: LaunchSpec, done: EmulatedRun) -> bool:
     """Whether the grid reaches the end of a buffer, and so is large enough."""
     return max(done.extents.values(), default=0) >= max(launch.check_shapes[0].values())

@@ -15,7 +15,7 @@ from ptxscope.outputs.search.probe_order import PAST_INDEX_TYPES, WIDEST_ACCESS,
 from ptxscope.outputs.search.probes import (
     Found,
     Prober,
-    Result,
+    ProbeRun,
     SearchProbe,
     Sides,
     new_plan,
@@ -32,9 +32,9 @@ _WAIVE = "if every caller keeps to that, waive it in `check`"
 
 @dataclass
 class Discoveries:
-    failure: Result | None = None
+    failure: ProbeRun | None = None
     remedy: str = ""  # what would rule that input out
-    fixed: Result | None = None
+    fixed: ProbeRun | None = None
     unfinished: Observation | None = None
     # Each demand, with the line that accepts it.
     stricter: dict[str, str] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class Explainer:
         is_past = any(shape[name] > each for name, each in self.ceilings.items())
         return is_past or any(shape[name] % each for name, each in self.multiples.items())
 
-    def explain(self, result: Result) -> None:
+    def explain(self, result: ProbeRun) -> None:
         discoveries, probe = self.discoveries, result.probe
         if result.found == Found.FIXED:
             discoveries.fixed = discoveries.fixed or _named(result)
@@ -95,7 +95,7 @@ class Explainer:
             self.discoveries.stricter[demand] = f"give {shrinking.listed(names)} fixed data"
             self.discoveries.doubtful[demand] = _WAIVE
 
-    def _demand_numbers(self, result: Result) -> None:
+    def _demand_numbers(self, result: ProbeRun) -> None:
         """Kernels seldom promise what NaN gives, so to pass it on in another way is no failure."""
         if any(each.endswith(_NO_NAN) for each in self.discoveries.stricter):
             return
@@ -105,7 +105,7 @@ class Explainer:
         remedy = f"give {shrinking.listed(names)} a `low` or a `high`"
         self.discoveries.stricter[f"{' and '.join(names)} {_NO_NAN}"] = remedy
 
-    def _fail_on_stride(self, result: Result) -> None:
+    def _fail_on_stride(self, result: ProbeRun) -> None:
         """It is a stride if the old side then reaches further, and writes as much as before."""
         name = result.probe.stride
         usual, strided = (
@@ -159,7 +159,7 @@ class Explainer:
         for demand in (f"{name} <= {most}" for name, most in ceilings.items()):
             self.discoveries.stricter[demand] = "name the size, and make its tile follow it"
 
-    def _fail_on_data(self, result: Result) -> None:
+    def _fail_on_data(self, result: ProbeRun) -> None:
         shrinker = Shrinker(self.prober, result)
         shrinker.fewer_buffers()
         whole = Shrinker(self.prober, shrinker.best)
@@ -235,7 +235,7 @@ def _pin(probe: SearchProbe) -> str:
     return f"add `vary = false` to `{probe.scalar}`"
 
 
-def _named(result: Result) -> Result:
+def _named(result: ProbeRun) -> ProbeRun:
     """With the names of the buffers in its words."""
     probe = result.probe
     if not probe.patterns:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from ptxscope.compare.blame import Blame
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Place
-from ptxscope.outputs.execution import Execution
+from ptxscope.outputs.execution import EmulatedRun
 from ptxscope.outputs.observations import Observation, missing
 from ptxscope.outputs.work import place_of
 from ptxscope.ptx import offsets
@@ -112,7 +112,7 @@ class Goals:
                 with contextlib.suppress(ValueError):  # an octal number
                     yield float(word) if re.search(r"^[\d.]*[.eE]", word) else int(word, 0)
 
-    def note(self, side: Side, kernel: Kernel, done: Execution) -> None:
+    def note(self, side: Side, kernel: Kernel, done: EmulatedRun) -> None:
         is_open = kernel is self._kernels[side] and bool(self.unpassed_bounds)
         for instruction, outcomes in done.reached() if self._left or is_open else ():
             if is_open and (bound := self._bounds.get((side, instruction.line))):
@@ -129,7 +129,7 @@ class Goals:
     def edits_an_old_comparison(self) -> bool:
         return any(self._edited_comparisons("old"))
 
-    def turns(self, kernel: Kernel, done: Execution) -> set[tuple[int, bool]]:
+    def turns(self, kernel: Kernel, done: EmulatedRun) -> set[tuple[int, bool]]:
         """The outcomes that the edited comparisons had in a run of the old side, by line of PTX."""
         edited = {place for _, place in self._edited_comparisons("old")}
         return {

@@ -16,7 +16,7 @@ from ptxscope.outputs.search.probes import (
     STEPS,
     Found,
     Prober,
-    Result,
+    ProbeRun,
     SearchProbe,
     Sides,
     new_plan,
@@ -71,7 +71,7 @@ def _each_alone(buffers: Sequence[Buffer]) -> list[list[Buffer]]:
 class Chooser:
     def __init__(self, start: Start, prober: Prober) -> None:
         self.start, self.prober = start, prober
-        self.passed: list[Result] = []  # whole, and with ordinary data
+        self.passed: list[ProbeRun] = []  # whole, and with ordinary data
         self.has_passed_32_bits = False
         self.has_judged_32_bits = False  # it has, the old side faults there, or it is ruled out
         self.tied: list[str] = []  # the buffers that the new side needs to follow from others
@@ -105,7 +105,7 @@ class Chooser:
         # The last shape is most often the ragged one.
         return affordable[-1] if affordable else min(listed, key=lambda each: each[0])[1]
 
-    def learn(self, result: Result) -> None:
+    def learn(self, result: ProbeRun) -> None:
         """Later probes build on those that passed."""
         probe = result.probe
         if most_elements(probe.sides) >= PAST_INDEX_TYPES[0]:

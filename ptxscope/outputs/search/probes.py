@@ -21,9 +21,9 @@ from ptxscope.launch.patterns import ALL_MASKED, AllButOne, Pattern
 from ptxscope.launch.plan import Plan
 from ptxscope.launch.side_run import SideRun
 from ptxscope.outputs import values
-from ptxscope.outputs.cases import Case, Runnable, Trial, is_unchanged
+from ptxscope.outputs.cases import Case, Runnable, RunPair, is_unchanged
 from ptxscope.outputs.engines import reference
-from ptxscope.outputs.execution import NOISY_COST, Execution, execute
+from ptxscope.outputs.execution import NOISY_COST, EmulatedRun, execute
 from ptxscope.outputs.labels import Label
 from ptxscope.outputs.observations import Observation, missing
 from ptxscope.outputs.result_buffers import ResultBuffer
@@ -121,7 +121,7 @@ class Found(enum.Enum):
     UNFINISHED = enum.auto()  # the new side, or a sample that differs, could not be run to its end
 
 
-class Result(NamedTuple):
+class ProbeRun(NamedTuple):
     found: Found
     probe: SearchProbe
     seen: Observation | None = None
@@ -130,21 +130,21 @@ class Result(NamedTuple):
     old_fault: str = ""  # that makes it illegal
 
 
-def _coverage(plan: Plan, done: Execution) -> set[tuple[str, str]]:
+def _coverage(plan: Plan, done: EmulatedRun) -> set[tuple[str, str]]:
     """The buffers that it read to their last byte, and those that it so wrote."""
     sizes = {each.name: each.nbytes for each in plan.buffers}
     return {key for key, count in done.distinct.items() if count == sizes.get(key[0])}
 
 
-def _not_finite(trial: Trial, side: int) -> list[Array]:
+def _not_finite(pair: RunPair, side: int) -> list[Array]:
     """For each small buffer that both sides write, which of one's results are NaN or infinite."""
-    run, written = trial.runs[side], trial.runs[0].written & trial.runs[1].written
-    shapes = [{each.name: math.prod(each.shape) for each in plan.buffers} for plan in trial.plans]
+    run, written = pair.runs[side], pair.runs[0].written & pair.runs[1].written
+    shapes = [{each.name: math.prod(each.shape) for each in plan.buffers} for plan in pair.plans]
     return [
-        ResultBuffer.of(each, run.buffers[each.name].reshape(-1), trial.seed).is_not_finite
-        for each in sorted(trial.plans[side].buffers, key=lambda each: each.name)
+        ResultBuffer.of(each, run.buffers[each.name].reshape(-1), pair.seed).is_not_finite
+        for each in sorted(pair.plans[side].buffers, key=lambda each: each.name)
         if each.name in written and shapes[0].get(each.name) == shapes[1].get(each.name)
-        if not each.is_large and all(_is_by_element(plan, each.name) for plan in trial.plans)
+        if not each.is_large and all(_is_by_element(plan, each.name) for plan in pair.plans)
     ]
 
 
@@ -233,14 +233,14 @@ class Prober:
                 self.run(SearchProbe(sides, is_sampled=True)).found == Found.SAME
             )
 
-    def search(self, probe: SearchProbe) -> Result:
+    def search(self, probe: SearchProbe) -> ProbeRun:
         """Runs one of the inputs that are counted."""
         self.inputs_left -= 1
         result = self.run(probe)
         is_failure = result.found == Found.FAILS and result.seen and not result.seen.fault
         return self._confirmed(result) if probe.is_sampled and is_failure else result
 
-    def _confirmed(self, sample: Result) -> Result:
+    def _confirmed(self, sample: ProbeRun) -> ProbeRun:
         """A few blocks' values also differ where the sides share out the work in other ways."""
         probe, whole = sample.probe, Found.ILLEGAL
         if sum(each.nbytes for each in probe.plans[0].buffers) <= _MEGABYTES_FOR_A_RUN << 20:
@@ -250,17 +250,17 @@ class Prober:
         if whole == Found.FAILS or (whole != Found.SAME and not has_grown):
             return sample
         if whole == Found.SAME:
-            return Result(Found.SAME, probe)
+            return ProbeRun(Found.SAME, probe)
         message = f"the first and last blocks differ at {show_shape(probe.shape)}"
         remedy = "list that shape under `check`, to run it whole, or rule it out with `require`"
-        return Result(Found.UNFINISHED, probe, missing("sampled", message, remedy))
+        return ProbeRun(Found.UNFINISHED, probe, missing("sampled", message, remedy))
 
-    def execute(self, side: Side, probe: SearchProbe, least_steps: int = 0) -> Execution:
+    def execute(self, side: Side, probe: SearchProbe, least_steps: int = 0) -> EmulatedRun:
         index = 0 if side == "old" else 1
         (kernel, _), plan = probe.sides[index], probe.plans[index]
         if plan.refusal:
             fault = f"it cannot be launched: {plan.refusal}"
-            return Execution(SideRun(fault=fault, fault_kind="refused"), None, 0)
+            return EmulatedRun(SideRun(fault=fault, fault_kind="refused"), None, 0)
         # The new side has room to be slower, but not so much that an endless loop takes the rest.
         room = 1 if side == "old" else 2
         steps = max(room * _STEPS_FOR_A_RUN, least_steps)
@@ -287,68 +287,68 @@ class Prober:
 
         return run
 
-    def run(self, probe: SearchProbe) -> Result:
+    def run(self, probe: SearchProbe) -> ProbeRun:
         old = self.execute("old", probe)
         if _race("old", old.run) in self._races:
             return self._despite_a_race(probe, old)
         if old.run.skipped or not (old.run.fault or self._does_all_its_work(probe, old)):
-            return Result(Found.ILLEGAL, probe)
+            return ProbeRun(Found.ILLEGAL, probe)
         if probe.plans[1].refusal and not old.run.written:  # a host would launch nothing
-            return Result(Found.ILLEGAL, probe)
+            return ProbeRun(Found.ILLEGAL, probe)
         new = self.execute("new", probe, _MOST_SLOWDOWN * old.steps)
         if old.run.fault and (new.run.fault or new.run.skipped):
-            return Result(Found.ILLEGAL, probe, old_fault=old.run.fault)
+            return ProbeRun(Found.ILLEGAL, probe, old_fault=old.run.fault)
         if new.run.skipped:
             return _unfinished(probe, new.run)
         fault_kind = old.run.fault_kind or new.run.fault_kind
         if probe.is_sampled and fault_kind and fault_kind not in _SURE_IN_A_SAMPLE:
-            return Result(Found.ILLEGAL, probe)
+            return ProbeRun(Found.ILLEGAL, probe)
         if old.run.fault:
-            return Result(Found.FIXED, probe, mended=old.run.fault)
+            return ProbeRun(Found.FIXED, probe, mended=old.run.fault)
         self._note(probe, old, new)
         if not ((is_comparable := self._are_comparable(probe, old, new)) or new.run.fault):
-            return Result(Found.SAME, probe, steps=old.steps)
+            return ProbeRun(Found.SAME, probe, steps=old.steps)
         case, runs = probe.case, (old.run, new.run)
         how: dict[str, Any] = {"is_whole": not probe.is_sampled, "is_comparable": is_comparable}
         how["case"] = None if probe.plans[1].refusal else case
         how["takes_masks"] = self._takes_masks and ALL_MASKED in probe.patterns.values()
-        trial = Trial(probe.plans, runs, self.seed, case.label, **how)
+        pair = RunPair(probe.plans, runs, self.seed, case.label, **how)
         if any(isinstance(each, AllButOne) for each in probe.patterns.values()):
-            self._takes_masks |= not any(each.any() for each in _not_finite(trial, 0))
-        seen = values.observe(trial)
+            self._takes_masks |= not any(each.any() for each in _not_finite(pair, 0))
+        seen = values.observe(pair)
         if probe.has_nan and not seen.fault:
-            pairs = zip(_not_finite(trial, 0), _not_finite(trial, 1), strict=True)
+            pairs = zip(_not_finite(pair, 0), _not_finite(pair, 1), strict=True)
             is_other = seen.shows_failure or not all(np.array_equal(*each) for each in pairs)
-            return Result(Found.OTHER_NANS if is_other else Found.SAME, probe, steps=old.steps)
+            return ProbeRun(Found.OTHER_NANS if is_other else Found.SAME, probe, steps=old.steps)
         if seen.shows_failure:
-            return Result(Found.FAILS, probe, seen, old.steps)
-        if mended := values.mended_value(trial):
-            return Result(Found.FIXED, probe, mended=mended)
-        return Result(Found.SAME, probe, steps=old.steps)
+            return ProbeRun(Found.FAILS, probe, seen, old.steps)
+        if mended := values.mended_value(pair):
+            return ProbeRun(Found.FIXED, probe, mended=mended)
+        return ProbeRun(Found.SAME, probe, steps=old.steps)
 
-    def _despite_a_race(self, probe: SearchProbe, old: Execution) -> Result:
+    def _despite_a_race(self, probe: SearchProbe, old: EmulatedRun) -> ProbeRun:
         """The race is the old side's own, so it does not make the input illegal."""
         if probe.is_sampled or probe.has_nan or not self._does_all_its_work(probe, old):
-            return Result(Found.ILLEGAL, probe)
+            return ProbeRun(Found.ILLEGAL, probe)
         new = self.execute("new", probe, _MOST_SLOWDOWN * old.steps)
         if new.run.skipped:
             return _unfinished(probe, new.run)
         self._note(probe, old, new)
-        seen = values.observe(Trial(probe.plans, (old.run, new.run), self.seed, probe.case.label))
+        seen = values.observe(RunPair(probe.plans, (old.run, new.run), self.seed, probe.case.label))
         if new.run.fault and _race("new", new.run) not in self._races:
-            return Result(Found.FAILS, probe, seen, old.steps)
+            return ProbeRun(Found.FAILS, probe, seen, old.steps)
         if seen.values != "differ":
-            return Result(Found.SAME, probe, steps=old.steps)
+            return ProbeRun(Found.SAME, probe, steps=old.steps)
         message = f"the sides differ at {_in_words(probe)}, where the old one races"
         remedy = "give the launch a `reference`, or waive this"
-        return Result(Found.UNFINISHED, probe, missing("old-fault", message, remedy))
+        return ProbeRun(Found.UNFINISHED, probe, missing("old-fault", message, remedy))
 
-    def _note(self, probe: SearchProbe, old: Execution, new: Execution) -> None:
+    def _note(self, probe: SearchProbe, old: EmulatedRun, new: EmulatedRun) -> None:
         (old_kernel, _), (new_kernel, _) = probe.sides
         self.goals.note("old", old_kernel, old)
         self.goals.note("new", new_kernel, new)
 
-    def _are_comparable(self, probe: SearchProbe, old: Execution, new: Execution) -> bool:
+    def _are_comparable(self, probe: SearchProbe, old: EmulatedRun, new: EmulatedRun) -> bool:
         before, after = probe.plans
         # A sample takes in whole clusters.
         is_one_sample = (old.blocks, before.grid, before.cluster) == (
@@ -358,7 +358,7 @@ class Prober:
         )
         return not probe.is_sampled or (self._are_blocks_alike and is_one_sample)
 
-    def _does_all_its_work(self, probe: SearchProbe, old: Execution) -> bool:
+    def _does_all_its_work(self, probe: SearchProbe, old: EmulatedRun) -> bool:
         """A kernel that leaves out part of its input at some size was not meant for that size."""
         if probe.is_sampled or probe.shifts or probe.patterns or probe.stride or probe.scalar:
             return True
@@ -369,7 +369,7 @@ class Prober:
         return not short or self._has_only_grown_in_vain(old, short, covered)
 
     def _has_only_grown_in_vain(
-        self, old: Execution, short: set[tuple[str, str]], covered: set[tuple[str, str]]
+        self, old: EmulatedRun, short: set[tuple[str, str]], covered: set[tuple[str, str]]
     ) -> bool:
         """Inferred sizes go by their values, so an input may grow with one by coincidence."""
         grown = {key for key, count in old.distinct.items() if count > self._usual.get(key, 0)}
@@ -382,13 +382,13 @@ def _in_words(probe: SearchProbe) -> str:
     return " with ".join(filter(None, [show_shape(probe.shape), probe.words])) or "a searched input"
 
 
-def _unfinished(probe: SearchProbe, run: SideRun) -> Result:
+def _unfinished(probe: SearchProbe, run: SideRun) -> ProbeRun:
     # On another grid, a sampled block has another share of the work.
     if probe.is_sampled and probe.plans[0].grid != probe.plans[1].grid:
-        return Result(Found.ILLEGAL, probe)
+        return ProbeRun(Found.ILLEGAL, probe)
     message = f"only the old side ends at {_in_words(probe)}; on the new side, {run.skipped}"
     remedy = "look for a loop that does not end, or rule that input out in the launch file"
-    return Result(Found.UNFINISHED, probe, missing("out-of-steps", message, remedy))
+    return ProbeRun(Found.UNFINISHED, probe, missing("out-of-steps", message, remedy))
 
 
 class ReferenceProber(Prober):
@@ -402,8 +402,8 @@ class ReferenceProber(Prober):
         """It is the reference that may differ here, and not the old side."""
         return True
 
-    def run(self, probe: SearchProbe) -> Result:
-        plan, illegal = probe.plans[1], Result(Found.ILLEGAL, probe)
+    def run(self, probe: SearchProbe) -> ProbeRun:
+        plan, illegal = probe.plans[1], ProbeRun(Found.ILLEGAL, probe)
         # A reference knows no blocks and no addresses, and seldom says what NaN should give.
         if probe.is_sampled or probe.shifts or probe.has_nan or not plan.reference:
             return illegal
@@ -417,8 +417,8 @@ class ReferenceProber(Prober):
         except PtxscopeError:
             return illegal
         if seen.shows_failure and not self._was_wrong(probe, written):
-            return Result(Found.FAILS, probe, seen, done.steps)
-        return Result(Found.SAME, probe, steps=done.steps) if seen.agrees else illegal
+            return ProbeRun(Found.FAILS, probe, seen, done.steps)
+        return ProbeRun(Found.SAME, probe, steps=done.steps) if seen.agrees else illegal
 
     def _was_wrong(self, probe: SearchProbe, written: set[str]) -> bool:
         """A fix need not mend all that the old side gets wrong."""

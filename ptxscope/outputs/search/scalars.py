@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ptxscope.launch.plan import TRITON_ALIGNMENT, Plan
 from ptxscope.outputs import rebinding
-from ptxscope.outputs.execution import Execution
+from ptxscope.outputs.execution import EmulatedRun
 from ptxscope.outputs.rebinding import Number
 from ptxscope.outputs.search.probes import Found, Prober, SearchProbe, Sides, new_plan, old_plan
 from ptxscope.outputs.search.settings import assigned, is_alike, with_scalar
@@ -59,7 +59,7 @@ def _other_values(value: Number, is_triton: bool) -> list[Number]:
 
 
 def _legal(
-    base: Sides, name: str, value: Number, usual: Execution, prober: Prober
+    base: Sides, name: str, value: Number, usual: EmulatedRun, prober: Prober
 ) -> SearchProbe | None:
     """If the old side heeds the value, and does as much work. A stride or an offset needs room."""
     if not (probe := with_scalar(base, name, value)):
@@ -76,7 +76,7 @@ def _roomy(plan: Plan) -> Plan:
     return dataclasses.replace(plan, buffers=tuple(map(rebinding.doubled, plan.buffers)))
 
 
-def _does_as_much(first: Execution, second: Execution) -> bool:
+def _does_as_much(first: EmulatedRun, second: EmulatedRun) -> bool:
     """A flag may choose which buffers are used, but not how much of one."""
     pairs = ((count, second.distinct.get(key, 0)) for key, count in first.distinct.items())
     is_idle = not (second.work and second.run.written)

@@ -11,7 +11,7 @@ from ptxscope.outputs.observations import Observation, missing
 from ptxscope.outputs.search.explanations import Discoveries, Explainer
 from ptxscope.outputs.search.goals import Goals
 from ptxscope.outputs.search.probe_order import Chooser
-from ptxscope.outputs.search.probes import STEPS, Found, Prober, Result
+from ptxscope.outputs.search.probes import STEPS, Found, Prober, ProbeRun
 from ptxscope.outputs.search.starts import Start, starts_of
 from ptxscope.support.words import show_shape
 
@@ -56,14 +56,14 @@ def _from(start: Start, prober: Prober, discoveries: Discoveries) -> Iterator[Ob
     discoveries.has_judged_32_bits |= chooser.has_judged_32_bits
 
 
-def _described(failure: Result, start: Start) -> Observation:
+def _described(failure: ProbeRun, start: Start) -> Observation:
     """Shrinking has changed its words since it was judged."""
     seen, probe = failure.seen, failure.probe
-    assert seen and seen.trial
+    assert seen and seen.pair
     label = dataclasses.replace(
         start.label, shape=probe.shape, is_searched=True, words=probe.words, is_affected=True
     )
-    again = values.observe(dataclasses.replace(seen.trial, label=label))
+    again = values.observe(dataclasses.replace(seen.pair, label=label))
     return dataclasses.replace(again, reference=seen.reference)
 
 

@@ -12,7 +12,7 @@ from ptxscope.launch.buffers import Array, Buffer
 from ptxscope.launch.patterns import Among
 from ptxscope.launch.plan import TRITON_ALIGNMENT
 from ptxscope.outputs import rebinding
-from ptxscope.outputs.execution import Execution
+from ptxscope.outputs.execution import EmulatedRun
 from ptxscope.outputs.guessing.candidates import names_used
 from ptxscope.outputs.rebinding import Number
 from ptxscope.outputs.search.probes import Prober, SearchProbe, Sides, old_plan, with_limits
@@ -64,12 +64,12 @@ def assigned(name: str, value: Number) -> str:
     return f"{name} = {value:g}" if isinstance(value, float) else f"{name} = {value}"
 
 
-def _writes_as_much(first: Execution, second: Execution) -> bool:
+def _writes_as_much(first: EmulatedRun, second: EmulatedRun) -> bool:
     written = (key for key in first.distinct if key[1] == "written")
     return bool(second.work) and all(first.distinct[e] == second.distinct.get(e) for e in written)
 
 
-def is_alike(first: Execution, second: Execution) -> bool:
+def is_alike(first: EmulatedRun, second: EmulatedRun) -> bool:
     return bool(first.work and second.work) and all(
         np.array_equal(*_common(first.run.buffers[name], second.run.buffers[name]), equal_nan=True)
         for name in first.run.written | second.run.written

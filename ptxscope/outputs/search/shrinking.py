@@ -11,7 +11,7 @@ from ptxscope.outputs.search.contents import Contents
 from ptxscope.outputs.search.probes import (
     Found,
     Prober,
-    Result,
+    ProbeRun,
     SearchProbe,
     shared_buffers,
     with_limits,
@@ -31,7 +31,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 class Shrinker:
-    def __init__(self, prober: Prober, failure: Result) -> None:
+    def __init__(self, prober: Prober, failure: ProbeRun) -> None:
         self.prober, self.best = prober, failure
 
     def _still_fails(self, probe: SearchProbe) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.checking import CheckedRun
 from ptxscope.emulator.device import Allocation, Array
 from ptxscope.host.contents import Content
 from ptxscope.launch.buffers import POINTER_BYTES, Buffer, Excerpt, Pointers
@@ -54,7 +54,7 @@ class BenchCapture(Arguments):
         geometry = launch.grid, launch.block, launch.shared_bytes, launch.cluster
         return self.signature, geometry, bytes(arguments), sizes
 
-    def may_write(self, sampled: Outcome) -> frozenset[str]:
+    def may_write(self, sampled: CheckedRun) -> frozenset[str]:
         """The buffers that it may write: all but constants and those that the sample only read."""
         found = set()
         for name, each in self.allocations.items():
@@ -102,7 +102,7 @@ class BenchCapture(Arguments):
         return found
 
     def recorded(
-        self, number: int, kept: Mapping[str, Kept], outcome: Outcome, written: Collection[str]
+        self, number: int, kept: Mapping[str, Kept], outcome: CheckedRun, written: Collection[str]
     ) -> Recorded:
         """Makes the Recorded.
 

@@ -13,7 +13,7 @@ from ptxscope.launch.dtypes import is_float
 from ptxscope.launch.side_run import SideRun
 from ptxscope.options import RunOptions
 from ptxscope.outputs import values
-from ptxscope.outputs.cases import Case, Runnable, Trial
+from ptxscope.outputs.cases import Case, Runnable, RunPair
 from ptxscope.outputs.engines import emulator
 from ptxscope.outputs.execution import execute
 from ptxscope.outputs.jobs import Job
@@ -155,8 +155,8 @@ def _compared(pair: Pair, match: Match, options: RunOptions) -> Observation:
     # The blocks' own faults were found as the command ran, on the data that it gave them.
     if old.fault or new.fault or (is_summed and not is_one_grid):
         return Observation(label=case.label, reason="its blocks cannot be compared on their own")
-    trial = Trial(case.plans, (old, new), seed, case.label, case=case, is_whole=is_whole)
-    seen = values.observe(trial)
+    run_pair = RunPair(case.plans, (old, new), seed, case.label, case=case, is_whole=is_whole)
+    seen = values.observe(run_pair)
 
     def lacking(kind: GapKind, why: str, remedy: str, seen: Observation) -> Observation:
         witness = seen.witness
@@ -166,8 +166,8 @@ def _compared(pair: Pair, match: Match, options: RunOptions) -> Observation:
         return Observation(label=case.label, device=CPU, gap=gap(kind, message, remedy))
 
     if seen.witness and not is_whole:
-        first, has_overlap = seen, _keep_what_both_wrote(trial)
-        seen = values.observe(trial)
+        first, has_overlap = seen, _keep_what_both_wrote(run_pair)
+        seen = values.observe(run_pair)
         if is_one_grid and not seen.witness:
             why = "that may be because its blocks now take other parts of the work"
             return lacking("sampled", why, "if they do, waive it in `check`", first)
@@ -203,16 +203,18 @@ def _doubtful_input(pair: Pair) -> str | None:
     return None
 
 
-def _keep_what_both_wrote(trial: Trial) -> bool:
+def _keep_what_both_wrote(run_pair: RunPair) -> bool:
     """Undoes each write that only one side made. Gives whether any is left."""
     has_overlap = False
-    before, after = ({each.name: each for each in plan.buffers} for plan in trial.plans)
-    for name in (trial.runs[0].written | trial.runs[1].written) & before.keys() & after.keys():
+    before, after = ({each.name: each for each in plan.buffers} for plan in run_pair.plans)
+    for name in (
+        (run_pair.runs[0].written | run_pair.runs[1].written) & before.keys() & after.keys()
+    ):
         if (before[name].dtype, before[name].nbytes) != (after[name].dtype, after[name].nbytes):
             continue
         old, new = (
-            dict(_stretches(run, buffers[name], trial.seed))
-            for run, buffers in zip(trial.runs, (before, after), strict=True)
+            dict(_stretches(run, buffers[name], run_pair.seed))
+            for run, buffers in zip(run_pair.runs, (before, after), strict=True)
         )
         for number in old.keys() | new.keys():
             own = [side[number] for side in (old, new) if number in side]

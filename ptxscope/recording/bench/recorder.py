@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from ptxscope.compare.blame import located
 from ptxscope.emulator import checking
-from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.checking import CheckedRun
 from ptxscope.emulator.device import Allocation
 from ptxscope.emulator.reports import Use
 from ptxscope.emulator.runs import Launch
@@ -34,12 +34,12 @@ from ptxscope.recording.capture import Recorded
 from ptxscope.recording.recorder import Family, Recorder
 from ptxscope.recording.signatures import Signature
 from ptxscope.recording.store import Store
-from ptxscope.results import KernelRun, Problem, ProgramRun
+from ptxscope.results import KernelRun, ProgramFault, ProgramRun
 
 MOST_KINDS = 32  # of one kernel
 _WHOLE_STEPS = 10**8  # that the launches of one kind may take in all: some tenths of a second
 _LEAST_STEPS = 10**6  # that each is charged
-_DONE = Outcome(is_complete=True)
+_DONE = CheckedRun(is_complete=True)
 
 
 @dataclass(eq=False)
@@ -92,7 +92,7 @@ class BenchRecorder(Recorder):
     def read_back(self, read: HostRead) -> None:
         """Does nothing: a benchmark's results are not compared."""
 
-    def watch(self, launch: HostLaunch, run: PendingRun) -> Outcome:
+    def watch(self, launch: HostLaunch, run: PendingRun) -> CheckedRun:
         with self._lock:
             return (
                 run(lambda _: _DONE)
@@ -129,7 +129,7 @@ class BenchRecorder(Recorder):
                 at = located(launch.kernel.build.sources, launch.kernel.place)
                 key = launch.kernel.name, at.get("path"), at.get("line")
                 if key == (summary.name, summary.path, summary.line):
-                    problem = functools.partial(Problem, caller=launch.caller or None, **at)
+                    problem = functools.partial(ProgramFault, caller=launch.caller or None, **at)
                     faults += (
                         [problem(kind="gpu", message=kind.gpu_fault)] if kind.gpu_fault else []
                     )
@@ -138,7 +138,7 @@ class BenchRecorder(Recorder):
 
         return replace(run, kernels=tuple(map(own, run.kernels)), notes=(*run.notes, *self.notes))
 
-    def _run(self, launch: HostLaunch, bound: Launch) -> Outcome:
+    def _run(self, launch: HostLaunch, bound: Launch) -> CheckedRun:
         kernel = launch.kernel
         reviewed = self._signature(kernel)
         if not (reviewed or kernel in self._foreign):
@@ -179,7 +179,7 @@ class BenchRecorder(Recorder):
 
     def _check_again(
         self, kind: Kind, bound: Launch, doubts: Mapping[str, Doubt]
-    ) -> Outcome | None:
+    ) -> CheckedRun | None:
         """Checks a repeat of a small launch, while its kind has steps left."""
         if not (kind.is_whole and kind.steps < _WHOLE_STEPS) or kind.unchecked:
             return None
@@ -198,7 +198,7 @@ class BenchRecorder(Recorder):
         bound: Launch,
         family: Family | None,
         doubts: Mapping[str, Doubt],
-    ) -> Outcome:
+    ) -> CheckedRun:
         unknown = [name for name, doubt in doubts.items() if doubt == "unknown"]
         kept = capture.keep(self._store, unknown) if family else {}
         steps = dataclasses.replace(bound.budget, steps=self._budget.steps)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ptxscope.emulator import checking
-from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.checking import CheckedRun
 from ptxscope.emulator.device import Array
 from ptxscope.emulator.faults import Obstacle
 from ptxscope.emulator.runs import Launch
@@ -26,7 +26,7 @@ from ptxscope.speed.demand import Demand
 from ptxscope.speed.sampling import sample_in_place
 
 _SAMPLED_BLOCKS = 8
-_SKIPPED = Outcome(is_complete=True)
+_SKIPPED = CheckedRun(is_complete=True)
 
 
 class Sampled(NamedTuple):
@@ -66,11 +66,11 @@ class Call:
     forecasts: list[LaunchTime] = field(default_factory=list)
     _known: dict[Hashable, LaunchTime] = field(default_factory=dict)
 
-    def check(self, launch: HostLaunch, bound: Launch) -> Outcome:
+    def check(self, launch: HostLaunch, bound: Launch) -> CheckedRun:
         self.launches += 1
         if self.most_skipped is not None:
             if self.launches > self.most_skipped:  # it may be waiting for a kernel's result
-                return Outcome(obstacle=Obstacle("steps", "its kernels are left out"))
+                return CheckedRun(obstacle=Obstacle("steps", "its kernels are left out"))
             return _SKIPPED
         if not launch.is_trial:
             key = launch.kernel, launch.grid, launch.block
@@ -90,7 +90,7 @@ class Call:
         self.steps += outcome.steps
         return outcome
 
-    def _sample(self, kernel: Kernel, launch: Launch) -> Outcome:
+    def _sample(self, kernel: Kernel, launch: Launch) -> CheckedRun:
         between = strata.of_equal_weight(launch.blocks, _SAMPLED_BLOCKS - 2)
         blocks = sorted({0, *between, launch.blocks - 1})
         part = dataclasses.replace(launch, sample=blocks)
@@ -110,7 +110,7 @@ class Watcher:
     call: Call | None = None
     checks_tuning = True
 
-    def watch(self, launch: HostLaunch, run: PendingRun) -> Outcome:
+    def watch(self, launch: HostLaunch, run: PendingRun) -> CheckedRun:
         return run(functools.partial(self.call.check, launch)) if self.call else run()
 
     def wants_general(self, kernel: Kernel) -> bool:

@@ -13,63 +13,65 @@ from ptxscope.launch.dtypes import is_float
 from ptxscope.launch.patterns import Shuffled
 from ptxscope.outputs.observations import Observation, missing
 from ptxscope.outputs.search.contents import HARSH, Contents
+from ptxscope.review.verification.attempts import Attempt, Input, Pair
 from ptxscope.review.verification.sizes import Sizes
-from ptxscope.review.verification.trials import Input, Pair, Trial
 from ptxscope.support.words import first_few, show_shape
 
 _SHARES = 8  # of --max-steps, the sizes get one and the data another
-_CHEAP = 32  # so many cheap trials fit in a share
+_CHEAP = 32  # so many cheap attempts fit in a share
 _GROWTH = 4  # from one cap on the sizes to the next
 _FEWEST_HARSH = 3  # however costly
 _SHUFFLED = Contents("shuffled", True, lambda _: Shuffled())
 
 
-def search(pair: Pair, first: Trial, varies_sizes: bool) -> Iterator[Trial]:
-    """Yields further trials. It goes on after a failure, so the caller stops it."""
+def search(pair: Pair, first: Attempt, varies_sizes: bool) -> Iterator[Attempt]:
+    """Yields further attempts. It goes on after a failure, so the caller stops it."""
     steps = int(pair.session.options.running.max_steps) // _SHARES
     base = first if first.agrees else None
     if varies_sizes:
         cheap = steps // _CHEAP
         if not (base and base.cost <= cheap):
-            for trial in _capped(pair, first.input, cheap):
-                yield trial
-                if trial.agrees and not (base and trial.cost > max(base.cost, cheap)):
-                    base = trial
+            for attempt in _capped(pair, first.input, cheap):
+                yield attempt
+                if attempt.agrees and not (base and attempt.cost > max(base.cost, cheap)):
+                    base = attempt
         spent = 0
         for sizes in _ragged(first, base, steps) if base else ():
             if spent < steps:
-                yield (trial := _at(pair, first.input, sizes))
-                spent += trial.cost
+                yield (attempt := _at(pair, first.input, sizes))
+                spent += attempt.cost
     if base:
         yield from _data(pair, base, steps)
         yield from _weights(pair, base.input)
 
 
-def _at(pair: Pair, given: Input, sizes: Sizes) -> Trial:
+def _at(pair: Pair, given: Input, sizes: Sizes) -> Attempt:
     """A candidate may refuse a size by raising. It may not be wrong in silence."""
-    trial = pair.trial(Input(sizes, given.seed))
-    if not (trial.refusal and trial.fails):
-        return trial
-    return _demanding(trial, f"other sizes than {show_shape(sizes)} ({trial.refusal})")
+    attempt = pair.attempt(Input(sizes, given.seed))
+    if not (attempt.refusal and attempt.fails):
+        return attempt
+    return _demanding(attempt, f"other sizes than {show_shape(sizes)} ({attempt.refusal})")
 
 
-def _demanding(trial: Trial, demand: str) -> Trial:
-    return trial._replace(seen=[Observation(label=trial.input.label, demand=demand)])
+def _demanding(attempt: Attempt, demand: str) -> Attempt:
+    return attempt._replace(seen=[Observation(label=attempt.input.label, demand=demand)])
 
 
-def _capped(pair: Pair, given: Input, cheap: int) -> Iterator[Trial]:
+def _capped(pair: Pair, given: Input, cheap: int) -> Iterator[Attempt]:
     """The sizes under a cap, which rises while they are cheap, or else falls to 1."""
     cap, largest = _GROWTH, max(given.sizes.values(), default=0)
     while cap < largest:
-        yield (trial := _at(pair, given, {n: min(size, cap) for n, size in given.sizes.items()}))
-        if (trial.agrees and trial.cost * _GROWTH > cheap) or (trial.call and trial.call.sampled):
+        yield (attempt := _at(pair, given, {n: min(size, cap) for n, size in given.sizes.items()}))
+        if (attempt.agrees and attempt.cost * _GROWTH > cheap) or (
+            attempt.call and attempt.call.sampled
+        ):
             break
         cap *= _GROWTH
     if cap == _GROWTH and largest > 1:
         yield _at(pair, given, dict.fromkeys(given.sizes, 1))
 
 
-def _ragged(first: Trial, base: Trial, steps: int) -> Iterator[Sizes]:
+def _ragged(first: Attempt, base: Attempt, steps: int) -> Iterator[Sizes]:
     """Sizes that no tile divides, then 1, and then each just past the reference's own."""
     given, sizes = first.input.sizes, dict(base.input.sizes)
     found = [{name: max(size - 1, 1) for name, size in sizes.items()}]
@@ -86,14 +88,14 @@ def _ragged(first: Trial, base: Trial, steps: int) -> Iterator[Sizes]:
     yield from (each for n, each in enumerate(found) if each not in [given, sizes, *found[:n]])
 
 
-def _data(pair: Pair, base: Trial, steps: int) -> Iterator[Trial]:
+def _data(pair: Pair, base: Attempt, steps: int) -> Iterator[Attempt]:
     plain = Input(base.input.sizes, base.input.seed)
-    yield pair.trial(dataclasses.replace(plain, seed=plain.seed + 1))
+    yield pair.attempt(dataclasses.replace(plain, seed=plain.seed + 1))
     if not (tensors := {name: each for name, each in base.tensors.items() if _is_data(each)}):
         return
     names, keeps_zeros = _listed(tensors), False
 
-    def holding(kind: Contents) -> Trial:
+    def holding(kind: Contents) -> Attempt:
         contents = {name: _filled(name, each, kind, plain.seed) for name, each in tensors.items()}
         words = f"{names} {kind.words}"
         if keeps_zeros:
@@ -101,33 +103,33 @@ def _data(pair: Pair, base: Trial, steps: int) -> Iterator[Trial]:
                 n: np.where(x == 0, x, contents[n].reshape(x.shape)) for n, x in tensors.items()
             }
             words += ", with the given zeros kept"
-        return pair.trial(Input(plain.sizes, plain.seed, words=words, contents=contents))
+        return pair.attempt(Input(plain.sizes, plain.seed, words=words, contents=contents))
 
     # What a module should make of a NaN is seldom meant, and PyTorch's own kernels differ on it.
     harsh = [each for each in HARSH if each.for_floats and not each.has_nan]
     for kind in harsh[: max(steps // max(base.cost, 1), _FEWEST_HARSH)]:
-        trial = holding(kind)
+        attempt = holding(kind)
         # A kernel for triangular matrices need not take others.
-        if trial.fails and not keeps_zeros and (shuffled := holding(_SHUFFLED)).fails:
+        if attempt.fails and not keeps_zeros and (shuffled := holding(_SHUFFLED)).fails:
             yield _demanding(shuffled, f"the structure that get_inputs gives {names}")
             keeps_zeros = True
             if holding(_SHUFFLED).fails:
                 return
-            trial = holding(kind)
-        yield trial
+            attempt = holding(kind)
+        yield attempt
 
 
-def _weights(pair: Pair, base: Input) -> Iterator[Trial]:
+def _weights(pair: Pair, base: Input) -> Iterator[Attempt]:
     """It comes last, since the modules keep them."""
     names, unnamed = pair.move_weights(base.seed)
     if not names:
         return
-    trial = pair.trial(Input(base.sizes, base.seed, words=f"{_listed(names)} at other values"))
-    if trial.fails and unnamed:
+    attempt = pair.attempt(Input(base.sizes, base.seed, words=f"{_listed(names)} at other values"))
+    if attempt.fails and unnamed:
         message = f"it agrees only while {_listed(unnamed)} of the reference keeps its first value"
         lack = missing("doubtful-demand", message, "give the candidate a weight of that name")
-        trial = trial._replace(seen=[dataclasses.replace(lack, label=trial.input.label)])
-    yield trial
+        attempt = attempt._replace(seen=[dataclasses.replace(lack, label=attempt.input.label)])
+    yield attempt
 
 
 def _listed(names: Iterable[str]) -> str:

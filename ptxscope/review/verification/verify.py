@@ -19,10 +19,10 @@ from ptxscope.outputs.observations import EXACT, Observation, missing
 from ptxscope.outputs.verdict import verdict
 from ptxscope.results import Ending, TriedInput, Verification, VerifiedKernel
 from ptxscope.review.verification import workers
+from ptxscope.review.verification.attempts import Attempt, Input, Pair, fault
 from ptxscope.review.verification.launches import LaunchTime, Watcher
 from ptxscope.review.verification.search import search
 from ptxscope.review.verification.sizes import ModuleSizes, sizes_of
-from ptxscope.review.verification.trials import Input, Pair, Trial, fault
 from ptxscope.support.files import read_bytes
 from ptxscope.support.words import plural
 
@@ -64,7 +64,7 @@ class _Work:
     rtol: float | None
     keep_sizes: bool
     pair: Pair | None = None
-    trials: list[Trial] = dataclasses.field(default_factory=list)
+    attempts: list[Attempt] = dataclasses.field(default_factory=list)
     others: list[Observation] = dataclasses.field(default_factory=list)  # of no one input
 
     def run(self, reference: workers.Worker, candidate: workers.Worker) -> None:
@@ -73,14 +73,14 @@ class _Work:
         if self.others:
             return
         running = self.session.options.running
-        first = self.pair.trial(Input(self.sizes.given, running.seed, is_searched=False))
+        first = self.pair.attempt(Input(self.sizes.given, running.seed, is_searched=False))
         more = itertools.islice(search(self.pair, first, not self.keep_sizes), running.search)
-        for trial in itertools.chain([first], more):
-            if trial.seen:
-                self.trials.append(trial._replace(tensors={}, input=_light(trial.input)))
-            if trial.fails:
+        for attempt in itertools.chain([first], more):
+            if attempt.seen:
+                self.attempts.append(attempt._replace(tensors={}, input=_light(attempt.input)))
+            if attempt.fails:
                 return
-        answers = {each.needs_kernels for each in self.trials}
+        answers = {each.needs_kernels for each in self.attempts}
         if False in answers and True not in answers:
             message = "no kernel of its own produces its result: it has that with them left out"
             self.others.append(fault("no-kernel", message))
@@ -98,16 +98,16 @@ class _Work:
             seen.append(fault("command", f"its process {ending}"))
         if given := self.pair and self.pair.under_way:
             labelled = [dataclasses.replace(each, label=given.label) for each in seen]
-            self.trials.append(Trial(given, labelled))
+            self.attempts.append(Attempt(given, labelled))
         else:
             self.others += seen
 
     def result(self, reference: Path, candidate: Path) -> Verification:
-        seen = [*(each for trial in self.trials for each in trial.seen), *self.others]
+        seen = [*(each for attempt in self.attempts for each in attempt.seen), *self.others]
         outputs = verdict(seen)
         if outputs.outcome == "passed":
-            outputs = replace(outputs, reason=_agreement(self.trials))
-        call = self.trials[0].call if self.trials else None
+            outputs = replace(outputs, reason=_agreement(self.attempts))
+        call = self.attempts[0].call if self.attempts else None
         kernels = tuple(_kernels(call.forecasts if call else ()))
         times = [each.estimated_us for each in kernels if each.estimated_us is not None]
         return Verification(
@@ -117,7 +117,7 @@ class _Work:
             device=self.session.device.name,
             arch=self.session.arch,
             outputs=outputs,
-            inputs=tuple(map(_tried, self.trials)),
+            inputs=tuple(map(_tried, self.attempts)),
             kernels=kernels,
             estimated_us=sum(times) if times and len(times) == len(kernels) else None,
             pytorch_operations=self.pair.operations if self.pair else None,
@@ -125,33 +125,33 @@ class _Work:
         )
 
 
-def _agreement(trials: Sequence[Trial]) -> str:
-    agreeing = [each for each in trials if each.agrees]
+def _agreement(attempts: Sequence[Attempt]) -> str:
+    agreeing = [each for each in attempts if each.agrees]
     shapes = {tuple(each.input.sizes.items()) for each in agreeing}
     return (
         f"it agrees on {plural(len(agreeing), 'input')} of {plural(len(shapes), 'shape')}; "
-        f"on the given one, {_nearness(trials[0])}"
+        f"on the given one, {_nearness(attempts[0])}"
     )
 
 
-def _nearness(trial: Trial) -> str:
-    return max(trial.seen, key=lambda each: each.error).reason or EXACT
+def _nearness(attempt: Attempt) -> str:
+    return max(attempt.seen, key=lambda each: each.error).reason or EXACT
 
 
 def _light(given: Input) -> Input:
     return dataclasses.replace(given, contents={})
 
 
-def _tried(trial: Trial) -> TriedInput:
-    own, given = verdict(trial.seen), trial.input
+def _tried(attempt: Attempt) -> TriedInput:
+    own, given = verdict(attempt.seen), attempt.input
     return TriedInput(
         outcome=own.outcome if own.tried else "unknown",
         shape=dict(given.sizes),
         seed=given.seed,
         probe=given.words or None,
         is_searched=given.is_searched,
-        is_sampled=bool(trial.call and trial.call.sampled),
-        reason=_nearness(trial) if trial.agrees else own.reason,
+        is_sampled=bool(attempt.call and attempt.call.sampled),
+        reason=_nearness(attempt) if attempt.agrees else own.reason,
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from ptxscope.emulator.checking import Outcome
+from ptxscope.emulator.checking import CheckedRun
 from ptxscope.hardware.architectures import MAX_BLOCK, MAX_BLOCK_THREADS, MAX_GRID
 from ptxscope.host.cudart.api import clusters, functions, streams
 from ptxscope.host.cudart.calls import call
@@ -112,7 +112,7 @@ def prepare(runtime: Runtime, address: int, shape: LaunchShape, given: int | byt
     return QueuedWork(NodeType.KERNEL, run, function.symbol)
 
 
-def _crash(outcome: Outcome) -> Error | None:
+def _crash(outcome: CheckedRun) -> Error | None:
     """A fault that the emulator can run past is reported, and the program goes on to show more."""
     if outcome.is_complete:
         return None

@@ -17,7 +17,7 @@ from ptxscope.errors import PtxscopeError
 from ptxscope.host.session import Session, budget
 from ptxscope.outputs.labels import CPU, Label
 from ptxscope.outputs.observations import Observation, SideFault, missing
-from ptxscope.results import Ending, FaultKind, Problem
+from ptxscope.results import Ending, FaultKind, ProgramFault
 from ptxscope.review.verification.accuracy import Comparison, typical_size
 from ptxscope.review.verification.launches import Call, Watcher
 from ptxscope.review.verification.sizes import ModuleSizes, Sizes
@@ -50,7 +50,7 @@ class Input:
         return ", ".join(filter(None, [show_shape(self.sizes), f"seed={self.seed}", self.words]))
 
 
-class Trial(NamedTuple):
+class Attempt(NamedTuple):
     input: Input
     seen: list[Observation]  # none if the reference does not take this input
     call: Call | None = None
@@ -121,9 +121,9 @@ class Pair:
             raise _unusable(self.candidate.path, error)
         return list(self.problems()) or ([self._raised(error)] if error else [])
 
-    def trial(self, given: Input) -> Trial:
+    def attempt(self, given: Input) -> Attempt:
         self.under_way = given
-        found = self._trial(given)
+        found = self._attempt(given)
         # The search made an input that is too large, or has no one answer: that is one fewer tried.
         kept = (
             each
@@ -145,7 +145,7 @@ class Pair:
         names = list(moved.header.weights)
         return names, names if unnamed.error else list(unnamed.header.weights)
 
-    def _trial(self, given: Input) -> Trial:
+    def _attempt(self, given: Input) -> Attempt:
         most_bytes = budget(self.session.options).megabytes << 20
         constants = self.sizes.constants(given.sizes)
         drawn = self.reference.ask(
@@ -154,7 +154,7 @@ class Pair:
         if not (drawn.error or drawn.tensors):
             message = f"its inputs would take more than {most_bytes >> 20:,} MB to check"
             lack = missing("not-run", message, f"{_SMALLER}, or raise --max-memory")
-            return Trial(given, [] if given.is_searched else [lack])
+            return Attempt(given, [] if given.is_searched else [lack])
         parts = [drawn.tensors.pop("pickle", None), *given.contents.values()]
         plain = (
             drawn if drawn.error else self.reference.ask("take", *parts, replaced=[*given.contents])
@@ -163,7 +163,7 @@ class Pair:
         if plain.error and not given.is_searched:
             raise _unusable(self.reference.path, plain.error)
         if plain.error:
-            return Trial(given, [])
+            return Attempt(given, [])
         if not given.is_searched:
             self._is_stateful = not _are_equal(plain.tensors, self._expected(given.seed).tensors)
             self._typical = {name: typical_size(each) for name, each in plain.tensors.items()}
@@ -175,7 +175,9 @@ class Pair:
         actual = self._call("run", call, given.seed)
         arrays = (*drawn.tensors.values(), *plain.tensors.values())
         elements = self._parameters + sum(each.size for each in arrays)
-        found = Trial(given, [], call, call.steps + _STEPS_FOR_AN_ELEMENT * elements, drawn.tensors)
+        found = Attempt(
+            given, [], call, call.steps + _STEPS_FOR_AN_ELEMENT * elements, drawn.tensors
+        )
         found.seen.extend(self.problems(is_partial=bool(call.sampled)))
         if call.sampled or call.sampled_trial:
             found.seen.append(_sampled(call))
@@ -201,18 +203,18 @@ class Pair:
         finally:
             self.watcher.call = None
 
-    def _ask_without_kernels(self, trial: Trial, results: Mapping[str, Array]) -> bool | None:
+    def _ask_without_kernels(self, attempt: Attempt, results: Mapping[str, Array]) -> bool | None:
         """Reruns the candidate with its kernels skipped, and says whether its result is then gone.
 
         Gives None if the result is a constant or an input.
         """
-        assert trial.call
-        call = Call(0, most_skipped=2 * trial.call.launches)
-        header = self._call("rerun", call, trial.input.seed).header
+        assert attempt.call
+        call = Call(0, most_skipped=2 * attempt.call.launches)
+        header = self._call("rerun", call, attempt.input.seed).header
         if self.operations is None:
             self.operations = tuple(dict.fromkeys(header.operations))
         self._needs_kernels = not header.has_results
-        inputs = [each.tobytes() for each in {**trial.tensors, **trial.input.contents}.values()]
+        inputs = [each.tobytes() for each in {**attempt.tensors, **attempt.input.contents}.values()]
         is_trivial = all(
             ((each == each.reshape(-1)[:1]).all() and (each.size > 1 or not each.any()))
             or each.tobytes() in inputs
@@ -304,7 +306,7 @@ def _are_equal(a: Mapping[str, Array], b: Mapping[str, Array]) -> bool:
     return a.keys() == b.keys() and all(a[name].tobytes() == b[name].tobytes() for name in a)
 
 
-def _observed(problem: Problem) -> Observation:
+def _observed(problem: ProgramFault) -> Observation:
     place = {name: getattr(problem, name) for name in ("file", "path", "line", "source")}
     if problem.kind:
         return fault(problem.kind, problem.message, calls=problem.calls, **place)
