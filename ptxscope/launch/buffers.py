@@ -212,7 +212,10 @@ class Buffer:
                 values = np.resize(np.roll(kept, -places.start), size)
         elif isinstance(fill, Derived):
             at = np.arange(places.start, places.stop) % fill.values.size
-            if fill.is_drawn:
+            if self.order:  # stretched, so that it stays in order
+                scale = fill.values.size / math.prod(self.shape)
+                at = (np.arange(places.start, places.stop) * scale).astype(int)
+            elif fill.is_drawn:
                 at = np.random.default_rng(seeds).integers(0, fill.values.size, size)
             values = fill.values[at]
         elif isinstance(fill, Path):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -41,6 +41,7 @@ class Job:
     guess: str | None = None  # as a launch file
     counts: LaunchCounts | None = None
     summaries: Mapping[Side, KernelRun] = field(default_factory=dict)  # of a program's launches
+    other_shapes: Callable[[], Iterable[Case]] = tuple  # one of those launches at each shape
 
     @property
     def checks(self) -> list[Case]:

@@ -4,6 +4,7 @@ What a program computes is what leaves the device. Pairs of launches say where a
 and give the cases from which the search finds what the program's own inputs hide.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
@@ -98,7 +99,17 @@ def job_of(old: Kernel, new: Kernel, launched: Launched, compared: Compared) -> 
     )
     cases = [*_to_check(pairs), *to_time(launched)]
     known = (*seen, Observation(notes=_notes(launched)))
-    return Job(old, new, cases, "recorded", known, counts=counts, summaries=launched.summaries)
+    job = Job(old, new, cases, "recorded", known, counts=counts, summaries=launched.summaries)
+    return dataclasses.replace(job, other_shapes=lambda: _at_each_shape(launched))
+
+
+def _at_each_shape(launched: Launched) -> Iterator[Case]:
+    """The smallest first."""
+    matches = {
+        (e.old.kernel, *e.old.plan.shape.values(), e.old.nbytes): e for e in launched.matches
+    }
+    by_size = sorted(matches.values(), key=lambda each: each.old.nbytes)
+    return filter(None, (case_of(each, "check", label_of(each)) for each in by_size))
 
 
 def to_time(launched: Launched) -> list[Case]:

@@ -1,32 +1,69 @@
 """What a diff leaves out, so that `identical` is not read as more than it says."""
 
+import filecmp
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from ptxscope.inputs import binaries
+from ptxscope.inputs import binaries, git
 from ptxscope.inputs.arguments import Comparison, Named, triton_files
 from ptxscope.inputs.git import Tree
 from ptxscope.inputs.sources import Sources
 from ptxscope.launch import spec
 from ptxscope.options import Options
+from ptxscope.outputs.observations import Observation, missing
 from ptxscope.review.subjects import Subject
 from ptxscope.support.files import read_bytes
 
+_BUILD_FILES = (
+    "*CMakeLists.txt",
+    "*.cmake",
+    "*Makefile",
+    "*.mk",
+    "*meson.build",
+    "*.h.in",
+    "*.cuh.in",
+)
+_COMMENT = re.compile(r"(?m)(?:^|\s)#\s.*")
+_SOURCE = re.compile(r"\.(?:c|cc|cpp|cu|cuh|h|hpp|o)\W*$")
 _MOST_NAMES = 10  # of the files in one folder; beyond it they are counted
 
 
-def of_diff(
-    old: Named, comparisons: Sequence[Comparison], found: Sequence[Subject], options: Options
-) -> tuple[str, ...]:
+def of_diff(old: Named, found: Sequence[Subject], options: Options) -> tuple[str, ...]:
     notes = list(of_working_tree(found))
     if options.compiling.against:
         notes += of_revision(old.tree)
-    if not options.arch:
-        compared = list(dict.fromkeys(subject.kernel.build.arch for subject in found))
-        notes += _skipped_architectures(comparisons, compared)
     return tuple(dict.fromkeys(notes))
+
+
+def gaps(
+    old: Named, comparisons: Sequence[Comparison], found: Sequence[Subject], options: Options
+) -> Iterator[Observation]:
+    """Changes that no build under review can show."""
+    if not options.arch:
+        compared = {subject.kernel.build.arch for subject in found}
+        yield from _skipped_architectures(comparisons, compared)
+    # The build system's flags and generated headers are today's on both sides.
+    if old.tree and (options.compiling.compile_commands or any(of_working_tree(found))):
+        for name in _edited_build_files(old.tree):
+            message = f"{name} is edited, but both sides take today's flags and generated headers"
+            yield missing("never-compiled", message, "let --run build each side", path=name)
+
+
+def _edited_build_files(tree: Tree) -> Iterator[str]:
+    """Less those in which only comments and lists of sources changed."""
+
+    def words(path: Path) -> list[str]:
+        text = _COMMENT.sub("", path.read_text(errors="replace")) if path.is_file() else ""
+        return [each for each in re.findall(r"[^\s(),\\]+", text) if not _SOURCE.search(each)]
+
+    for name in (name for each in _BUILD_FILES for name in git.listed(tree.repository, each)):
+        if (tree.root / name).is_file() and words(tree.root / name) != words(
+            tree.repository / name
+        ):
+            yield name
 
 
 def of_revision(tree: Tree | None) -> Iterator[str]:
@@ -96,9 +133,14 @@ def skipped_files(old: Named, new: Named, comparisons: Sequence[Comparison]) -> 
     return tuple(sorted(edited - {each.name for each in comparisons}))
 
 
-def _skipped_architectures(comparisons: Sequence[Comparison], compared: list[str]) -> Iterator[str]:
-    for side in (side for each in comparisons for side in each.sides):
-        if side.kind == "binary":
-            held = binaries.all_architectures(side.path)
-            if skipped := ", ".join(arch for arch in held if arch not in compared):
-                yield f"not compared: the code for {skipped} in {side.working_path}; see --arch"
+def _skipped_architectures(
+    comparisons: Sequence[Comparison], compared: Collection[str]
+) -> Iterator[Observation]:
+    for each in comparisons:
+        if each.old and each.new and each.old.kind == each.new.kind == "binary":
+            held = (arch for side in each.sides for arch in binaries.all_architectures(side.path))
+            skipped = ", ".join(dict.fromkeys(arch for arch in held if arch not in compared))
+            paths = each.old.path, each.new.path
+            if skipped and not filecmp.cmp(*paths, shallow=False):
+                message = f"not compared: the code for {skipped} in {each.new.working_path}"
+                yield missing("never-compiled", message, "name those that matter with --arch")

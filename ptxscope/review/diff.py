@@ -47,9 +47,10 @@ def diff_on(survey: Survey, old: Source, new: Source | None, chosen: Options) ->
             comparisons = list(comparisons_of(opener, before, after))
             gathered = subjects.gather_some(comparisons, chosen, survey.gpus)
             gathered = gathered._replace(
-                unlaunched=caveats.skipped_files(before, after, comparisons)
+                unlaunched=caveats.skipped_files(before, after, comparisons),
+                unseen=tuple(caveats.gaps(before, comparisons, gathered.subjects, chosen)),
             )
-            notes = caveats.of_diff(before, comparisons, gathered.subjects, chosen)
+            notes = caveats.of_diff(before, gathered.subjects, chosen)
         found = gathered.subjects
         kernels, outputs, errors, bench = review(gathered, survey, chosen)
         if exports:

@@ -37,7 +37,11 @@ def review(gathered: Gathered, survey: Survey, options: Options) -> Reviewed:
             known[subject] += launch_edits.of_kernel(subject)
         unseen = tuple(each.what for each in edits[subject])
         codes[subject] = own._replace(headline=replace(own.headline, unseen_edits=unseen))
-    whole = [*unrun.of_edits(edits[None]), *_of_files(gathered.unlaunched, options)]
+    whole = [
+        *unrun.of_edits(edits[None]),
+        *_of_files(gathered.unlaunched, options),
+        *gathered.unseen,
+    ]
     wanted = {each: own for each, own in codes.items() if _can_run(each, own, options)}
     ran: dict[Subject, Signals] = {}
     benched: dict[Subject, Measured] = {}

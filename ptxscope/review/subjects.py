@@ -24,6 +24,7 @@ from ptxscope.launch import spec
 from ptxscope.launch.spec import LaunchPair
 from ptxscope.options import Options
 from ptxscope.outputs.calls import CallPair, paired
+from ptxscope.outputs.observations import Observation
 from ptxscope.results import Origin
 from ptxscope.review import launches
 from ptxscope.support.words import suggestion
@@ -115,6 +116,7 @@ class Gathered(NamedTuple):
     unlaunched: tuple[str, ...] = ()  # Triton files that were edited, and have no launch
     commands: Mapping["Runs", Sequence["Launched"]] = {}  # with every kernel, chosen or not
     benchmarks: Sequence["Runs"] = ()
+    unseen: tuple[Observation, ...] = ()  # gaps that belong to no kernel
 
 
 def architectures(inputs: Sequence[Input], options: Options, gpus: Sequence[Gpu]) -> list[str]:

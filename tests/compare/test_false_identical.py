@@ -82,7 +82,7 @@ def test_an_object_with_only_ptx_beside_one_with_a_cubin(tmp_path):
         tools.run(["ar", "rc", libraries[-1], tmp_path / "stable.o", part])
     result = ptxscope.diff(*libraries, static=True)
     assert {k.name: k.code for k in result.kernels} == {"k": "identical", "jit": "semantic"}
-    assert "not compared: the code for sm_90" in result.notes[0]
+    assert "not compared: the code for sm_90" in result.outputs.gaps[0].message
 
 
 def test_an_edit_for_another_architecture_is_pointed_out(tmp_path):

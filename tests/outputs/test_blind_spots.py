@@ -1,11 +1,12 @@
 """Changes that every listed input hides, each beside a harmless one that looks like it."""
 
+import json
 import re
 
 import pytest
 
 import ptxscope
-from tests.support import write_pair
+from tests.support import commit_all, write_pair
 
 PARAMETERS = (
     "const float* x, float* y, int n, float alpha, float eps, int offset, int stride, bool twice"
@@ -189,3 +190,58 @@ def test_blocks_that_differ_in_a_launch_too_large_to_run_are_a_gap(tmp_path):
     time = [{ n = 40_000_000 }]
     """
     assert kinds(outputs(write_pair(tmp_path, CAPPED), launch, search=1)) == ["sampled"]
+
+
+def test_a_byte_that_looks_unwritten_must_still_be_written(tmp_path):
+    source = "__global__ void k(unsigned char* y) { «¦if (threadIdx.x)» y[threadIdx.x] = 0xA5; }"
+    launch = 'grid = 1\nblock = 32\nargs = [{ dtype = "uint8", shape = 32, output = true }]'
+    assert kinds(outputs(write_pair(tmp_path, source), launch)) == ["no-result"]
+
+
+GUARDS = """
+#include <initializer_list>
+#define INDEX int i = blockIdx.x * 32 + threadIdx.x
+__global__ void ascending(const int* x, int* y, int n) {
+  INDEX;
+  «if (i < n)¦» y[i] = x[i];
+}
+__global__ void view(const int* x, int* y, int n) {
+  INDEX;
+  «if (i < n)¦» y[i] = x[i];
+}
+__global__ void view_twin(const int* x, int* y, int n) {
+  INDEX;
+  if («i < n¦(unsigned)i < n») y[i] = x[i];
+}
+int main() {
+  int host[128], *x, *y;
+  for (int i = 0; i < 128; ++i) host[i] = i;
+  cudaMalloc(&x, sizeof host), cudaMalloc(&y, sizeof host);
+  cudaMemcpy(x, host, sizeof host, cudaMemcpyHostToDevice);
+  ascending<<<4, 32>>>(x, y, 128);
+  view<<<2, 32>>>(x + 32, y, 64);
+  for (int n : {32, 64, 96, 90}) view_twin<<<(n + 31) / 32, 32>>>(x + 32, y, n);
+}
+"""
+
+
+def test_a_guard_that_no_launch_needs_may_not_go_unseen(tmp_path):
+    result = ptxscope.diff(*write_pair(tmp_path, GUARDS), run="{}", estimate=False)
+    found = {each.name: each.outputs for each in result.kernels}
+    assert found["ascending"].stricter == ("n % 32 == 0",)
+    assert kinds(found["ascending"]) == ["doubtful-demand"]
+    assert kinds(found["view"]) == ["never-ran"]
+    assert found["view_twin"].verdict == "same"
+
+
+@pytest.mark.parametrize(
+    ("edit", "outcome"), [("other.cu  # one more", "passed"), ("-DSCALE=3", "unknown")]
+)
+def test_an_edit_to_the_build_is_a_gap_unless_it_only_lists_sources(tmp_path, edit, outcome):
+    (source := tmp_path / "k.cu").write_text("__global__ void k(int* y) { *y = SCALE; }")
+    (build := tmp_path / "Makefile").write_text("all:\n\tnvcc k.cu\n")
+    commit_all(tmp_path)
+    build.write_text(f"all:\n\tnvcc k.cu {edit}\n")
+    entry = {"directory": str(tmp_path), "file": "k.cu", "command": "nvcc -DSCALE=3 -c k.cu"}
+    (database := tmp_path / "compile_commands.json").write_text(json.dumps([entry]))
+    assert ptxscope.diff(source, against="HEAD", compile_commands=database).outcome == outcome

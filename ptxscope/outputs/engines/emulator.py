@@ -33,11 +33,30 @@ def observe(case: Case, seed: int, budget: Budget) -> Emulated:
         return Emulated(values.observe(pair), old, new)
 
     found = attempt(LoweringMode())
+    if found.observation.agrees and (name := _unevenly_written(case, found)):
+        message = f"the sides write unequal parts of `{name}`, where 0xA5 is a result or unwritten"
+        doubt = gap("no-result", message, "give it a `fill`")
+        return found._replace(observation=dataclasses.replace(found.observation, gap=doubt))
     coarse = found.observation.agrees and _changed_approximation(case)
     if not coarse or attempt(LoweringMode(is_rough=True)).observation.agrees:
         return found
     doubt = gap("needs-gpu", f"the error of `{coarse}` may pass the tolerance", "run it on a GPU")
     return found._replace(observation=dataclasses.replace(found.observation, gap=doubt))
+
+
+def _unevenly_written(case: Case, found: Emulated) -> str | None:
+    """The poison of an 8-bit integer is also a result, so equal values do not settle it."""
+    for each in case.new.plan.buffers:
+        is_blind = each.dtype in ("int8", "uint8") and each.fill == "poison"
+        counts = {done.distinct.get((each.name, "written")) for done in (found.old, found.new)}
+        if (
+            is_blind
+            and each.compare == "elements"
+            and each in case.old.plan.buffers
+            and len(counts) > 1
+        ):
+            return each.name
+    return None
 
 
 def _changed_approximation(case: Case) -> str | None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ptxscope.hardware.architectures import MAX_GRID, WARP_SIZE
 from ptxscope.inputs.build import Kernel
-from ptxscope.launch.buffers import MAX_BUFFER_BYTES, POINTER_BYTES, Buffer, Snapshot
+from ptxscope.launch.buffers import MAX_BUFFER_BYTES, POINTER_BYTES, UNBOUNDED, Buffer, Snapshot
 from ptxscope.launch.dtypes import is_float
 from ptxscope.launch.expressions import Shape
 from ptxscope.launch.plan import TRITON_ALIGNMENT, Plan
@@ -269,13 +269,20 @@ class Dimensions:
         )
 
 
+def _has_offsets(buffer: Buffer) -> bool:
+    """Integers in order that decide what is accessed, and so end at some size."""
+    return bool(buffer.order) and not is_float(buffer.dtype) and buffer.limits != UNBOUNDED
+
+
 def _is_plain(sides: Sides) -> bool:
     """Whether both sides take the same whole buffers, with nothing in them that a size decides."""
     before, after = ({e.name: e.shape for e in _resizable(plan)} for _, plan in sides)
     for kernel, plan in sides:
         is_view = any(any(plan.arguments[at : at + POINTER_BYTES]) for at, _ in plan.pointers)
         has_object = any(each.handle for each in rebinding.parameters_of(kernel).values())
-        is_laid_out = any(e.pointers or e.order or e.compare == "none" for e in plan.buffers)
+        is_laid_out = any(
+            e.pointers or e.compare == "none" or _has_offsets(e) for e in plan.buffers
+        )
         is_gang = plan.cooperative or max(plan.cluster or (1,)) > 1
         if is_view or has_object or is_laid_out or is_gang or plan.tensor_maps:
             return False

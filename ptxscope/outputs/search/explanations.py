@@ -44,6 +44,7 @@ class Discoveries:
     grids: list[tuple[str, int]] = field(default_factory=list)  # sizes that they must now follow
     launched: list[Shape] = field(default_factory=list)  # at which the sides agree
     has_judged_32_bits: bool = False
+    has_resized: bool = False
 
 
 class Explainer:
@@ -187,6 +188,9 @@ class Explainer:
         self.multiples[name] = math.lcm(divisor, self.multiples.get(name, 1))
         demand = f"{name} % {divisor} == 0"
         self.discoveries.stricter[demand] = f"add `{assignment('require', [demand])}`"
+        # A file's shapes are chosen to cover its callers. A test's may be round by habit.
+        if self.start.dimensions:
+            self.discoveries.doubtful[demand] = _WAIVE
 
     def _divisor_that_explains(self, probe: SearchProbe) -> tuple[str, int] | None:
         """A size's name, and a divisor whose multiples on either side of the failing size pass."""

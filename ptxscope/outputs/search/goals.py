@@ -63,6 +63,27 @@ class Goals:
             if isinstance(operand, int)
         }
 
+        # The old side's comparisons that the edit changed or dropped, with their outcomes so far.
+        self._changed: dict[Place, set[bool]] = {each: set() for each in self._changed_tests()}
+
+    def _changed_tests(self) -> Iterator[Place]:
+        before, after = (
+            Counter((each.opcode, place) for each, place in _placed(kernel) if each.name == "setp")
+            for kernel in self._kernels.values()
+        )
+        lost = Counter(op for op, _ in before.elements()) - Counter(
+            op for op, _ in after.elements()
+        )
+        for opcode, place in before:
+            now = self.blame.forward(place)
+            is_edited = now is None or self.blame.is_edited(now)
+            if opcode in lost and is_edited and not (now and after[opcode, now]):
+                yield place
+
+    @property
+    def unturned(self) -> list[Place]:
+        return [place for place, outcomes in self._changed.items() if len(outcomes) == 1]
+
     def _add_lines(self, side: Side, places: Iterable[Place]) -> None:
         """An old line that was rewritten is left to the new one."""
         blame = self.blame
@@ -114,11 +135,13 @@ class Goals:
 
     def note(self, side: Side, kernel: Kernel, done: EmulatedRun) -> None:
         is_open = kernel is self._kernels[side] and bool(self.unpassed_bounds)
-        for instruction, outcomes in done.reached() if self._left or is_open else ():
+        changed = self._changed if side == "old" else {}
+        for instruction, outcomes in done.reached() if self._left or is_open or changed else ():
             if is_open and (bound := self._bounds.get((side, instruction.line))):
                 bound[1].update(outcomes)
             if place := place_of(kernel, instruction):
                 self._left -= {_Goal(side, place, each) for each in (None, *outcomes)}
+                changed.get(place, set()).update(outcomes)
 
     @property
     def unpassed_bounds(self) -> list[int]:

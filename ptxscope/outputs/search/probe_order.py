@@ -22,6 +22,7 @@ from ptxscope.outputs.search.probes import (
     new_plan,
     old_plan,
     shared_buffers,
+    with_buffers,
     with_limits,
 )
 from ptxscope.outputs.search.starts import Start
@@ -74,6 +75,7 @@ class Chooser:
         self.passed: list[ProbeRun] = []  # whole, and with ordinary data
         self.has_passed_32_bits = False
         self.has_judged_32_bits = False  # it has, the old side faults there, or it is ruled out
+        self.has_resized = False  # on an input that the old side takes
         self.tied: list[str] = []  # the buffers that the new side needs to follow from others
         base = self._choose_base(prober.survey(start.checks))
         prober.calibrate(start.checks)
@@ -86,7 +88,8 @@ class Chooser:
         unsure = [each for each in plan.buffers if recordings.may_be_data(each, plan)]
         usual = self.prober.execute("old", SearchProbe(sides)) if unsure else None
         for each in unsure:
-            wider = with_limits(sides, {each.name: UNBOUNDED})
+            order = "sorted" if each.order else None
+            wider = with_buffers(sides, {each.name: {"limits": UNBOUNDED, "order": order}})
             patterns = {each.name: Integers(*integer_range(each.dtype))}
             done = self.prober.execute("old", SearchProbe(wider, patterns=patterns))
             if (
@@ -111,6 +114,8 @@ class Chooser:
         if most_elements(probe.sides) >= PAST_INDEX_TYPES[0]:
             self.has_passed_32_bits |= result.found not in (Found.ILLEGAL, Found.UNFINISHED)
             self.has_judged_32_bits |= self.has_passed_32_bits or bool(result.old_fault)
+        if result.found != Found.ILLEGAL and self.start.changed_sizes(self.base, probe.sides):
+            self.has_resized |= not probe.scalar
         is_plain = not (probe.patterns or probe.shifts or probe.scalar or probe.demand)
         if result.found == Found.SAME and is_plain and not probe.is_sampled:
             self.passed.append(result)

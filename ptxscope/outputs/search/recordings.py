@@ -23,7 +23,7 @@ def opened(sides: Sides, written: Collection[str]) -> Sides:
 
 def may_be_data(buffer: Buffer, plan: Plan) -> bool:
     """Whether integers are too many and too large to be the lengths or labels of another's rows."""
-    if not (buffer.is_sample and buffer.limits) or buffer.order or is_float(buffer.dtype):
+    if not (buffer.is_sample and buffer.limits) or is_float(buffer.dtype):
         return False
     most = buffer.limits[1]
     largest = max(math.prod(each.shape) for each in plan.buffers)

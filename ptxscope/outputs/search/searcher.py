@@ -1,10 +1,14 @@
 """The search from a job's launches, until it finds a failure or its budget is spent."""
 
 import dataclasses
+import itertools
 from collections.abc import Collection, Iterator
 
+from ptxscope.emulator.lowering.emitter import LoweringMode
 from ptxscope.options import RunOptions
 from ptxscope.outputs import values
+from ptxscope.outputs.engines import emulator
+from ptxscope.outputs.execution import execute
 from ptxscope.outputs.jobs import Job
 from ptxscope.outputs.labels import CPU, Label
 from ptxscope.outputs.observations import Observation, missing
@@ -15,6 +19,7 @@ from ptxscope.outputs.search.probes import STEPS, Found, Prober, ProbeRun
 from ptxscope.outputs.search.starts import Start, starts_of
 from ptxscope.support.words import show_shape
 
+_MOST_OTHER_SHAPES = 16
 _MOST_SHARES = 4  # a kernel's launches share its inputs and steps, but each gets a quarter at least
 
 
@@ -33,7 +38,27 @@ def search(
         if discoveries.failure:
             seen.append(_described(discoveries.failure, start))
             break
-    return [*seen, *_beside(discoveries, goals, job)] if starts else []
+    if starts:
+        seen += _beside(discoveries, goals, job)
+    if agreed and not (discoveries.has_resized or discoveries.failure or job.is_alone):
+        seen += _of_unturned_comparisons(job, goals, options)
+    return seen
+
+
+def _of_unturned_comparisons(job: Job, goals: Goals, options: RunOptions) -> Iterator[Observation]:
+    """With no other size to try, only the launches themselves can reach a bound that changed."""
+    mode = LoweringMode(observes=True)
+    for case in itertools.islice(job.other_shapes(), _MOST_OTHER_SHAPES):
+        if not goals.unturned:
+            return
+        done = execute(*case.old, options.seed, emulator.budget(options), variant=mode)
+        goals.note("old", case.old.kernel, done)
+    for place in sorted(goals.unturned):
+        at = goals.blame.fields(place, "old")
+        message = (
+            f"the edit changes a test at {at['file']}:{place.line} (old) that went only one way"
+        )
+        yield missing("never-ran", message, "add a launch that takes the other way", **at)
 
 
 def _from(start: Start, prober: Prober, discoveries: Discoveries) -> Iterator[Observation]:
@@ -54,6 +79,7 @@ def _from(start: Start, prober: Prober, discoveries: Discoveries) -> Iterator[Ob
             discoveries.unfinished = discoveries.unfinished or result.seen
     explainer.demand_ties(chooser.tied)
     discoveries.has_judged_32_bits |= chooser.has_judged_32_bits
+    discoveries.has_resized |= chooser.has_resized
 
 
 def _described(failure: ProbeRun, start: Start) -> Observation:
