@@ -244,7 +244,7 @@ class Capture(Arguments):
     def _buffer(
         self, allocation: Allocation, outcome: CheckedRun, tensor: HostTensor | None
     ) -> tuple[Buffer, str | None]:
-        """And the digest of what it held, unless that made no difference."""
+        """Records an allocation as a buffer, with a digest of its contents if they mattered."""
         use, size = outcome.uses.get(allocation), allocation.data.size
         if allocation in self._scratch:
             return Buffer(self._names[allocation], "uint8", (size,), "poison", compare="none"), None

@@ -164,7 +164,7 @@ class Replay:
         return bool(error <= _NEAR * size) and not difference(*buffers, slack)
 
     def _scalars_that_are_data(self) -> list[str]:
-        """As a random seed is, and not the host code's choice."""
+        """Names the scalars that change between two runs of the new side, as a seed does."""
         match = self.match
         if not match.changed_scalars:
             return []
@@ -210,7 +210,7 @@ class Replay:
         return dataclasses.replace(case, old=old, new=new)
 
     def _of_new_parameters(self, seen: Observation) -> list[str]:
-        """Work that moves between the host and a kernel changes its outputs, and no result."""
+        """Warns that new parameters may mean that work moved between host and kernel."""
         old, new = ({*each.signature.parameters, *each.constants} for each in self.match.sides)
         is_unnoticed = all(each.run.ending.is_success for each in self.runs.sides.values())
         if not (seen.values == "differ" and is_unnoticed and new - old):

@@ -97,7 +97,7 @@ class _Edit(NamedTuple):
         return self.blame.statement(self.place, self.side)
 
     def idle_scope(self, builds: Sequence[Build], flags: Sequence[str]) -> object:
-        """What it lies in, if that is device code and none of it was compiled."""
+        """Returns the device code around the edit, if none of that was compiled."""
         if not (statement := self.statement) or self._has_code([statement]):
             return None
         function = statement.function
@@ -124,7 +124,7 @@ class _Edit(NamedTuple):
         return None if is_the_effect or self._has_code(_tests_of(branch, function)) else branch
 
     def _is_a_used_helper(self, function: Definition, callers: Collection[Definition] = ()) -> bool:
-        """One that the host or the compiler evaluates has no code here, though it is not idle."""
+        """Whether it is a function in use that only the host or the compiler evaluates."""
         if function in callers or not _ALSO_ON_HOST.search(function.statements[0].text):
             return False
         uses = self.blame.outlines[self.side].statements_with(function.name)
