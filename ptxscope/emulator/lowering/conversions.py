@@ -73,6 +73,8 @@ def _integer_to_float(code: Operands, op: Modifiers, target: str, source: str) -
     def convert(value: Register) -> Register:
         if target in ("f32", "f64"):
             return clamp(as_type(value, target, mode), target)
+        if bits_of(source) <= 32:  # a double holds it exactly
+            return encoded(code, clamp(as_type(value, "f64", "rn"), "f64"), "f64", target, mode)
         # An inexact double is marked in its last bit, so that rounding it again is still right.
         is_inexact = code.pure("ne.f64", as_type(value, "f64", "rm"), as_type(value, "f64", "rp"))
         mark = code.widened(code.with_constant("and", is_inexact, 1))

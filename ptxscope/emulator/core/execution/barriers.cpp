@@ -13,9 +13,7 @@ void step_past(Warp& warp, Mask lanes) {
   for (u32 lane = 0; lane < kLanes; ++lane) warp.site[lane] += u32((lanes & kLaneBits[lane]) != 0);
 }
 
-Mask beside(const Warp& warp, u32 first) {
-  return lanes_where([&](u32 lane) { return warp.site[lane] == warp.site[first]; });
-}
+Mask beside(const Warp& warp, u32 first) { return warp.lanes_at(warp.site[first]); }
 
 // A converge with a mode is a __syncwarp: it orders memory, and may meet another elsewhere.
 void release_parked(Run& run, Warp& warp) {

@@ -1,6 +1,9 @@
 // The state of the warps, blocks and clusters that are running.
 #pragma once
 
+#include <list>
+#include <span>
+
 #include "execution/extras.h"
 #include "execution/faults.h"
 
@@ -16,10 +19,12 @@ struct Stack {
   std::vector<std::pair<u64, u64>> saved;  // registers and their undefined bits, in a recursion
 };
 
-// The bytes that each lane moves in one access, and which of their bits are undefined.
 constexpr u32 kMostAccessBytes = 32;
+constexpr u32 kMostCopiedBytes = 16;
+
+// The bytes that the lanes of a `cp.async` move, one after another, and which bits are undefined.
 struct Payload {
-  PerLane<std::array<u8, kMostAccessBytes>> data, undefined;
+  alignas(32) std::array<u8, kLanes * kMostCopiedBytes> data, undefined;
 };
 
 // The least range of addresses that holds some others.
@@ -78,7 +83,7 @@ struct Warp {
   u64 changes_before = 0;
   u32 polls = 0;
   std::vector<Stack> stacks;  // by lane; empty until needed
-  std::vector<AsyncCopy> copies;
+  std::list<AsyncCopy> copies;
   PerLane<u32> committed_groups{};
   Mask stalled = 0;          // in the operation that has just run
   u32 tries = 0;             // of the wait that it is in
@@ -89,6 +94,9 @@ struct Warp {
   Extras extras;
 
   [[nodiscard]] Mask ready() const { return live & ~(at_barrier | parked | resting | delay.lanes); }
+  [[nodiscard]] Mask lanes_at(u32 place) const {
+    return lanes_of([&](u32 n) { return eight_at(site.data(), n) == place; });
+  }
   // From an operation of Flow::wait: these lanes run it again in the next round.
   void stall(Mask lanes, Fault if_forever, u32 its_blame = 0) {
     stalled |= lanes;
@@ -98,7 +106,7 @@ struct Warp {
     has_stalled = true;
   }
   Stack& stack(u32 lane) {
-    stacks.resize(kLanes);
+    if (stacks.empty()) stacks.resize(kLanes);
     return stacks[lane];
   }
 };
@@ -114,13 +122,42 @@ struct Barrier {
 
 // A warp's read of shared memory that no write has needed yet.
 struct DeferredRead {
-  DeferredRead(const Warp& by, u32 time, u32 bytes, Mask lanes, const PerLane<u32>& offset)
-      : warp(&by), time(time), bytes(bytes), lanes(lanes), offset(offset) {}
-
+  alignas(32) PerLane<u32> offset;
   const Warp* warp;
   u32 time, bytes;
   Mask lanes;
-  PerLane<u32> offset;
+};
+
+class DeferredReads {
+ public:
+  [[gnu::always_inline]] void add(const Warp& by, u32 time, u32 bytes, Mask lanes,
+                                  const PerLane<u32>& offset) {
+    if (next_ == room_.data() + room_.size()) grow();
+    DeferredRead& read = *next_++;
+    copy_lanes(read.offset.data(), offset.data());
+    read.warp = &by;
+    read.time = time;
+    read.bytes = bytes;
+    read.lanes = lanes;
+  }
+  void clear() { next_ = room_.data(); }
+  [[nodiscard]] std::span<const DeferredRead> all() const {
+    return {room_.data(), size_t(next_ - room_.data())};
+  }
+  [[nodiscard]] bool empty() const { return all().empty(); }
+  [[nodiscard]] bool is_full() const { return all().size() >= kMost; }
+
+ private:
+  static constexpr size_t kMost = 1U << 13;
+
+  void grow() {
+    const size_t size = room_.size();
+    room_.resize(std::max<size_t>(2 * size, 8));
+    next_ = room_.data() + size;
+  }
+
+  std::vector<DeferredRead> room_;
+  DeferredRead* next_ = nullptr;
 };
 
 // Brent's search for a cycle in a cluster's state, over rounds in which memory does not change.
@@ -147,7 +184,7 @@ struct Block {
   Page shared;
   u32 last_shared_write = 0;
   bool has_copied = false;  // with `cp.async`
-  std::vector<DeferredRead> deferred;
+  DeferredReads deferred;
   std::array<Barrier, kBarriers> barriers;
   Extras extras;
 

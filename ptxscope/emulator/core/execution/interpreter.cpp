@@ -64,18 +64,11 @@ PerLane<u64> spread(Registers& registers, const Op& op, Mask tainted) {
   for_lanes(tainted, [&](u32 lane) { registers.set_undefined(op.result, lane, bits[lane]); });
 }
 
-inline void run_pure(Warp& warp, const Op& op, Mask lanes) {
-  Registers& registers = warp.registers;
+[[gnu::noinline]] void run_pure_in_part(Registers& registers, const Op& op, Mask lanes) {
   const auto [a, b, c, d] = op.inputs;
-  const Mask tainted = (registers.tainted(a) | registers.tainted(b) | registers.tainted(c)) & lanes;
-  if (tainted != 0) taint_result(registers, op, tainted);
-  registers.define(op.result.slot, lanes & ~tainted);
   alignas(32) PerLane<u64> scratch;
-  void* result =
-      lanes == warp.live ? static_cast<void*>(registers.lanes(op.result.slot)) : &scratch;
-  compute(op, result, registers.lanes(a), registers.lanes(b), registers.lanes(c),
+  compute(op, &scratch, registers.lanes(a), registers.lanes(b), registers.lanes(c),
           registers.lanes(d));
-  if (lanes == warp.live) return;
   if (op.result.wide) {
     registers.blend(op.result.slot, lanes, scratch.data());
   } else {
@@ -83,9 +76,23 @@ inline void run_pure(Warp& warp, const Op& op, Mask lanes) {
   }
 }
 
+[[gnu::always_inline]] inline void run_pure(Registers& registers, Registers::View view,
+                                            const Op& op, Mask lanes, bool is_whole) {
+  const auto [a, b, c, d] = op.inputs;
+  const u32 result = op.result.slot;
+  const auto [values, taints] = view;
+  const Mask tainted = (taints[a].any | taints[b].any | taints[c].any) & lanes;
+  if (tainted != 0) [[unlikely]]
+    taint_result(registers, op, tainted);
+  taints[result].any &= ~lanes | tainted;
+  if (!is_whole || op.mode != 0) [[unlikely]]
+    return run_pure_in_part(registers, op, lanes);
+  op.pure(&values[result], &values[a], &values[b], &values[c], &values[d]);
+}
+
 void move_to(Warp& warp, Mask lanes, u32 site) {
-  for (u32 lane = 0; lane < kLanes; ++lane) {
-    warp.site[lane] = (lanes & kLaneBits[lane]) != 0 ? site : warp.site[lane];
+  for (u32 n = 0; n < kEights; ++n) {
+    put_eight(warp.site.data(), n, chosen(lanes, n) != 0 ? site : eight_at(warp.site.data(), n));
   }
 }
 
@@ -160,16 +167,23 @@ class Turn {
   void pick() {
     const Mask ready = warp_.ready();
     auto least = [&](Mask lanes) {
-      u32 site = ~0U;
-      for (u32 lane = 0; lane < kLanes; ++lane) {
-        site = std::min(site, warp_.site[lane] | -u32((lanes & kLaneBits[lane]) == 0));
+      Words sites = ~Words{};
+      for (u32 n = 0; n < kEights; ++n) {
+        const Words own = eight_at(warp_.site.data(), n) | ~chosen(lanes, n);
+        sites = own < sites ? own : sites;
       }
-      return site;
+      for (const Words across : {Words{4, 5, 6, 7}, Words{2, 3}, Words{1}}) {
+        sites = permuted(sites, across) < sites ? permuted(sites, across) : sites;
+      }
+      return sites[0];
     };
-    const bool is_serial = interleaving_ == Interleaving::thread;
-    site_ = is_serial ? warp_.site[first_of(ready)] : least(ready);
-    group_ = ready & lanes_where([&](u32 lane) { return warp_.site[lane] == site_; });
-    join_ = is_serial || group_ == ready ? ~0U : least(ready & ~group_);
+    site_ = warp_.site[first_of(ready)];
+    group_ = ready & warp_.lanes_at(site_);
+    join_ = ~0U;
+    if (group_ == ready || interleaving_ == Interleaving::thread) return;
+    site_ = least(ready);
+    group_ = ready & warp_.lanes_at(site_);
+    join_ = least(ready & ~group_);
   }
 
   [[nodiscard]] u32 first_of(Mask lanes) const {
@@ -202,11 +216,32 @@ class Turn {
     return ops_ > turn_ops_;
   }
 
+  // Runs the unguarded pure operations that come next, which are most of a kernel. Says whether
+  // the group may go on.
+  bool run_straight() {
+    const Op* op = &run_.program.ops[site_];
+    const u32 length = std::min(op->straight, join_ - site_);
+    run_.count_straight(site_, length, count(group_));
+    Registers& registers = warp_.registers;
+    const Mask lanes = group_;
+    if (lanes == warp_.live) {
+      const Registers::View view = registers.view();
+      for (const Op* end = op + length; op != end; ++op)
+        run_pure(registers, view, *op, lanes, true);
+    } else {
+      for (const Op* end = op + length; op != end; ++op)
+        run_pure(registers, registers.view(), *op, lanes, false);
+    }
+    ops_ += length;
+    return (site_ += length) < join_;
+  }
+
   // Runs until the group parts, waits, or comes to where other lanes are.
   void run_group() {
     const Op* ops = run_.program.ops.data();
     Tally* tallies = run_.tallies.data();
     while (site_ < join_) {
+      if (ops[site_].straight != 0 && !run_straight()) break;
       const Op& op = ops[site_];
       if (op.flow == Flow::access && interleaving_ != Interleaving::warp && !may_access(op)) break;
       ++ops_;
@@ -216,7 +251,7 @@ class Turn {
       ++site_;
       if (lanes == 0) continue;
       if (op.pure != nullptr) {
-        run_pure(warp_, op, lanes);
+        run_pure(warp_.registers, warp_.registers.view(), op, lanes, lanes == warp_.live);
         continue;
       }
       run_.current_site = op.site;

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "interface.h"
+#include "execution/vectors.h"
 
 namespace ptxscope {
 
@@ -27,12 +27,43 @@ inline constexpr PerLane<Mask> kLaneBits = [] {
   return bits;
 }();
 
+inline Words eight_at(const void* from, size_t eighth = 0) {
+  return static_cast<const LooseWords*>(from)[eighth];
+}
+inline void put_eight(void* to, size_t eighth, Words words) {
+  static_cast<LooseWords*>(to)[eighth] = words;
+}
+
+constexpr u32 kEights = kLanes / kVectorLanes;
+
+// g++ would copy sixteen bytes at a time, which a read of eight lanes must then wait for.
+template <class T>
+[[gnu::always_inline]] inline void copy_lanes(T* to, const T* from) {
+#pragma GCC unroll 8
+  for (u32 n = 0; n < sizeof(PerLane<T>) / sizeof(Words); ++n) put_eight(to, n, eight_at(from, n));
+}
+
+// The lanes whose top bit is set. `test` is given the number of each eight lanes.
+template <class Test>
+inline Mask lanes_of(Test test) {
+  Mask mask = 0;
+#pragma GCC unroll 4
+  for (u32 n = 0; n < kEights; ++n) mask |= top_bits(Words(test(n))) << n * kVectorLanes;
+  return mask;
+}
+
+// All ones in those of some eight lanes that the mask has.
+inline Words chosen(Mask mask, u32 eighth) {
+  const Words bits = eight_at(kLaneBits.data(), eighth);
+  return Words((bits & mask) == bits);
+}
+
 template <class Test>
 inline Mask lanes_where(Test test) {
-  Mask mask = 0;
+  alignas(32) PerLane<u32> holds;
 #pragma GCC unroll 1
-  for (u32 lane = 0; lane < kLanes; ++lane) mask |= kLaneBits[lane] & -Mask(test(lane));
-  return mask;
+  for (u32 lane = 0; lane < kLanes; ++lane) holds[lane] = -u32(test(lane));
+  return lanes_of([&](u32 n) { return eight_at(holds.data(), n); });
 }
 
 template <class Visit>
@@ -55,7 +86,7 @@ template <class To, class From>
 inline To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
-  std::memcpy(&to, &from, sizeof to);
+  std::memcpy(static_cast<void*>(&to), &from, sizeof to);
   return to;
 }
 

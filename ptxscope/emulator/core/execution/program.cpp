@@ -95,6 +95,7 @@ Op decoded(const EncodedOp& given, std::span<const u64>& operands, const Operati
   require(op.results.size() >= operation.results && op.sources.size() >= operation.sources &&
               (operation.is_valid == nullptr || operation.is_valid(op)),
           "wrong operands for " + operation.name);
+  if (operation.handler_for != nullptr) op.handler = operation.handler_for(op);
   if (op.pure != nullptr) {
     require(op.sources.size() <= op.inputs.size(), "too many sources for " + operation.name);
     op.result = op.results[0];
@@ -138,6 +139,10 @@ Program::Program(const EncodedProgram& given) {
     }
   }
   require(ops.back().flow == Flow::exit && ops.back().guard == kZero, "the program has no end");
+  for (size_t site = ops.size() - 1; site-- > 0;) {
+    Op& op = ops[site];
+    if (op.pure != nullptr && op.guard == kZero) op.straight = ops[site + 1].straight + 1;
+  }
 }
 
 }  // namespace ptxscope

@@ -37,7 +37,8 @@ struct Operation {
   u32 results = 0;  // the fewest that it needs
   u32 sources = 0;
   bool (*is_valid)(const Op&) = nullptr;
-  bool is_agent = false;  // see agents.h
+  Handler (*handler_for)(const Op&) = nullptr;  // in place of `handler`, for a valid one
+  bool is_agent = false;                        // see agents.h
 };
 
 struct Op {
@@ -51,9 +52,10 @@ struct Op {
   Space space = Space::generic;
   Order order = Order::weak;
   Scope scope = Scope::gpu;
-  u8 size = 0;   // of one element, in bytes
-  u32 mode = 0;  // a variant of the operation; for a pure one, its rounding
-  u32 site = 0;  // its own index
+  u8 size = 0;       // of one element, in bytes
+  u32 mode = 0;      // a variant of the operation; for a pure one, its rounding
+  u32 site = 0;      // its own index
+  u32 straight = 0;  // how many from here on are pure and unguarded
   Handler handler = nullptr;
   s64 immediate = 0;
   std::vector<Register> results, sources;

@@ -21,9 +21,20 @@ struct alignas(32) Slot {
 
 class Registers {
  public:
+  struct Taint {
+    Mask any = 0;
+    Mask partly = 0;  // of those, the lanes whose bits are in `bits_`; the rest are wholly so
+  };
+  // For a loop that would otherwise look these up again after each call.
+  struct View {
+    Slot* values;
+    Taint* taints;
+  };
+
   // The spare slot lets the last one be read as a wide register.
   explicit Registers(u32 slots) : values_(slots + 1), taints_(slots + 1) {}
 
+  View view() { return {values_.data(), taints_.data()}; }
   template <class T = u32>
   T* lanes(u32 slot) {
     return reinterpret_cast<T*>(&values_[slot]);
@@ -40,17 +51,20 @@ class Registers {
     set_undefined(reg, lane, undefined);
   }
   template <class T>
-  void blend(u32 slot, Mask mask, const T* from) {
+  [[gnu::always_inline]] void blend(u32 slot, Mask mask, const T* from) {
     T* to = lanes<T>(slot);
-#pragma GCC ivdep
-    for (u32 lane = 0; lane < kLanes; ++lane) {
-      const T chosen = -T((mask & kLaneBits[lane]) != 0);
-      to[lane] = (from[lane] & chosen) | (to[lane] & ~chosen);
+    constexpr u32 kVectors = sizeof(T) * kLanes / sizeof(Words);
+    if (mask == kAllLanes) return copy_lanes(to, from);
+#pragma GCC unroll 8
+    for (u32 n = 0; n < kVectors; ++n) {
+      const Words is_new = sizeof(T) == sizeof(u32)
+                               ? chosen(mask, n)
+                               : Words((Longs{1, 2, 4, 8} << 4 * n & mask) != 0);
+      put_eight(to, n, blended(is_new, eight_at(from, n), eight_at(to, n)));
     }
   }
   Mask true_lanes(u32 slot) {
-    const u32* values = lanes(slot);
-    return lanes_where([&](u32 lane) { return values[lane] != 0; });
+    return ~lanes_of([values = lanes(slot)](u32 n) { return eight_at(values, n) == 0; });
   }
 
   // The lanes in which any bit is undefined.
@@ -81,10 +95,6 @@ class Registers {
   [[nodiscard]] const std::vector<Slot>& values() const { return values_; }
 
  private:
-  struct Taint {
-    Mask any = 0;
-    Mask partly = 0;  // of those, the lanes whose bits are in `bits_`; the rest are wholly so
-  };
   static u64 all_bits(Register reg) { return reg.wide ? ~u64{0} : ~u32{0}; }
 
   std::vector<Slot> values_;

@@ -74,9 +74,11 @@ Run::Run(Device& device, const Program& lowered, Evidence& found, MemoryObserver
       observer(watching),
       settings(given),
       unwritten_bits(given.traced == nullptr ? 0xff : 0),
+      defers_reads(given.is_for_counts == 0 && given.cluster_blocks == 1),
       memory(device, found, given.max_bytes, given.traced == nullptr),
       tallies(lowered.ops.size()),
       delays(given.seed, given.delayed, lowered.ops.size()),
+      passes_(lowered.ops.size()),
       end_unstarted_(given.blocks),
       has_fault_(lowered.ops.size()) {
   const u64 threads = volume(given.block);
@@ -177,7 +179,9 @@ void Run::start(Block& block, u64 place) {
   for (Marks& marks : block.shared.marks) marks.clear();
   block.extras.clear();
   block.has_started = block.has_copied = false;
-  block.barriers = {};
+  for (Barrier& barrier : block.barriers) {
+    if (barrier.arrived != 0) barrier = {};
+  }
   block.live_warps = block.warps.size();
   const auto where = coordinates(sample_.empty() ? place : sample_[place], settings.grid);
   for (auto& warp : block.warps) {
@@ -315,6 +319,12 @@ void Run::check_results() {
 
 void Run::finish() {
   has_ended_ = true;
+  Passes passed{};
+  for (size_t site = 0; site < tallies.size(); ++site) {
+    passed += passes_[site];
+    tallies[site].threads += passed[0];
+    tallies[site].warps += passed[1];
+  }
   if (finished_ == settings.blocks) check_results();
   for (const auto& [address, words] : suspects_) {
     std::vector<bool>& watched = evidence.watched[address];

@@ -33,7 +33,7 @@ class Run {
   // The register decides something, so no bit of it may be undefined.
   void require_defined(Warp& warp, const Op& op, u32 slot, Mask lanes, Trouble use) {
     const Mask tainted = warp.registers.tainted(slot) & lanes;
-    if (tainted != 0) note({use, op.site, warp.order.thread(lowest(tainted))});
+    if (tainted != 0) note_use(use, op.site, warp.order.thread(lowest(tainted)));
   }
   template <class Visit>
   void for_lanes_in_turn(Mask lanes, Visit visit) {
@@ -44,6 +44,12 @@ class Run {
     }
     if (settings.is_reversed == 0) return for_lanes(lanes, visit);
     for (; lanes != 0; lanes &= ~bit(highest(lanes))) visit(highest(lanes));
+  }
+  // Counts a warp's pass over some operations in a row. The tallies have it once the run has ended.
+  void count_straight(u32 first, u32 length, u32 threads) {
+    const Passes pass{threads, 1};
+    passes_[first] += pass;
+    passes_[first + length] -= pass;
   }
   u32 tick();  // for a synchronisation; gives the new time
   u32 open_channel();
@@ -58,6 +64,7 @@ class Run {
   std::vector<u8> traced;
   // Unwritten memory is undefined, except in a run that follows racy reads instead.
   u8 unwritten_bits;
+  bool defers_reads;  // of shared memory, until a write needs them in the screen
   Memory memory;
   u32 now = 1;
   u64 steps = 0;
@@ -78,6 +85,9 @@ class Run {
 
  private:
   [[nodiscard]] u64 room() const;  // for more clusters on the device
+  [[gnu::noinline, gnu::cold]] void note_use(Trouble use, u32 site, u32 thread) {
+    note({use, site, thread});
+  }
   void admit();
   void shuffle();
   void start(Cluster& cluster, u64 first_place);
@@ -87,6 +97,9 @@ class Run {
   void check_results();
   [[nodiscard]] bool is_noted_by_site(Trouble trouble) const;
 
+  // Threads and warps, by site: how many more passed than at the site before.
+  using Passes = u64 __attribute__((vector_size(2 * sizeof(u64))));
+  std::vector<Passes> passes_;
   std::vector<u64> sample_, uniforms_;
   u32 shared_bytes_ = 0;
   std::vector<std::unique_ptr<Cluster>> resident_, spare_;

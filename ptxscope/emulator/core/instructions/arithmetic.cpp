@@ -228,7 +228,7 @@ void add_conversions(Table& t) {
   t.add("cvt.e5m2.f32", [](float a) { return to_f16(a) >> 8; });
   // `format` has the precision in its low byte, and minus the least exponent in the next.
   t.add("round.f64", [](double a, u32 format, u32 mode) {
-    return round_to(a, int(format & 0xff), -int(format >> 8 & 0xff), Rounding(mode & 7));
+    return round_to(a, int(format & 0xff), -int(format >> 8 & 0xff), mode);
   });
 }
 

@@ -1,14 +1,15 @@
 #include "instructions/async_copies.h"
 
 #include "instructions/mbarriers.h"
-#include "memory/transfer.h"
+#include "memory/moves.h"
 #include "races/agents.h"
 
 namespace ptxscope {
 namespace {
 
 // Of the offsets in shared memory. It has no branches, so that the compiler makes it vector code.
-Span shared_span(const PerLane<u64>& address, Mask lanes, u32 bytes) {
+template <class Address>
+Span shared_span(const PerLane<Address>& address, Mask lanes, u32 bytes) {
   u32 first = ~0U;
   u32 end = 0;
   for (u32 lane = 0; lane < kLanes; ++lane) {
@@ -25,21 +26,32 @@ void write_shared(Run& run, Warp& warp, const AsyncCopy& copy, Mask lanes, bool 
                   Ticket ticket = {}) {
   Transfer transfer(run, warp, *copy.op, copy.op->size);
   transfer.needs_proxy_fence = false;
-  transfer.address = copy.address;
-  transfer.locate(Space::shared, lanes, copy.op->size);
+  transfer.locate(copy.address, Space::shared, lanes, copy.op->size);
   if (!has_arrived) transfer.announce(Direction::store);
-  const Mask watched = transfer.check_writes(transfer.found);
-  std::array<u8, kMostAccessBytes> in_flight{};
-  in_flight.fill(run.unwritten_bits);
-  for_lanes(transfer.found, [&](u32 lane) {
-    transfer.write(lane, (watched & bit(lane)) != 0, copy.payload.data[lane].data(),
-                   has_arrived ? copy.payload.undefined[lane].data() : in_flight.data());
-    if (ticket.channel == 0 || transfer.page[lane]->marks.empty()) return;
+  const Mask watched = transfer.check_writes();
+  const u32 size = copy.op->size;
+  Payload in_flight;
+  if (!has_arrived) in_flight.undefined.fill(run.unwritten_bits);
+  const u8* undefined = (has_arrived ? copy.payload : in_flight).undefined.data();
+  if (watched == 0) {
+    with_size(size, [&]<u32 kBytes> {
+      if constexpr (kBytes <= kMostCopiedBytes) {
+        run.changes += u64(
+            deposit(transfer, *reinterpret_cast<const Packed<kBytes>*>(copy.payload.data.data()),
+                    reinterpret_cast<const Packed<kBytes>*>(undefined), false));
+      }
+    });
+  }
+  for_lanes(watched != 0 || ticket.channel != 0 ? transfer.found : 0, [&](u32 lane) {
+    if (watched != 0)
+      transfer.write(lane, (watched & bit(lane)) != 0, &copy.payload.data[lane * size],
+                     undefined + lane * size);
+    if (ticket.channel == 0 || transfer.page(lane).marks.empty()) return;
     Mark mark{warp.order.thread(lane), 0, ticket.number, ticket.channel, copy.op->site};
     mark.touch = Touch::write;
     for_granules(transfer.offset[lane], copy.op->size, [&](u32 granule, u16 bytes) {
       mark.bytes = bytes;
-      transfer.page[lane]->marks[granule].leave(mark);
+      transfer.page(lane).marks[granule].leave(mark);
     });
   });
 }
@@ -54,35 +66,46 @@ void start_copy(Run& run, Warp& warp, const Op& op, Mask lanes) {
   copy.started = run.now;
   copy.group = warp.committed_groups;
   run.require_defined(warp, op, op.sources[2].slot, lanes, Trouble::undefined_address);
-  auto length = [&](u32 lane) {
-    return std::min<u32>(warp.registers.get(op.sources[2], lane), op.size);
-  };
+  PerLane<u32> lengths;
+  for (u32 lane = 0; lane < kLanes; ++lane)
+    lengths[lane] = std::min<u32>(warp.registers.get(op.sources[2], lane), op.size);
+  auto length = [&](u32 lane) { return lengths[lane]; };
   for_alike(lanes, length, [&](u32 bytes, Mask alike) {
     if (bytes == 0) return;
     Transfer source(run, warp, op, bytes);
-    source.aim(op.sources[1], 0, alike);
-    source.locate(Space::global, alike, op.size);
+    source.locate(op.sources[1], 0, Space::global, alike, op.size);
     source.announce(Direction::load);
     Mask exposed = 0;  // in a buffer that the kernel writes
     source.for_pages(source.found, [&](const Page& page, Mask on_it) {
       exposed |= page.buffer->is_screened ? on_it : 0;
     });
     for_lanes(exposed, [&](u32 lane) {
-      copy.source[lane] = source.address[lane];
+      copy.source[lane] = source.address(lane);
       copy.source_bytes[lane] = bytes;
-      copy.read.add(source.address[lane], bytes);
+      copy.read.add(source.address(lane), bytes);
     });
-    const Mask watched = source.check_reads(source.found);
+    const Mask watched = source.check_reads();
+    const bool is_whole = (source.found & ~watched) == lanes && bytes == op.size;
+    if (is_whole) {
+      with_size(bytes, [&]<u32 kBytes> {
+        if constexpr (kBytes <= kMostCopiedBytes) {
+          collect(source, *reinterpret_cast<Packed<kBytes>*>(copy.payload.data.data()),
+                  *reinterpret_cast<Packed<kBytes>*>(copy.payload.undefined.data()));
+        }
+      });
+      return;
+    }
     for_lanes(source.found, [&](u32 lane) {
-      source.read(lane, (watched & bit(lane)) != 0, copy.payload.data[lane].data(),
-                  copy.payload.undefined[lane].data());
+      source.read(lane, (watched & bit(lane)) != 0, &copy.payload.data[lane * op.size],
+                  &copy.payload.undefined[lane * op.size]);
     });
-    for_lanes(alike & ~source.found,
-              [&](u32 lane) { copy.payload.undefined[lane].fill(run.unwritten_bits); });
+    for_lanes(alike & ~source.found, [&](u32 lane) {
+      std::fill_n(&copy.payload.undefined[lane * op.size], op.size, run.unwritten_bits);
+    });
   });
-  Transfer target(run, warp, op, op.size);
-  target.aim(op.sources[0], 0, lanes);
-  copy.address = target.address;
+  run.require_defined(warp, op, op.sources[0].slot, lanes, Trouble::undefined_address);
+  for (u32 lane = 0; lane < kLanes; ++lane)
+    copy.address[lane] = warp.registers.get(op.sources[0], lane);
   copy.written = shared_span(copy.address, lanes, op.size);
   warp.block.has_copied = true;
   write_shared(run, warp, copy, lanes, false);
@@ -186,18 +209,20 @@ void suspect_early_read(const Issuer& by, u64 address, u32 bytes) {
 
 void check_store_against_copies(Run& run, Warp& warp, const Op& op, const Transfer& store,
                                 u32 bytes) {
-  const Span shared = shared_span(store.address, store.shared, bytes);
+  auto is_copying = [](const auto& each) { return !each->copies.empty(); };
+  if (std::none_of(warp.block.warps.begin(), warp.block.warps.end(), is_copying)) return;
+  const Span shared = shared_span(store.offset, store.shared, bytes);
   Span global;
-  for_lanes(store.global, [&](u32 lane) { global.add(store.address[lane], bytes); });
+  for_lanes(store.global, [&](u32 lane) { global.add(store.address(lane), bytes); });
   for (const auto& copier : warp.block.warps) {
     for (const AsyncCopy& copy : copier->copies) {
       const Mask near = (copy.written.meets(shared) ? store.shared : 0) |
                         (copy.read.meets(global) ? store.global : 0);
       for_lanes(near, [&](u32 lane) {
         const bool is_source = (store.global & bit(lane)) != 0;
-        if (!is_source && store.page[lane] != &warp.block.shared) return;
+        if (!is_source && &store.page(lane) != &warp.block.shared) return;
         const Issuer by{run, warp, lane, op};
-        const u64 address = store.address[lane];
+        const u64 address = store.address(lane);
         if (auto fault = too_early(by, *copier, copy, address, bytes, "writes", is_source)) {
           run.note(*fault);
         }
@@ -211,7 +236,8 @@ std::vector<Operation> async_copy_operations() {
            .handler = start_copy,
            .flow = Flow::access,
            .sources = 3,
-           .is_valid = [](const Op& op) { return is_access_size(op.size); }},
+           .is_valid =
+               [](const Op& op) { return is_access_size(op.size) && op.size <= kMostCopiedBytes; }},
           {.name = "track_copies",
            .handler = track_copies,
            .flow = Flow::access,

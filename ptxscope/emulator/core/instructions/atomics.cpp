@@ -1,6 +1,6 @@
 // Atomics and fences. The lanes of a warp take their turns one by one.
 #include "instructions/noise.h"
-#include "memory/transfer.h"
+#include "memory/locating.h"
 #include "races/weak_orders.h"
 
 namespace ptxscope {
@@ -11,6 +11,15 @@ u64 flushed(u64 bits) { return bit_cast<u32>(flush(bit_cast<float>(u32(bits))));
 using u128 = __uint128_t;
 template <class T>
 using UpdateOf = T (*)(T old, T a, T b);
+
+Mask flushing(const Op& op, const Transfer& transfer) {
+  return (op.mode & kFlushesGlobal) != 0 ? transfer.global : 0;
+}
+
+template <class T, class F>
+T updated(F update, T old, T a, T b, bool flushes) {
+  return flushes ? flushed(update(flushed(old), flushed(a), b)) : update(old, a, b);
+}
 
 // The first or second. One of 128 bits has its upper half two sources further on.
 template <class T>
@@ -42,14 +51,13 @@ void update_lane(Run& run, Warp& warp, const Op& op, Transfer& transfer, u32 lan
     const bool is_ticket = (op.mode & kIsTicket) != 0 && a != 0 && !run.refuses(Idiom::tickets);
     transfer.acquire(lane, is_ticket ? Order::acquire : op.order);
   }
-  const bool is_watched = transfer.page[lane]->watched != nullptr;
+  const bool is_watched = transfer.page(lane).watched != nullptr;
   std::array<u8, sizeof(T)> data{};
   std::array<u8, sizeof(T)> undefined{};
   transfer.read(lane, is_watched, data.data(), undefined.data());
   const auto old = load<T>(data.data());
   const bool was_undefined = load<T>(undefined.data()) != 0;
-  const bool flushes = (op.mode & kFlushesGlobal) != 0 && (transfer.global & bit(lane)) != 0;
-  const T result = flushes ? flushed(update(flushed(old), flushed(a), b)) : update(old, a, b);
+  const T result = updated(update, old, a, b, (flushing(op, transfer) & bit(lane)) != 0);
   // A compare-and-swap stores only if what its thread read before is still so, racy or not.
   const bool is_confirmed = (op.mode & kCompares) != 0 && !run.traced.empty();
   Mask tainted = 0;
@@ -63,18 +71,59 @@ void update_lane(Run& run, Warp& warp, const Op& op, Transfer& transfer, u32 lan
   transfer.release(lane);
 }
 
+// For defined operands, where no lane has a history or synchronises. Gives the lanes that are left,
+// from the first that meets undefined bits.
+using PlainUpdate = Mask (*)(Run&, Registers&, const Op&, const Transfer&);
+
+template <class F, class Word>
+Mask update_plainly(Run& run, Registers& registers, const Op& op, const Transfer& transfer) {
+  std::array<PerLane<Word>, 2> operands;
+  for (u32 n : {0, 1}) {
+    const Register source = op.sources[n + 1];
+    if (source.wide) {
+      std::copy_n(registers.lanes<u64>(source.slot), kLanes, operands[n].begin());
+    } else {
+      std::copy_n(registers.lanes(source.slot), kLanes, operands[n].begin());
+    }
+  }
+  const bool flushes = flushing(op, transfer) != 0;
+  const bool is_reversed = run.settings.is_reversed != 0;
+  PerLane<Word> olds;
+  Word changed = 0;
+  Mask left = transfer.found;
+  while (left != 0) {
+    const u32 lane = is_reversed ? highest(left) : lowest(left);
+    const Page& page = transfer.page(lane);
+    const u32 at = transfer.offset[lane];
+    if (page.undefined != nullptr && load<Word>(page.undefined + at) != 0) break;
+    const Word old = olds[lane] = load<Word>(page.data + at);
+    const auto result = Word(updated<u64>(F{}, old, operands[0][lane], operands[1][lane], flushes));
+    store(page.data + at, result);
+    changed |= old ^ result;
+    left &= ~bit(lane);
+  }
+  run.changes += u64(changed != 0);
+  for_lanes(op.results.empty() ? 0 : transfer.found & ~left,
+            [&](u32 lane) { registers.set(op.results[0], lane, olds[lane]); });
+  return left;
+}
+
 // The sources are the address and two operands. With no result it is a `red`, and acquires nothing.
 template <class T>
-void run_atomic(Run& run, Warp& warp, const Op& op, Mask lanes, UpdateOf<T> update) {
+[[gnu::noinline]] void run_atomic(Run& run, Warp& warp, const Op& op, Mask lanes,
+                                  UpdateOf<T> update, PlainUpdate plainly) {
   Transfer transfer(run, warp, op, op.size);
   transfer.is_atomic = true;
-  transfer.aim(op.sources[0], op.immediate, lanes);
-  transfer.locate(op.space, lanes, op.size);
+  transfer.locate(op.sources[0], op.immediate, op.space, lanes, op.size);
   transfer.make_writable();
   transfer.announce(Direction::atomic);
-  transfer.check_reads(transfer.found);
-  transfer.check_writes(transfer.found);
-  run.for_lanes_in_turn(transfer.found,
+  Mask awkward = transfer.check_writes();
+  for (size_t n = 1; n < op.sources.size(); ++n)
+    awkward |= warp.registers.tainted(op.sources[n].slot);
+  const bool is_plain = plainly != nullptr && (awkward & transfer.found) == 0 &&
+                        !transfer.may_synchronise() && !run.is_seeded() &&
+                        (transfer.global == 0 || transfer.global == transfer.found);
+  run.for_lanes_in_turn(is_plain ? plainly(run, warp.registers, op, transfer) : transfer.found,
                         [&](u32 lane) { update_lane(run, warp, op, transfer, lane, update); });
   run.is_synchronising = true;
   if (op.results.empty()) return;
@@ -107,8 +156,16 @@ template <class T, class F>
 void add_operation(Atomics& all, const std::string& name, F /*update*/) {
   all.operations.push_back(
       {.name = "atom." + name,
-       .handler = [](Run& run, Warp& warp, const Op& op,
-                     Mask lanes) { run_atomic<T>(run, warp, op, lanes, F{}); },
+       .handler =
+           [](Run& run, Warp& warp, const Op& op, Mask lanes) {
+             PlainUpdate plainly = nullptr;
+             if constexpr (sizeof(T) == sizeof(u64)) {
+               if (op.size == sizeof(u16)) plainly = update_plainly<F, u16>;
+               if (op.size == sizeof(u32)) plainly = update_plainly<F, u32>;
+               if (op.size == sizeof(u64)) plainly = update_plainly<F, u64>;
+             }
+             run_atomic<T>(run, warp, op, lanes, F{}, plainly);
+           },
        .flow = Flow::access,
        .sources = 1 + 2 * sizeof(T) / sizeof(u64),
        .is_valid = [](const Op& op) { return op.size <= sizeof(T) && count(op.size) == 1; }});

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cfenv>
 #include <cmath>
+#include <limits>
+#include <type_traits>
 
 #include "execution/lanes.h"
 
@@ -15,9 +17,35 @@ constexpr u32 kHalfNan = 0x7fff;
 
 // Of the host's own arithmetic, which has all but `rna`.
 inline void set_rounding(Rounding mode) {
+#if defined(__AVX2__)
+  // The C library sets the x87 unit too, which takes far longer than the operation.
+  constexpr std::array<u32, 4> kModes{_MM_ROUND_NEAREST, _MM_ROUND_TOWARD_ZERO, _MM_ROUND_DOWN,
+                                      _MM_ROUND_UP};
+  _mm_setcsr(_MM_MASK_MASK | kModes[u32(mode) % kModes.size()]);
+#else
   constexpr std::array<int, 4> kModes{FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD};
   std::fesetround(kModes[u32(mode) % kModes.size()]);
+#endif
 }
+
+template <class F>
+using BitsOf = std::conditional_t<sizeof(F) == sizeof(u32), u32, u64>;
+
+// By masks, since g++ makes branches of several conditions in a row.
+template <class F>
+F pick(bool condition, F a, F b) {
+  const auto mask = -BitsOf<F>(condition);
+  return bit_cast<F>((bit_cast<BitsOf<F>>(a) & mask) | (bit_cast<BitsOf<F>>(b) & ~mask));
+}
+
+// The greatest power of two that is not above a normal value's size.
+template <class F>
+F binade_of(F value) {
+  constexpr F kExponentBits = std::numeric_limits<F>::infinity();
+  return bit_cast<F>(bit_cast<BitsOf<F>>(value) & bit_cast<BitsOf<F>>(kExponentBits));
+}
+
+inline double two_to(int exponent) { return bit_cast<double>(u64(1023 + s64{exponent}) << 52); }
 
 inline float flush(float value) {
   const u32 bits = bit_cast<u32>(value);
@@ -97,23 +125,16 @@ inline float fma_to_odd(float a, float b, float c) {
 
 // Rounds to a format with this many bits, the hidden one included, and this least normal exponent.
 // The result may be past the format's largest number.
-inline double round_to(double value, int precision, int least_exponent, Rounding mode) {
-  if (!std::isfinite(value) || value == 0) return value;
-  const int unit = std::max(std::ilogb(value), least_exponent) - (precision - 1);
-  double units = std::ldexp(value, -unit);
-  if (units == 0) units = std::copysign(0.25, value);  // too small even to scale
-  switch (mode) {
-    case Rounding::rz:
-      return std::ldexp(std::trunc(units), unit);
-    case Rounding::rm:
-      return std::ldexp(std::floor(units), unit);
-    case Rounding::rp:
-      return std::ldexp(std::ceil(units), unit);
-    case Rounding::rna:
-      return std::ldexp(std::round(units), unit);
-    default:
-      return std::ldexp(std::nearbyint(units), unit);
-  }
+inline double round_to(double value, int precision, int least_exponent, u64 mode) {
+  const double unit = std::max(binade_of(value), two_to(least_exponent)) * two_to(1 - precision);
+  const double units = value / unit;
+  constexpr double kUnderHalf = 0x1.fffffffffffffp-2;
+  const double away = std::trunc(units + std::copysign(kUnderHalf, units));
+  double whole = pick(mode == u64(Rounding::rna), away, std::nearbyint(units));
+  whole = pick(mode == u64(Rounding::rz), std::trunc(units), whole);
+  whole = pick(mode == u64(Rounding::rm), std::floor(units), whole);
+  whole = pick(mode == u64(Rounding::rp), std::ceil(units), whole);
+  return pick(units == units, whole * unit, value);
 }
 
 }  // namespace ptxscope

@@ -20,9 +20,10 @@ class ThreadMemory {
   template <class T>
   T at(u64 address) {
     Transfer transfer(run_, warp_, op_, sizeof(T));
-    transfer.address.fill(address);
-    transfer.locate(Space::generic, bit(lane_), sizeof(T));
-    return transfer.found == 0 ? T{} : load<T>(transfer.page[lane_]->data + transfer.offset[lane_]);
+    PerLane<u64> addresses{};
+    addresses[lane_] = address;
+    transfer.locate(addresses, Space::generic, bit(lane_), sizeof(T));
+    return transfer.found == 0 ? T{} : load<T>(transfer.page(lane_).data + transfer.offset[lane_]);
   }
   template <class T>
   T next(u64& address) {

@@ -12,6 +12,12 @@ bool any_tainted(const Registers& registers, const Op& op) {
                      [&](Register each) { return registers.tainted(each.slot) != 0; });
 }
 
+template <class T, class Pick>
+void pick_all(T* __restrict to, const u32* __restrict places, size_t size, Pick pick) {
+#pragma GCC unroll 8
+  for (size_t n = 0; n < size; ++n) to[n] = pick(places[n]);
+}
+
 constexpr size_t kMostRearranged = 4;
 
 // The table names, for each part of each result in each lane, a part among the sources.
@@ -30,9 +36,8 @@ void rearrange(Run& /*run*/, Warp& warp, const Op& op, Mask /*lanes*/) {
   }
   for (size_t n = 0; n < op.results.size(); ++n) {
     auto pick = [from = &op.table[n * kParts]](const void* among, void* into) {
-      for (size_t at = 0; at < kParts; ++at) {
-        static_cast<Part*>(into)[at] = static_cast<const Part*>(among)[from[at]];
-      }
+      pick_all(static_cast<Part*>(into), from, kParts,
+               [&](u32 at) { return static_cast<const Part*>(among)[at]; });
     };
     pick(values.data(), registers.lanes(op.results[n].slot));
     registers.define(op.results[n].slot, kAllLanes);
@@ -160,22 +165,27 @@ class Multiplication {
   // An f64 goes straight to `values`, and any other to `codes`.
   void take(std::vector<u32>& codes, std::vector<double>& values, Element element) {
     const u32* places = std::exchange(next_, next_ + codes.size());
-    auto bits_at = [&](size_t n) {
-      return words_[places[n] / kPlaceBits] >> places[n] % kPlaceBits;
-    };
+    const size_t size = codes.size();
+    const u8* bytes = reinterpret_cast<const u8*>(words_.data());
     if (element == Element::f64) {
-      for (size_t n = 0; n < values.size(); ++n) values[n] = bit_cast<double>(bits_at(n));
-      return;
+      values.resize(size);
+      for (size_t n = 0; n < size; ++n) values[n] = load<double>(bytes + places[n] / 8);
+    } else if (bits_of(element) % 8 == 0) {
+      pick_all(codes.data(), places, size, [&](u32 at) { return load<u32>(bytes + at / 8); });
+    } else {
+      pick_all(codes.data(), places, size,
+               [&](u32 at) { return load<u32>(bytes + at / 8) >> at % 8; });
     }
-    for (size_t n = 0; n < codes.size(); ++n) codes[n] = u32(bits_at(n));
   }
 
   void take(Factor& factor, Element element) {
     for (size_t n = 0; is_tainted_ && n < factor.codes.size(); ++n) {
       if (is_undefined(next_[n], element)) factor.spoil(n % factor.lines);
     }
-    take(factor.codes, factor.values, element);
-    if (element != Element::f64) factor.decode_as(element, own_.how, noise_);
+    take(factor.codes, factor.wide.values, element);
+    if (element != Element::f64) return factor.decode_as(element, own_.how, noise_);
+    factor.wide.powers.resize(factor.codes.size());
+    factor.is_wide = true;
   }
 
   [[nodiscard]] bool is_undefined(u32 place, Element element) const {
@@ -199,14 +209,15 @@ class Multiplication {
     const u32 parts = own_.parts();
     for (const Register result : op_.results) {
       const u32* from = std::exchange(next_, next_ + kLanes * parts);
-      for (size_t lane = 0; lane < kLanes; ++lane) {
-        if (result.wide) {
-          registers_.lanes<double>(result.slot)[lane] = sums[from[lane]];
-        } else {
-          registers_.lanes(result.slot)[lane] =
-              parts == 1 ? codes[from[lane]]
-                         : codes[from[2 * lane]] | codes[from[2 * lane + 1]] << 16;
-        }
+      u32* to = registers_.lanes(result.slot);
+      if (result.wide) {
+        pick_all(registers_.lanes<double>(result.slot), from, kLanes,
+                 [&](u32 at) { return sums[at]; });
+      } else if (parts == 1) {
+        pick_all(to, from, kLanes, [&](u32 at) { return codes[at]; });
+      } else {
+        for (size_t n = 0; n < kLanes; ++n)
+          to[n] = codes[from[2 * n]] | codes[from[2 * n + 1]] << 16;
       }
       registers_.define(result.slot, kAllLanes);
       for (u32 lane = 0; is_tainted_ && lane < kLanes; ++lane) {
@@ -225,9 +236,9 @@ class Multiplication {
   Fragments own_;
   Noise noise_;
   bool is_tainted_;
-  const u32* next_;  // in the table
-  std::array<u64, Fragments::kMostSources * kLanes> words_;
-  std::vector<bool> spoilt_;  // of D
+  const u32* next_;                                              // in the table
+  std::array<u64, Fragments::kMostSources * kLanes + 1> words_;  // a read may pass the last
+  std::vector<bool> spoilt_;                                     // of D
 };
 
 void multiply(Run& run, Warp& warp, const Op& op, Mask /*lanes*/) {

@@ -2,22 +2,9 @@
 // vectorise.
 #pragma once
 
-#include <limits>
-#include <type_traits>
-
 #include "instructions/formats.h"
 
 namespace ptxscope {
-
-template <class F>
-using BitsOf = std::conditional_t<sizeof(F) == sizeof(u32), u32, u64>;
-
-// By masks, since g++ makes branches of several conditions in a row.
-template <class F>
-F pick(bool condition, F a, F b) {
-  const auto mask = -BitsOf<F>(condition);
-  return bit_cast<F>((bit_cast<BitsOf<F>>(a) & mask) | (bit_cast<BitsOf<F>>(b) & ~mask));
-}
 
 // A run's seed. Zero is for no noise.
 struct Noise {
@@ -53,13 +40,6 @@ inline u32 key_of(double value) { return u32(bit_cast<u64>(value) ^ bit_cast<u64
 template <class F>
 F Noise::sign_for(F value) const {
   return draw(key_of(value)) < 0 ? -1 : 1;
-}
-
-// The greatest power of two that is not above a normal value's size.
-template <class F>
-F binade_of(F value) {
-  constexpr F kExponentBits = std::numeric_limits<F>::infinity();
-  return bit_cast<F>(bit_cast<BitsOf<F>>(value) & bit_cast<BitsOf<F>>(kExponentBits));
 }
 
 // What a sum loses when it is rounded to nearest.

@@ -8,6 +8,7 @@ namespace ptxscope {
 namespace {
 
 constexpr u32 kTf32Bits = 0xffffe000;
+constexpr float kModerate = 0x1p48F;
 constexpr u32 kSumNan = 0x7fffffff;
 
 template <class From, class To, class Convert>
@@ -51,7 +52,8 @@ u32 bits_of(Element element) { return kElementTraits[u32(element)].bits; }
 
 double least_normal(Element element) { return kElementTraits[u32(element)].least_normal; }
 
-void decode(Element element, const u32* codes, double* values, size_t size, Noise noise) {
+template <class Real>
+void decode(Element element, const u32* codes, Real* values, size_t size, Noise noise) {
   auto each = [&](auto convert) { convert_all(codes, values, size, convert); };
   switch (element) {
     case Element::f16:
@@ -90,6 +92,8 @@ void decode(Element element, const u32* codes, double* values, size_t size, Nois
   }
 }
 
+template void decode(Element, const u32*, double*, size_t, Noise);
+
 void encode(Element element, const double* values, u32* codes, size_t size, Noise noise) {
   using Limits = std::numeric_limits<s32>;
   auto each = [&](auto convert) { convert_all(values, codes, size, convert); };
@@ -115,19 +119,38 @@ void Factor::reshape(u32 new_lines, u32 new_depth) {
   lines = new_lines;
   depth = new_depth;
   codes.resize(size_t{lines} * depth);
-  values.resize(codes.size());
-  powers.resize(codes.size());
+  is_wide = is_moderate = false;
   picks.clear();
   spoilt.assign(lines, 0);
   is_spoilt = false;
 }
 
 void Factor::decode_as(Element element, const Summation& how, Noise noise, bool negates) {
-  decode(element, codes.data(), values.data(), codes.size(), noise);
-  for (size_t n = 0; negates && n < values.size(); ++n) values[n] = -values[n];
-  const double least = least_normal(how.method == Method::widened ? Element::f16 : element);
-  convert_all(values.data(), powers.data(), values.size(),
-              [=](double value) { return power_of(value, least); });
+  const size_t size = codes.size();
+  narrow.values.resize(size);
+  narrow.powers.resize(size);
+  float* __restrict values = narrow.values.data();
+  float* __restrict powers = narrow.powers.data();
+  decode(element, codes.data(), values, size, noise);
+  for (size_t n = 0; negates && n < size; ++n) values[n] = -values[n];
+  least = least_normal(how.method == Method::widened ? Element::f16 : element);
+  const auto least_power = float(least);
+  u32 extremes = 0;
+  for (size_t n = 0; n < size; ++n) {
+    const float power = std::max(binade_of(values[n]), least_power);
+    powers[n] = values[n] == 0 ? 0 : power;
+    extremes |= u32(power > kModerate) | (u32(power < 1 / kModerate) & u32(values[n] != 0));
+  }
+  is_moderate = extremes == 0 && element != Element::f32;
+}
+
+void Factor::widen() {
+  if (is_wide) return;
+  is_wide = true;
+  wide.values.assign(narrow.values.begin(), narrow.values.end());
+  wide.powers.resize(codes.size());
+  convert_all(wide.values.data(), wide.powers.data(), codes.size(),
+              [least = least](double value) { return power_of(value, least); });
 }
 
 // Each two bits of metadata place one unit of a row among four in B. A unit is a byte if the
@@ -173,13 +196,18 @@ void Factor::check_metadata(Run& run, const Warp& warp, const Op& op) const {
            "name two different places in each four bits, and the lower first if it is ordered"});
 }
 
-void Factor::scale_by(const Factor& scales, const Summation& how) {
+void Factor::scale_by(Factor& scales, const Summation& how) {
+  widen();
+  scales.widen();
+  is_moderate = false;
+  auto& [values, powers] = wide;
   for (size_t step = 0; step < depth; ++step) {
     const size_t first = step * scales.depth / depth * lines;
     for (u32 line = 0; line < lines; ++line) {
       const size_t at = step * lines + line;
-      values[at] *= scales.values[first + line];
-      powers[at] = scales.powers[first + line] * (how.method == Method::grouped ? 1 : powers[at]);
+      values[at] *= scales.wide.values[first + line];
+      powers[at] =
+          scales.wide.powers[first + line] * (how.method == Method::grouped ? 1 : powers[at]);
     }
   }
   for (u32 line = 0; scales.is_spoilt && line < lines; ++line) {

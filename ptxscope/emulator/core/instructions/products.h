@@ -30,21 +30,32 @@ struct Summation {
 };
 
 // A code has its element in its low bits; the rest are ignored. Neither takes f64.
-void decode(Element element, const u32* codes, double* values, size_t size, Noise noise = {});
+template <class Real>
+void decode(Element element, const u32* codes, Real* values, size_t size, Noise noise = {});
 void encode(Element element, const double* values, u32* codes, size_t size, Noise noise);
+
+// In the order of the codes.
+template <class Real>
+struct Decoded {
+  std::vector<Real> values;
+  std::vector<Real> powers;  // by `power_of`
+};
 
 // A or B. Its lines are the rows of A, or the columns of B; there are a multiple of eight.
 struct Factor {
   static constexpr u32 kMostDepth = 256;
 
   u32 lines = 0, depth = 0;
-  std::vector<u32> codes;      // by depth, then by line
-  std::vector<double> values;  // likewise
-  std::vector<double> powers;  // likewise, by `power_of`
-  std::vector<u8> picks;       // likewise, for a sparse A: the depth in B that each element meets
+  std::vector<u32> codes;  // by depth, then by line
+  Decoded<float> narrow;
+  Decoded<double> wide;    // once it is widened
+  std::vector<u8> picks;   // like the codes, for a sparse A: the depth in B that each element meets
+  std::vector<u8> spoilt;  // by line: whether any bit in it is undefined
   std::vector<u32> misplaced;  // the elements whose metadata the ISA does not allow
-  std::vector<u8> spoilt;      // by line: whether any bit in it is undefined
   bool is_spoilt = false;
+  bool is_wide = false;
+  bool is_moderate = false;  // floats hold the products of two such factors, even once aligned
+  double least = 1;          // the least power
 
   void reshape(u32 new_lines, u32 new_depth);
   void spoil(u32 line) {
@@ -52,13 +63,14 @@ struct Factor {
     is_spoilt = true;
   }
   void decode_as(Element element, const Summation& how, Noise noise, bool negates = false);
+  void widen();
   // Makes it the sparse A of sixteen rows that a warp's metadata describes. `bits` are those that
   // an element takes in a register.
   void pick_by(Registers& registers, Register metadata, u32 selector, u32 bits, bool is_ordered);
   // Once it has its codes. Zeros are excused, since a masked tile has no metadata either.
   void check_metadata(Run& run, const Warp& warp, const Op& op) const;
   // Each stretch of the depth has one scale for each line.
-  void scale_by(const Factor& scales, const Summation& how);
+  void scale_by(Factor& scales, const Summation& how);
 };
 
 // A block keeps one, so that a product allocates nothing.
@@ -70,8 +82,7 @@ struct Product {
   // `k` is the depth of B, half of which a sparse A stores.
   void reshape(u32 m, u32 n, u32 k, bool is_sparse = false);
   // Adds to `sums`, and gives the steps that this is worth.
-  u64 accumulate(const Factor& outer, const Factor& inner, Element sum, const Summation& how,
-                 Noise noise);
+  u64 accumulate(Factor& outer, Factor& inner, Element sum, const Summation& how, Noise noise);
 
  private:
   std::vector<double> addends_;

@@ -7,6 +7,7 @@
 // 4. It rounds an f32 towards zero, to no more fraction bits than it keeps, and an f16 to nearest.
 // emulator/lowering/summations.py has each target's block and kept bits.
 #include <limits>
+#include <tuple>
 
 #include "instructions/products.h"
 
@@ -21,16 +22,12 @@ using Four = double __attribute__((vector_size(4 * sizeof(double))));
 using LooseFour = double __attribute__((vector_size(4 * sizeof(double)), aligned(8)));
 using Eight = std::array<Four, 2>;
 
-// One line of the outer factor over one block.
-struct Terms {
-  [[nodiscard]] double value(u32 n) const { return values[own[n]]; }
-  [[nodiscard]] double power(u32 n) const { return powers[own[n]]; }
+using Floats = float __attribute__((vector_size(kWidth * sizeof(float))));
+using Wholes = s32 __attribute__((vector_size(kWidth * sizeof(s32))));
 
-  u32 count;
-  const double *values, *powers;  // from the line's first element
-  std::array<u32, Factor::kMostDepth> own;
-  std::array<u32, Factor::kMostDepth> starts;  // of the part of the inner factor that each meets
-};
+// Up to this many, sixteen aligned products add up within 32 bits.
+constexpr u32 kMostNarrowKeptBits = 25;
+constexpr u32 kMostNarrowTerms = 16;
 
 const LooseFour& four_at(const double* values, size_t half) {
   return reinterpret_cast<const LooseFour*>(values)[half];
@@ -40,10 +37,127 @@ LooseFour& four_at(double* values, size_t half) {
   return reinterpret_cast<LooseFour*>(values)[half];
 }
 
-void keep_greater(Four& most, const Four& other) { most = most > other ? most : other; }
+template <class Vector>
+void keep_greater(Vector& most, const Vector& other) {
+  most = most > other ? most : other;
+}
 
-void add_whole_part(Four& sum, const Four& x) {
-  sum += Four{std::trunc(x[0]), std::trunc(x[1]), std::trunc(x[2]), std::trunc(x[3])};
+Four size_of(Four x) { return Four(Longs(x) << 1 >> 1); }
+
+// `power_of`, four at a time.
+Four powers_of(Four values, double least) {
+  Four powers = Four(Longs(values) & u64{0x7ff} << 52);
+  keep_greater(powers, Four{} + least);
+  powers = powers < 0x1p200 ? powers : 0x1p200;
+  return values == 0 ? 0 : powers;
+}
+
+Four whole_part(Four x) {
+  return Four{std::trunc(x[0]), std::trunc(x[1]), std::trunc(x[2]), std::trunc(x[3])};
+}
+
+// The two ways to hold eight terms side by side. Both are exact; floats are twice as fast.
+template <class Real>
+struct Row;
+
+template <>
+struct Row<double> {
+  using Sum = Row;
+
+  static Row at(const double* from) { return {{four_at(from, 0), four_at(from, 1)}}; }
+  static Row of(const Eight& scales) { return {scales}; }
+  [[nodiscard]] Eight doubles() const { return halves; }
+  Row operator*(double factor) const { return {{halves[0] * factor, halves[1] * factor}}; }
+  Row operator*(const Row& by) const {
+    return {{halves[0] * by.halves[0], halves[1] * by.halves[1]}};
+  }
+  void operator+=(const Row& other) {
+    for (u32 half : {0, 1}) halves[half] += other.halves[half];
+  }
+  void raise_to(const Row& other) {
+    for (u32 half : {0, 1}) keep_greater(halves[half], other.halves[half]);
+  }
+  [[nodiscard]] Row size() const { return {{size_of(halves[0]), size_of(halves[1])}}; }
+  [[nodiscard]] Sum whole() const { return {{whole_part(halves[0]), whole_part(halves[1])}}; }
+
+  Eight halves;
+};
+
+template <class Vector>
+Eight as_doubles(Vector x) {
+  return {Four{double(x[0]), double(x[1]), double(x[2]), double(x[3])},
+          Four{double(x[4]), double(x[5]), double(x[6]), double(x[7])}};
+}
+
+template <>
+struct Row<float> {
+  struct Sum {
+    void operator+=(const Sum& other) { all += other.all; }
+    [[nodiscard]] Eight doubles() const { return as_doubles(all); }
+
+    Wholes all;
+  };
+
+  static Row at(const float* from) { return {Floats(eight_at(from))}; }
+  // A scale that is too large for a float has only zeros to scale.
+  static Row of(const Eight& scales) {
+    const auto [a, b] = scales;
+    const Floats near{float(a[0]), float(a[1]), float(a[2]), float(a[3]),
+                      float(b[0]), float(b[1]), float(b[2]), float(b[3])};
+    return {near < 0x1p127F ? near : 0};
+  }
+  [[nodiscard]] Eight doubles() const { return as_doubles(all); }
+  Row operator*(float factor) const { return {all * factor}; }
+  Row operator*(const Row& by) const { return {all * by.all}; }
+  void operator+=(const Row& other) { all += other.all; }
+  void raise_to(const Row& other) { keep_greater(all, other.all); }
+  [[nodiscard]] Sum whole() const { return {__builtin_convertvector(all, Wholes)}; }
+
+  Floats all;
+};
+
+constexpr u32 kDenseLines = 4;  // that share each read of the inner factor
+
+// Some lines of the outer factor and eight of the inner, over one block.
+template <class Real, u32 kCount>
+struct Square {
+  static constexpr u32 kLines = kCount;
+
+  struct Operands {
+    const Real *outer, *inner;
+  };
+  struct Step {
+    u32 outer, inner;
+  };
+
+  // Calls `visit` with each line's number and its products at one step of the block.
+  template <class Visit>
+  void for_products(Operands of, u32 step, Visit visit) const {
+    const Row<Real> inner = Row<Real>::at(of.inner + steps[step].inner);
+    const Real* outer = of.outer + steps[step].outer;
+    for_lines([&](u32 line) { visit(line, inner * outer[line]); });
+  }
+  template <class Visit>
+  static void for_lines(Visit visit) {
+#pragma GCC unroll 4
+    for (u32 line = 0; line < kLines; ++line) visit(line);
+  }
+  [[nodiscard]] double* sums(u32 line) const { return first_sum + line * columns; }
+
+  u32 count;  // of steps
+  const Step* steps;
+  Operands values, powers;
+  double* first_sum;
+  size_t columns;
+};
+
+template <class Real>
+const Decoded<Real>& decoded(const Factor& factor) {
+  if constexpr (std::is_same_v<Real, float>) {
+    return factor.narrow;
+  } else {
+    return factor.wide;
+  }
 }
 
 double inverse_of_power(double power) {
@@ -60,60 +174,68 @@ class Adder {
   // A plain sum in double precision, in which `add` is given the sum so far and two elements.
   template <class Add>
   void chain(u32 first, Add add) {
-    for_eights(first, [&](const Terms& terms, u32 column, double* sums) {
+    for_squares<double, 1>(first, [&](const auto square) {
       for (u32 half : {0, 1}) {
-        Four total = four_at(sums, half);
-        for (u32 n = 0; n < terms.count; ++n) {
-          const double a = terms.value(n);
-          const Four b = four_at(&inner_.values[terms.starts[n] + column], half);
+        Four total = four_at(square.sums(0), half);
+        for (u32 n = 0; n < square.count; ++n) {
+          const double a = square.values.outer[square.steps[n].outer];
+          const Four b = four_at(square.values.inner + square.steps[n].inner, half);
           total = Four{add(total[0], a, b[0]), add(total[1], a, b[1]), add(total[2], a, b[2]),
                        add(total[3], a, b[3])};
         }
-        four_at(sums, half) = total;
+        four_at(square.sums(0), half) = total;
       }
     });
   }
 
   // Each term is cut to a multiple of one unit, which the greatest exponent among them sets.
-  template <u32 kGroup>
+  template <u32 kGroup, class Real = double>
   void fuse(u32 first) {
+    using Part = Row<Real>;
     const double least = least_normal(sum_);
-    const double floor = std::ldexp(least, -int(how_.reach));
-    const double kept = std::ldexp(1.0, how_.kept_bits);
-    for_eights(first, [&](const Terms& terms, u32 column, double* sums) {
-      Eight tops;
-      Eight scales;
-      Eight totals{};
-      auto* top = reinterpret_cast<double*>(&tops);
-      auto* scale = reinterpret_cast<double*>(&scales);
-#pragma GCC unroll 1
-      for (u32 at = 0; at < kWidth; ++at) top[at] = std::max(power_of(sums[at], least), floor);
-      Eight most = tops;
-      for (u32 n = 0; n < terms.count; n += kGroup) {
-        const double* right = &inner_.powers[terms.starts[n] + column];
-        for (u32 half : {0, 1}) keep_greater(most[half], terms.power(n) * four_at(right, half));
+    const double floor = least * two_to(-int(how_.reach));
+    const double kept = two_to(int(how_.kept_bits));
+    const double unit = inverse_of_power(kept);
+    for_squares<Real, std::is_same_v<Real, float> ? kDenseLines : 1>(first, [=](const auto square) {
+      constexpr u32 kLines = decltype(square)::kLines;
+      std::array<Part, kLines> most{};
+      for (u32 n = 0; n < square.count; n += kGroup) {
+        square.for_products(square.powers, n,
+                            [&](u32 line, Part power) { most[line].raise_to(power); });
       }
-      tops = most;
-#pragma GCC unroll 1
-      for (u32 at = 0; at < kWidth; ++at) scale[at] = kept * inverse_of_power(top[at]);
-      for (u32 half : {0, 1}) add_whole_part(totals[half], four_at(sums, half) * scales[half]);
-      for (u32 n = 0; n + kGroup <= terms.count; n += kGroup) {
+      std::array<Eight, kLines> units;
+      std::array<Part, kLines> scale;
+      square.for_lines([&](u32 line) {
+        Eight tops = most[line].doubles();
+        Eight scales;
         for (u32 half : {0, 1}) {
-          auto product = [&](u32 step, Four& into) {
-            into = terms.value(step) * four_at(&inner_.values[terms.starts[step] + column], half);
-          };
-          Four group;
-          Four next;
-          product(n, group);
-          for (u32 more = 1; more < kGroup; ++more) {
-            product(n + more, next);
-            group += next;
-          }
-          add_whole_part(totals[half], group * scales[half]);
+          auto& sum = four_at(square.sums(line), half);
+          keep_greater(tops[half], powers_of(sum, least));
+          keep_greater(tops[half], Four{} + floor);
+          units[line][half] = tops[half] * unit;
+          scales[half] = Four(2 * bit_cast<u64>(1.0) - Longs(units[line][half]));
+          sum = whole_part(sum * scales[half]) * units[line][half];
         }
+        scale[line] = Part::of(scales);
+      });
+      for (u32 start = 0; start < square.count; start += kMostNarrowTerms) {
+        std::array<typename Part::Sum, kLines> wholes{};
+        const u32 end = std::min(start + kMostNarrowTerms, square.count);
+        for (u32 n = start; n + kGroup <= end; n += kGroup) {
+          std::array<Part, kLines> groups;
+          square.for_products(square.values, n, [&](u32 line, Part term) { groups[line] = term; });
+          for (u32 more = n + 1; more < n + kGroup; ++more) {
+            square.for_products(square.values, more,
+                                [&](u32 line, Part term) { groups[line] += term; });
+          }
+          square.for_lines([&](u32 line) { wholes[line] += (groups[line] * scale[line]).whole(); });
+        }
+        square.for_lines([&](u32 line) {
+          const Eight whole = wholes[line].doubles();
+          for (u32 half : {0, 1})
+            four_at(square.sums(line), half) += whole[half] * units[line][half];
+        });
       }
-      const double unit = inverse_of_power(kept);
-      for (u32 half : {0, 1}) four_at(sums, half) = totals[half] * tops[half] * unit;
     });
     if (sum_ == Element::f16) {
       round_sums(10, 0x1p16, [](double units) { return std::nearbyint(units); });
@@ -129,58 +251,68 @@ class Adder {
   // not in another order, so a slight drift up or down is added.
   void shake(u32 first, Noise noise) {
     const double place = (sum_ == Element::f64 ? 0x1p-53 : 0x1p-24) * noise.wide_reach();
-    const double cut = how_.kept_bits == 0 ? 0 : std::ldexp(0.5, -int(how_.kept_bits));
+    const double cut = how_.kept_bits == 0 ? 0 : two_to(-1 - int(how_.kept_bits));
     const double lean = noise.phase() < 2 ? cut : -cut;
     const double drift = (noise.phase() % 2 == 0 ? place : -place) / 8;
-    for_eights(first, [&](const Terms& terms, u32 column, double* sums) {
-      Eight totals{four_at(sums, 0), four_at(sums, 1)};
-      Eight sizes{-totals[0], -totals[1]};
-      for (u32 half : {0, 1}) keep_greater(sizes[half], totals[half]);
-      Eight largest = sizes;
-      for (u32 n = 0; n < terms.count; ++n) {
+    for_squares<double, 2>(first, [=](const auto square) {
+      std::array<Row<double>, decltype(square)::kLines> totals, sizes, largest;
+      square.for_lines([&](u32 line) {
+        totals[line] = Row<double>::at(square.sums(line));
+        largest[line] = sizes[line] = totals[line].size();
+      });
+      for (u32 n = 0; n < square.count; ++n) {
+        square.for_products(square.values, n, [&](u32 line, Row<double> term) {
+          totals[line] += term;
+          sizes[line] += term.size();
+          largest[line].raise_to(term.size());
+        });
+      }
+      square.for_lines([&](u32 line) {
+        Row<double> step = sizes[line] * place;
+        step.raise_to(largest[line] * cut);
+        std::array<double, kWidth> steps;
+        double* sums = square.sums(line);
         for (u32 half : {0, 1}) {
-          Four term = terms.value(n) * four_at(&inner_.values[terms.starts[n] + column], half);
-          totals[half] += term;
-          keep_greater(term, -term);
-          sizes[half] += term;
-          keep_greater(largest[half], term);
+          four_at(steps.data(), half) = step.halves[half];
+          four_at(sums, half) = totals[line].halves[half];
         }
-      }
-      std::array<double, kWidth> steps;
-      for (u32 half : {0, 1}) {
-        Four step = place * sizes[half];
-        keep_greater(step, cut * largest[half]);
-        four_at(steps.data(), half) = step;
-        four_at(sums, half) = totals[half];
-      }
 #pragma GCC unroll 1
-      for (u32 at = 0; at < kWidth; ++at) {
-        const double bias = lean * sums[at] + drift * std::abs(sums[at]);
-        const double moved = sums[at] + bias + noise.sign_for(sums[at]) * steps[at];
-        sums[at] = moved != moved ? sums[at] : moved;
-      }
+        for (u32 at = 0; at < kWidth; ++at) {
+          const double bias = lean * sums[at] + drift * std::abs(sums[at]);
+          const double moved = sums[at] + bias + noise.sign_for(sums[at]) * steps[at];
+          sums[at] = moved != moved ? sums[at] : moved;
+        }
+      });
     });
   }
 
  private:
-  // Calls `visit` with the terms of the block that starts at `first`, for each eight sums.
-  template <class Visit>
-  void for_eights(u32 first, Visit visit) {
-    Terms terms;
-    terms.count = std::min(how_.block, outer_.depth - first);
-    for (u32 n = 0; n < terms.count; ++n) {
-      terms.own[n] = step_at(first, n) * outer_.lines;
-      terms.starts[n] = step_at(first, n) * inner_.lines;
+  // Calls `visit` with each square of the block that starts at `first`.
+  template <class Real, u32 kLines, class Visit>
+  [[gnu::flatten]] void for_squares(u32 first, Visit visit) {
+    // Each line of a sparse factor meets other parts of the inner one.
+    if constexpr (kLines > 1) {
+      if (!outer_.picks.empty()) return for_squares<Real, 1>(first, visit);
     }
-    for (u32 line = 0; line < outer_.lines; ++line) {
-      terms.values = &outer_.values[line];
-      terms.powers = &outer_.powers[line];
-      for (u32 n = 0; !outer_.picks.empty() && n < terms.count; ++n) {
-        terms.starts[n] = outer_.picks[terms.own[n] + line] * inner_.lines;
+    using Own = Square<Real, kLines>;
+    const u32 count = std::min(how_.block, outer_.depth - first);
+    const u32 columns = inner_.lines;
+    std::array<typename Own::Step, Factor::kMostDepth> steps;
+    for (u32 n = 0; n < count; ++n) {
+      steps[n] = {step_at(first, n) * outer_.lines, step_at(first, n) * columns};
+    }
+    const auto& [outer, inner] = std::tie(decoded<Real>(outer_), decoded<Real>(inner_));
+    for (u32 line = 0; line < outer_.lines; line += kLines) {
+      for (u32 n = 0; !outer_.picks.empty() && n < count; ++n) {
+        steps[n].inner = outer_.picks[steps[n].outer + line] * columns;
       }
-      double* sums = &sums_[size_t{line} * inner_.lines];
-      for (u32 column = 0; column < inner_.lines; column += kWidth) {
-        visit(terms, column, sums + column);
+      for (u32 column = 0; column < columns; column += kWidth) {
+        visit(Own{count,
+                  steps.data(),
+                  {&outer.values[line], &inner.values[column]},
+                  {&outer.powers[line], &inner.powers[column]},
+                  &sums_[size_t{line} * columns + column],
+                  columns});
       }
     }
   }
@@ -195,9 +327,9 @@ class Adder {
   template <class Round>
   void round_sums(u32 fraction_bits, double overflow, Round round) {
     const double least = least_normal(sum_);
-    const double place = std::ldexp(1.0, -int(fraction_bits));
+    const double place = two_to(-int(fraction_bits));
     for (double& sum : sums_) {
-      const double unit = std::max(power_of(sum, least), least) * place;
+      const double unit = std::min(std::max(binade_of(sum), least), 0x1p200) * place;
       const double rounded = round(sum * inverse_of_power(unit)) * unit + 0.0;
       const double beyond = rounded * std::numeric_limits<double>::infinity();
       sum = std::abs(rounded) >= overflow ? beyond : rounded;
@@ -227,17 +359,26 @@ bool Summation::is_valid(const u32* fields) {
          given.kept_bits <= 40 && given.reach <= 64 && given.rounding <= u32(Rounding::rp);
 }
 
-u64 Product::accumulate(const Factor& outer, const Factor& inner, Element sum, const Summation& how,
+u64 Product::accumulate(Factor& outer, Factor& inner, Element sum, const Summation& how,
                         Noise noise) {
   const u64 steps = sums.size() * outer.depth / kProductsInStep;
   Adder adder(outer, inner, sum, how, sums);
   auto for_blocks = [&](auto add) {
     for (u32 first = 0; first < outer.depth; first += how.block) add(first);
   };
+  const bool is_noisy = noise.is_on() && sum < Element::s32;
+  const bool is_narrow = outer.is_moderate && inner.is_moderate && !is_noisy &&
+                         (how.method == Method::fused || how.method == Method::widened) &&
+                         how.kept_bits <= kMostNarrowKeptBits;
+  if (!is_narrow) {
+    outer.widen();
+    inner.widen();
+  }
+  auto fuse = [&](u32 first) { is_narrow ? adder.fuse<1, float>(first) : adder.fuse<1>(first); };
   auto add_to_addends = [&] {
     for (size_t n = 0; n < sums.size(); ++n) sums[n] = float(addends_[n]) + float(sums[n]);
   };
-  if (noise.is_on() && sum < Element::s32) {
+  if (is_noisy) {
     for_blocks([&](u32 first) {
       adder.shake(first, noise);
       if (sum != Element::f16 || first + how.block >= outer.depth) return;
@@ -248,7 +389,7 @@ u64 Product::accumulate(const Factor& outer, const Factor& inner, Element sum, c
   }
   switch (how.method) {
     case Method::fused:
-      for_blocks([&](u32 first) { adder.fuse<1>(first); });
+      for_blocks(fuse);
       break;
     case Method::grouped:
       for_blocks([&](u32 first) { adder.fuse<kScaledGroup>(first); });
@@ -256,7 +397,7 @@ u64 Product::accumulate(const Factor& outer, const Factor& inner, Element sum, c
     case Method::widened:
       addends_ = sums;
       std::fill(sums.begin(), sums.end(), 0);
-      for_blocks([&](u32 first) { adder.fuse<1>(first); });
+      for_blocks(fuse);
       add_to_addends();
       break;
     case Method::scalar:

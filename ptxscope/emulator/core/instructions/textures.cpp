@@ -113,18 +113,18 @@ void read_corner(Run& run, Warp& warp, const Op& op, const Texture& texture, con
                  u32 corner, Mask lanes, PerLane<Texel>& texels) {
   Transfer transfer(run, warp, op, texture.texel_bytes());
   transfer.is_cached = true;
-  transfer.address.fill(0);
+  PerLane<u64> addresses{};
   Mask inside = 0;
   for_lanes(lanes, [&](u32 lane) {
     auto index = [&](u32 axis) { return spans[lane][axis].index[corner >> axis & 1]; };
-    transfer.address[lane] = texture.row(index(1), index(2)) + index(0) * texture.texel_bytes();
+    addresses[lane] = texture.row(index(1), index(2)) + index(0) * texture.texel_bytes();
     if (std::min({index(0), index(1), index(2)}) != kOutside) inside |= bit(lane);
     texels[lane] = {texture.border};
   });
   if (inside == 0) return;
-  transfer.locate(Space::global, inside, texture.texel_bytes());
+  transfer.locate(addresses, Space::global, inside, texture.texel_bytes());
   transfer.announce(Direction::load);
-  const Mask watched = transfer.check_reads(transfer.found);
+  const Mask watched = transfer.check_reads();
   for_lanes(inside, [&](u32 lane) {
     std::array<u8, kMostAccessBytes> data{};
     std::array<u8, kMostAccessBytes> undefined{};

@@ -4,6 +4,8 @@
 
 namespace ptxscope {
 
+constexpr u32 kHostLineBytes = 64;
+
 bool ByteSet::meets(const ByteSet& other) const {
   u64 common = 0;
   for (size_t n = 0; n < words.size(); ++n) common |= words[n] & other.words[n];
@@ -72,10 +74,17 @@ Page& Memory::open(Buffer& buffer, u64 number) {
   }
   GlobalPage& page = *buffer.pages.emplace_back(std::make_unique<GlobalPage>());
   page.data = allocation.data + offset;
+  // A kernel that sweeps a buffer is too slow at it for the processor to notice.
+  GlobalPage* const* table = buffer.table.get();
+  const bool is_swept = (number != 0 && table[number - 1] != nullptr) ||
+                        (offset + kPageBytes < allocation.size && table[number + 1] != nullptr);
+  for (u32 at = 0; is_swept && at < allocation.bytes_in(number); at += kHostLineBytes)
+    __builtin_prefetch(page.data + at);
   page.address = allocation.address + offset;
   page.size = allocation.bytes_in(number);
   page.buffer = &buffer;
   page.watched = watched(page.address);
+  buffer.has_watched_pages = buffer.has_watched_pages || page.watched != nullptr;
   if (tracks_unwritten_) page.own_undefined = allocation.undefined(number);
   if (!page.own_undefined.empty()) page.undefined = page.own_undefined.data();
   reserve(sizeof(GlobalPage) + page.own_undefined.size());
@@ -87,6 +96,7 @@ void Memory::make_writable(Page& page) {
   if (!buffer.is_screened) evidence_.written_buffers.insert(buffer.allocation->address);
   if (buffer.has_unscreened_reads) throw Stop::restart;
   buffer.is_screened = true;
+  ++buffer.writable_pages;
   reserve(page.size);
   page.own_data.assign(page.data, page.data + page.size);
   page.data = page.own_data.data();

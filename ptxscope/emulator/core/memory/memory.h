@@ -49,6 +49,15 @@ class ByteSet {
     size += added;
     return added;
   }
+  // For a few bytes that no word's edge parts. It has no branch, since they are often scattered.
+  u32 add_few(u32 offset, u32 bytes) {
+    u64& word = words[offset / kWordBits];
+    const u64 fresh = ((u64{1} << bytes) - 1) << offset % kWordBits & ~word;
+    const u32 added = __builtin_popcountll(fresh);
+    word |= fresh;
+    size += added;
+    return added;
+  }
   [[nodiscard]] bool holds(u32 offset) const {
     return (words[offset / kWordBits] >> offset % kWordBits & 1) != 0;
   }
@@ -100,7 +109,9 @@ struct Buffer {
   // Likewise, threads leave marks only on a screened one that agents touch.
   bool is_marked = false;
   bool has_unmarked_accesses = false;
-  u32 widest_store = 0;    // in bytes
+  u32 widest_store = 0;  // in bytes
+  u64 writable_pages = 0;
+  bool has_watched_pages = false;
   bool is_strong = false;  // some access to it is atomic or volatile
 };
 

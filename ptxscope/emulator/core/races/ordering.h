@@ -89,10 +89,12 @@ class WarpOrder {
   [[nodiscard]] u32 thread(u32 lane) const { return first_thread_ + lane; }
   [[nodiscard]] bool knows(u32 lane, u32 who, Group group, u32 time) const {
     const u32 apart = distance(who, group, thread(lane));
-    if (apart == 0) return true;
-    if (apart < kBlockThreads && time < block_->settled) return true;
-    if (apart < kLanes && time < settled_) return true;
-    return group != Group::grid && has_clocks() && clocks_know(lane, who, group, time);
+    // With no branches, since scattered accesses give no pattern.
+    const bool is_settled =
+        (u32(apart == 0) | (u32(apart < kBlockThreads) & u32(time < block_->settled)) |
+         (u32(apart < kLanes) & u32(time < settled_))) != 0;
+    if (!has_clocks()) return is_settled;
+    return is_settled || (group != Group::grid && clocks_know(lane, who, group, time));
   }
   [[nodiscard]] Mask known_lanes(u32 lane, u32 first_thread, u32 time) const;  // of that warp
   [[nodiscard]] bool knows(u32 lane, Ticket ticket) const {
