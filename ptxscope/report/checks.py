@@ -18,10 +18,11 @@ from ptxscope.report.document import (
     of_errors,
     printable,
 )
-from ptxscope.report.families import short
+from ptxscope.report.families import some
 from ptxscope.report.kernels import place_text
+from ptxscope.report.text import height
 from ptxscope.results import Check, Violation
-from ptxscope.support.words import cut, first_few, plural
+from ptxscope.support.words import first_few, plural
 
 
 class _State(NamedTuple):
@@ -36,12 +37,16 @@ STATES = {  # the worst first
     "warn": _State("warned", "warn", "warning"),
     "waived": _State("waived", "quiet", None),
 }
-_MOST_SITES = 4
+_SITE_ROWS = 9
 _MOST_NAMES = 5
 
 
-def merged(result: Check) -> Iterator[tuple[Violation, str]]:
-    """One entry for each line and rule, the worst first, with the kernels that share it."""
+def merged(result: Check, repeats: bool = True) -> Iterator[tuple[Violation, str]]:
+    """One entry for each line and rule, the worst first, with the kernels that share it.
+
+    Without `repeats`, a gap's remedy is given only once in the report.
+    """
+    said = result.advice or ""
 
     def rank(each: Violation) -> tuple[int, bool, bool]:
         is_deciding = each.kernel == result.deciding_kernel
@@ -54,12 +59,13 @@ def merged(result: Check) -> Iterator[tuple[Violation, str]]:
         ).append(each)
     for group in groups.values():
         first, text = group[0], group[0].message
-        if first.gap:
+        if first.gap and first.remedy and (repeats or first.remedy not in said):
             text += f"; {first.remedy}"
+            said += first.remedy
         if first.kernel:
-            kernels = dict.fromkeys(cut(each.kernel or "", 80) for each in group)
+            kernels = dict.fromkeys(each.kernel or "" for each in group)
             archs = dict.fromkeys(each.arch or "" for each in group)
-            text += f"  ({first_few(list(kernels), 1)}, {', '.join(archs)})"
+            text += f"  ({some(list(kernels))}, {', '.join(archs)})"
         if first.state == "not_judged" and (first.kernel or first.gap):
             text += f"; to accept it, waive `{first.gap or first.rule}`"
         if first.waiver:
@@ -78,7 +84,7 @@ def of_check(result: Check, everything: bool = False) -> Iterator[Block]:
 
 def opening(result: Check, everything: bool) -> Iterator[Block]:
     """The conclusion, and the lines that break a rule."""
-    found = list(merged(result))
+    found = list(merged(result, repeats=everything))
     states = Counter[str](violation.state for violation, _ in found)
     counts = "".join(
         f"; {states[state]} {shown.word}" for state, shown in STATES.items() if states[state]
@@ -95,9 +101,11 @@ def opening(result: Check, everything: bool) -> Iterator[Block]:
         for violation, text in found
         for state in [STATES[violation.state]]
     ]
-    yield from sites if everything else sites[:_MOST_SITES]
-    if (rest := sites[_MOST_SITES:]) and not everything:
-        rules = Counter(f"{STATES[v.state].word}: {v.rule}" for v, _ in found[_MOST_SITES:])
+    fitting = (n for n in range(1, _SITE_ROWS) if height(sites[:n]) <= _SITE_ROWS)
+    count = len(sites) if everything else max(fitting, default=1)
+    yield from sites[:count]
+    if rest := sites[count:]:
+        rules = Counter(f"{STATES[v.state].word}: {v.rule}" for v, _ in found[count:])
         tally = first_few([f"{n:,} {rule}" for rule, n in rules.items()], _MOST_NAMES)
         yield Note(f"... and {tally}; --all lists them")
         yield Folded("The other lines that break a rule", rest)
@@ -109,8 +117,7 @@ def opening(result: Check, everything: bool) -> Iterator[Block]:
 
 
 def not_judged(names: Sequence[str]) -> str:
-    listed = first_few([short(name) for name in names], _MOST_NAMES)
-    return f"the outputs of {plural(len(names), 'kernel')} were not judged: {listed}"
+    return f"the outputs of {plural(len(names), 'kernel')} were not judged: {some(names)}"
 
 
 def in_checkout(path: str) -> str:

@@ -87,8 +87,8 @@ def title(old: str | None, new: str) -> str:
 
 def some(names: Sequence[str], everything: bool = False) -> str:
     """In full if they are few and short, and else by template: `reduce (42), scan and 6 more`."""
-    if everything or len(whole := ", ".join(names)) <= _LONGEST_NAME:
-        return ", ".join(names) if everything else whole
+    if len(whole := ", ".join(names)) <= _LONGEST_NAME or everything:
+        return whole
     templates = Counter(map(template_name, names)).most_common(_MOST_NAMES)
     listed = ", ".join(f"{short(name)} ({n})" if n > 1 else short(name) for name, n in templates)
     rest = len(names) - sum(n for _, n in templates)

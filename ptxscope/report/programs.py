@@ -47,7 +47,7 @@ def of_program(result: ProgramRun, everything: bool = False) -> Iterator[Block]:
     ]
     end = list(_table(kernels, everything))
     if result.bench and result.bench.kernels:
-        end += benchmarks.of_benchmark(result.bench)
+        end += benchmarks.of_benchmark(result.bench, everything)
     end += (*map(Paragraph, result.notes), Paragraph(Span(_TIMES, "quiet")))
     sections = [(each.name, list(_of_kernel(each, everything))) for each in kernels]
     if problems := [*result.faults, *result.not_run]:
@@ -130,7 +130,7 @@ def _problems(problems: Sequence[ProgramFault], noun: str, everything: bool) -> 
             )
         others = f"and {plural(each.count - 1, f'later {noun}')}" if each.count > 1 else None
         if origin := ", ".join(filter(None, [each.caller or (others and f"one {noun}"), others])):
-            remarks.append((Span("from", "quiet"), origin))
+            remarks.append((Span("launched from" if noun == "launch" else "from", "quiet"), origin))
         yield Site(place_text(each.path, each), each.source, remarks)
         if rest:
             yield Listing([Span(line) for line in rest])

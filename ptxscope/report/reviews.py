@@ -31,7 +31,7 @@ from ptxscope.report.families import (
     worst,
     worst_first,
 )
-from ptxscope.report.text import SCREEN_ROWS, height
+from ptxscope.report.text import SCREEN_ROWS, height, render
 from ptxscope.results import CODE_WORST_FIRST, Check, Diff, KernelDiff, Outputs, Specialisation
 from ptxscope.support.words import cut, first_few, plural, show_shape
 
@@ -91,7 +91,7 @@ def of_review(
     result: Diff | Check, start: Sequence[Block], compiler: str, everything: bool
 ) -> Iterator[Block]:
     """`start`, and then the kernels. A command's own results lead only if they decided."""
-    said = f"{result.reason} {result.advice}"
+    said = render(start)
     whole = list(of_whole(result.outputs, everything, said))
     is_decisive = result.outcome != "passed" and not result.deciding_kernel
     errors = of_errors(result.errors) if everything else _first_errors(result.errors)
@@ -122,7 +122,7 @@ def _first_errors(errors: Sequence[str]) -> list[Block]:
 
 def closing(result: Diff | Check, everything: bool) -> Iterator[Block]:
     for each in result.bench:
-        yield from benchmarks.of_benchmark(each)
+        yield from benchmarks.of_benchmark(each, everything)
     yield from map(Paragraph, result.notes)
     if remarks := kernels.untimed(result.kernels, everything):
         yield Paragraph(Span("; ".join(remarks), "quiet"))

@@ -60,8 +60,8 @@ def of_verification(result: Verification, everything: bool = False) -> Iterator[
 
 def _advice(outputs: Outputs) -> str:
     if outputs.outcome == "failed":
-        at = f" at {outputs.path}:{outputs.line}" if outputs.line else ""
-        return f"do not use the candidate: mend it{at}"
+        at = f"the fault at {outputs.path}:{outputs.line}" if outputs.line else "that"
+        return f"do not use the candidate until {at} is mended"
     return f"to decide it: {outputs.gaps[0].remedy}" if outputs.gaps else ""
 
 

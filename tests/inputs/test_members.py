@@ -69,5 +69,12 @@ def test_members_are_named_as_far_as_their_offsets_are_sure(truth, kind):
     assert members(CODE, kind, size) == dict(zip(offsets, NAMED[kind].split(), strict=True))
 
 
+def test_a_name_that_is_circular_or_means_too_much_ends_the_reading():
+    aliases = "".join(f"using Many = Wrapped<Many, {n}>;" for n in range(5000))
+    code = f"using A = B; using B = A; {aliases}"
+    for kind in ("A", "Many"):
+        assert members(f"{code} struct S {{ int a; {kind} b; int c; }};", "S", 12) == {0: "a"}
+
+
 def test_a_struct_of_another_size_names_nothing():
     assert members(CODE, "Base", 32) == {}

@@ -81,6 +81,8 @@ def set_type(memory: CudaMemory, block: MemoryBlock, dtype: str | None) -> None:
 
 def _named_members(kernel: Kernel) -> list[tuple[int, str]]:
     """Those that could hold a pointer, with their offsets among the parameters."""
+    if all(size <= 8 for _, size in kernel.machine.parameters):
+        return []
     return [
         (struct.offset + at, f"{struct.label or f'argument {index}'}.{name}")
         for index, struct in enumerate(target_of(kernel).parameters)
