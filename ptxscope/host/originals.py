@@ -1,5 +1,6 @@
 """The files under review, which a command may compile from a copy or from a string."""
 
+import json
 import os
 import re
 from collections.abc import Iterable
@@ -13,10 +14,12 @@ from ptxscope.support.files import decode, is_environment, read_bytes
 @dataclass(frozen=True)
 class Originals:
     texts: tuple[tuple[str, str], ...] = ()  # each real path, with what it holds
+    twins: Path | None = None  # a log of the files that a compile read in place of the side's own
 
     @classmethod
-    def of(cls, paths: Iterable[str]) -> "Originals":
-        return cls(tuple((each, decode(read_bytes(Path(each)))) for each in sorted(paths)))
+    def of(cls, paths: Iterable[str], twins: Path) -> "Originals":
+        twins.touch()
+        return cls(tuple((each, decode(read_bytes(Path(each)))) for each in sorted(paths)), twins)
 
     def _original(self, path: str, text: str) -> str:
         """An installed copy is none: the files round it may be another revision's."""
@@ -27,7 +30,12 @@ class Originals:
 
     def replace_copies(self, sources: Sources) -> None:
         """Harnesses load a candidate from a temporary file. Call it before `sources` is used."""
-        own = {path: self._original(path, text) for path, text in sources.texts.items()}
+        lines = self.twins.read_bytes().split(b"\n")[:-1] if self.twins else []
+        twins = {twin: path for line in lines for twin, path in json.loads(line).items()}
+        own = {
+            path: self._original(twins.get(path, path), text)
+            for path, text in sources.texts.items()
+        }
         sources.texts = {own[path]: text for path, text in sources.texts.items()}
         sources.aliases = own | {name: own.get(p, p) for name, p in sources.aliases.items()}
         sources.read = [own.get(each, each) for each in sources.read]

@@ -13,6 +13,7 @@ from pathlib import Path
 from ptxscope.compare.blame import located
 from ptxscope.errors import PtxscopeError
 from ptxscope.host import running
+from ptxscope.host.compiles import building
 from ptxscope.host.environment import joined
 from ptxscope.host.originals import Originals
 from ptxscope.host.server import serving
@@ -119,7 +120,7 @@ def _record(side: CommandSide, options: Options, store: Store, other: Recorder |
     borrowed = list(_borrow(options.program.run, side, tree)) if tree else []
     own = options.replace(include=(), define=(), flags=side.flags)
     with running.session_for(own, recorder) as session:
-        session.originals = Originals.of(side.files)
+        session.originals = Originals.of(side.files, session.folder / building.TWINS_LOG)
         imports, log = session.folder / "imports", session.folder / "log"
         tests_log = session.folder / "tests"
         imports.touch()
@@ -132,6 +133,8 @@ def _record(side: CommandSide, options: Options, store: Store, other: Recorder |
             for name in _COMPILE_CACHES:
                 (cache := session.folder / name.lower()).mkdir()  # PyCUDA does not make its own
                 environment[name] = str(cache)
+            if options.compiling.cache:
+                environment |= building.environment(session.folder)
             environment["PTXSCOPE_TESTS"] = str(tests_log)
             if tree:
                 environment |= git.WITHOUT_REPOSITORY | {

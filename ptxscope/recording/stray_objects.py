@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ptxscope.host.compiles.building import OUTPUTS_VARIABLE
 from ptxscope.host.environment import joined
 from ptxscope.host.session import Session
 from ptxscope.inputs.git import Tree
@@ -41,7 +42,8 @@ def removed(tree: Tree | None, session: Session) -> Iterator[dict[str, str]]:
             (folder / name).write_text(script)
             (folder / name).chmod(0o700)
     try:
-        yield {"COMPILER_PATH": joined(os.pathsep, str(folder), os.environ.get("COMPILER_PATH"))}
+        wrappers = joined(os.pathsep, str(folder), os.environ.get("COMPILER_PATH"))
+        yield {"COMPILER_PATH": wrappers, OUTPUTS_VARIABLE: str(log)}
     finally:
         words = os.fsdecode(log.read_bytes()).split("\0")[:-1]
         written = [Path(*pair) for pair in zip(words[::2], words[1::2], strict=False)]

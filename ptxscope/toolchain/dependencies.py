@@ -19,6 +19,20 @@ class Dependencies(msgspec.Struct, frozen=True):
     def current(self) -> bool:
         return self == record(self.contents, self.folders, self.probes)
 
+    def renamed(self, old: str, new: str) -> "Dependencies":
+        """As if a folder had another path."""
+        contents = {path.replace(old, new): each for path, each in self.contents.items()}
+        folders, reachable = (
+            sorted({each.replace(old, new) for each in paths})
+            for paths in (self.folders, self.reachable)
+        )
+        return Dependencies(contents, folders, self.probes, reachable)
+
+    def probed(self) -> list[str]:
+        """The files that `__has_include` finds."""
+        paths = (os.path.join(folder, name) for folder in self.folders for name in self.probes)
+        return [os.path.realpath(each) for each in paths if os.path.isfile(each)]
+
 
 def record(paths: Iterable[str], folders: Iterable[str], probes: Iterable[str]) -> Dependencies:
     contents = {path: _content(path) for path in paths}

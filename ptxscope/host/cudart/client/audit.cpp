@@ -1,6 +1,7 @@
 // Gives NVRTC and nvJitLink `-lineinfo`, under which a cubin keeps the PTX that the emulator runs.
 // Programs load them by any path, so this is an audit library of the dynamic linker (rtld-audit).
-// Every process of the command loads it, and so it uses no other library.
+// Every process of the command loads it, and so it uses no other library. Builds run nvcc by any
+// path too, so this is also what hands a compile to the cache in host/compiles/.
 #include <link.h>
 
 #include "static_tls.h"
@@ -50,6 +51,39 @@ Configure wrapped(Configure original) {
     if (originals[kSlot] == nullptr) originals[kSlot] = original;
     return originals[kSlot] == original ? with_lines<kSlot> : wrapped<kSlot + 1>(original);
   }
+}
+
+bool equals(const char* text, const char* other) {
+  const char* rest = static_tls::after(text, other);
+  return rest != nullptr && *rest == 0;
+}
+
+bool makes_an_object(char* const* arguments) {
+  constexpr const char* kFlags[] = {"-c", "--compile", "-dc", "--device-c"};
+  for (; *arguments != nullptr; ++arguments) {
+    for (const char* flag : kFlags) {
+      if (equals(*arguments, flag)) return true;
+    }
+  }
+  return false;
+}
+
+__attribute__((constructor)) void hand_over_nvcc(int count, char** arguments, char** variables) {
+  const char* cache = nullptr;
+  for (char** each = variables; *each != nullptr && cache == nullptr; ++each) {
+    cache = static_tls::after(*each, "PTXSCOPE_COMPILER=");
+  }
+  if (cache == nullptr || !makes_an_object(arguments)) return;
+  static char program[PATH_MAX];
+  const long length = static_tls::system_call(SYS_readlinkat, long{AT_FDCWD}, "/proc/self/exe",
+                                              program, PATH_MAX - 1);
+  constexpr long kNameLength = sizeof "/nvcc" - 1;
+  if (length < kNameLength || !equals(program + length - kNameLength, "/nvcc")) return;
+  auto* words = static_cast<const char**>(__builtin_alloca((count + 2) * sizeof(char*)));
+  words[0] = cache;
+  words[1] = program;
+  for (int n = 1; n <= count; ++n) words[n + 1] = arguments[n];
+  static_tls::system_call(SYS_execve, cache, words, variables);
 }
 
 }  // namespace
