@@ -41,7 +41,7 @@ class Tree(NamedTuple):
 
     def moved(self, path: Path) -> Path:
         """Where a path in the working tree lies in the copy; one outside it stays."""
-        real = Path(os.path.realpath(path.absolute().parent), path.name)
+        real = Path(os.path.realpath(path.absolute().parent), path.absolute().name)
         real = real.resolve() if real.is_dir() else real
         if not real.is_relative_to(self.repository):
             return path
