@@ -55,7 +55,7 @@ class CheckedRun:
         """It has requests only if the launch asked for them."""
         if self._tallies is None:
             return None
-        return traffic.Counted(self._ops, self._tallies, np.concatenate(self._requests))
+        return traffic.Counted(self._ops, self._tallies, traffic.joined(self._requests))
 
     def reached(self) -> Array:
         """For each of the program's operations, whether some thread ran it, past its guard."""

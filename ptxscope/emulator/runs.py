@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -115,6 +115,17 @@ class Launch:
         return order
 
 
+@functools.lru_cache(64)
+def _special_values(
+    of_launch: tuple[Triple, Triple, int, int],
+    of_cluster: tuple[Triple, Triple | None, int],
+    stack_bytes: int,
+    noise_seed: int,
+) -> Mapping[str, int]:
+    known = specials.uniform_values(*of_launch) | specials.cluster_values(*of_cluster)
+    return known | {"%stack_bytes": stack_bytes} | noise.seeds(noise_seed)
+
+
 class Runner:
     """Makes the runs of one launch, which share what each learns of its races.
 
@@ -155,10 +166,12 @@ class Runner:
         parameters = launch.kernel.arranged(launch.parameters)
         syncs_grid = launch.is_cooperative and Uniform("special", "%envreg1") in wanted
         workspace = self._own_address("the grid's barrier", bytes(8), "global") if syncs_grid else 0
-        known = specials.uniform_values(launch.grid, launch.block, launch.shared_bytes, workspace)
-        known |= specials.cluster_values(launch.grid, launch.cluster or launch.kernel.cluster, rank)
-        known["%stack_bytes"] = launch.device.stack_bytes
-        known |= noise.seeds(launch.noise_seed)
+        known = _special_values(
+            (launch.grid, launch.block, launch.shared_bytes, workspace),
+            (launch.grid, launch.cluster or launch.kernel.cluster, rank),
+            launch.device.stack_bytes,
+            launch.noise_seed,
+        )
 
         def value(each: int | Uniform) -> int:
             if isinstance(each, int):

@@ -39,10 +39,15 @@ class Counted(NamedTuple):
     requests: Array  # of REQUESTS; a site may have several
 
 
+def joined(parts: Sequence[Array]) -> Array:
+    """Rows of REQUESTS. `np.concatenate` would compare each part's fields, in Python."""
+    return np.frombuffer(b"".join([each.tobytes() for each in parts]), REQUESTS)
+
+
 def merged(parts: Sequence[Counted], weights: Sequence[float] | None = None) -> Counted:
     """The sum for one kernel, with one row of requests for each site and space."""
     weights = weights or [1] * len(parts)
-    rows = np.concatenate([each.requests for each in parts])
+    rows = joined([each.requests for each in parts])
     scales = np.repeat(weights, [each.requests.size for each in parts])
     order = np.argsort(-rows["worst_excess"], kind="stable")
     rows, scales = rows[order], scales[order]

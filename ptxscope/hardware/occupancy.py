@@ -1,5 +1,6 @@
 """The share of a multiprocessor's warps that a kernel can keep resident, and what limits it."""
 
+import functools
 from typing import NamedTuple
 
 from ptxscope.hardware.architectures import (
@@ -22,6 +23,7 @@ class Occupancy(NamedTuple):
     limit: str  # "warps", "registers", "shared memory", "blocks", "barriers" or "block size"
 
 
+@functools.lru_cache(256)
 def occupancy(
     arch: str, threads: int, registers: int, shared_bytes: int, barriers: int = 1
 ) -> Occupancy | None:

@@ -42,10 +42,7 @@ class _Effect(NamedTuple):
 class _Known(NamedTuple):
     outcome: CheckedRun
     effects: list[_Effect]
-
-    @property
-    def nbytes(self) -> int:
-        return sum(each.result.nbytes for each in self.effects if each.result)
+    nbytes: int  # of their results
 
 
 class Repeats:
@@ -53,14 +50,16 @@ class Repeats:
 
     def __init__(self) -> None:
         self._known: OrderedDict[Hashable, _Known] = OrderedDict()
+        self._nbytes = 0
+        self._unseen: list[weakref.ref[Allocation]] = []  # that the host may write at any time
         # Each with the count of the host's writes at which it was taken.
         self._states = weakref.WeakKeyDictionary[Allocation, tuple[int | None, _State]]()
 
     def start(self) -> None:
         """Before each launch: forgets the state of what the host may have written unseen."""
-        for allocation, (writes, _) in list(self._states.items()):
-            if writes is None:
-                del self._states[allocation]
+        while self._unseen:
+            if allocation := self._unseen.pop()():
+                self._states.pop(allocation, None)
 
     def recall(self, launch: HostLaunch) -> CheckedRun | None:
         """If it is a repeat, its results are now on the device."""
@@ -82,6 +81,7 @@ class Repeats:
     def run(self, launch: HostLaunch, check: Callable[[], CheckedRun]) -> CheckedRun:
         """Remembers what `check` does."""
         earlier, before = self._known.pop(launch.key, None), {}
+        self._nbytes -= earlier.nbytes if earlier else 0
         for effect in earlier.effects if earlier else ():
             allocation = launch.module.device.allocations.get(effect.use.address)
             if allocation and effect.use.written and effect.is_hashed:
@@ -99,6 +99,8 @@ class Repeats:
         if not known or known[0] != writes:
             state = Content.of(launch.module.device, allocation).digest() if may_hash else _State()
             known = self._states[allocation] = writes, state
+            if writes is None:
+                self._unseen.append(weakref.ref(allocation))
         return known[1]
 
     def _keep(
@@ -114,12 +116,11 @@ class Repeats:
                 result = Content.of(launch.module.device, allocation).copy()
                 room -= result.nbytes
             effects.append(_Effect(use, size, is_hashed, was, now, result))
-        self._known[launch.key] = _Known(dataclasses.replace(outcome, uses={}), effects)
-        while (
-            len(self._known) > _MOST_LAUNCHES
-            or sum(each.nbytes for each in self._known.values()) > _MOST_BYTES
-        ):
-            self._known.popitem(last=False)
+        known = _Known(dataclasses.replace(outcome, uses={}), effects, _MOST_BYTES - room)
+        self._known[launch.key] = known
+        self._nbytes += known.nbytes
+        while len(self._known) > _MOST_LAUNCHES or self._nbytes > _MOST_BYTES:
+            self._nbytes -= self._known.popitem(last=False)[1].nbytes
 
 
 def _is_repeatable(launch: HostLaunch, outcome: CheckedRun) -> bool:

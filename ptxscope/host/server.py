@@ -2,9 +2,12 @@
 
 import contextlib
 import socket
+import socketserver
 import threading
 import traceback
+import weakref
 from collections.abc import Iterator
+from typing import Any
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.host import libcuda  # noqa: F401 (importing it adds the driver's calls)
@@ -12,27 +15,19 @@ from ptxscope.host.cudart import service as cudart
 from ptxscope.host.session import Session
 from ptxscope.host.torch import service as torch
 
-_BACKLOG = 256
 
+class _Server(socketserver.ThreadingUnixStreamServer):
+    request_queue_size = 256
 
-class _Server:
-    def __init__(self, listener: socket.socket, session: Session) -> None:
-        self._listener, self._session = listener, session
-        self._serving: dict[socket.socket, threading.Thread] = {}
-        self._accepting = threading.Thread(target=self._accept, daemon=True)
-        self._accepting.start()
+    def __init__(self, path: str, session: Session) -> None:
+        super().__init__(path, socketserver.BaseRequestHandler)
+        self._session = session
+        self.connections = weakref.WeakSet[socket.socket]()
 
-    def _accept(self) -> None:
-        with contextlib.suppress(OSError):
-            while True:
-                connection = self._listener.accept()[0]
-                thread = threading.Thread(target=self._serve, args=[connection], daemon=True)
-                self._serving[connection] = thread
-                thread.start()
-
-    def _serve(self, connection: socket.socket) -> None:
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        self.connections.add(request)
         try:
-            cudart.serve(connection, self._session)
+            cudart.serve(request, self._session)
         except (ConnectionError, EOFError, KeyboardInterrupt):
             pass
         except PtxscopeError as error:
@@ -40,18 +35,6 @@ class _Server:
         except Exception:
             trace = traceback.format_exc().rstrip()
             self._session.refuse(f"this is a bug in ptxscope; please report it\n{trace}")
-        finally:
-            connection.close()
-            del self._serving[connection]
-
-    def stop(self) -> None:
-        self._session.stop()
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._accepting.join()
-        for connection, thread in list(self._serving.items()):
-            with contextlib.suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
-            thread.join()
 
 
 @contextlib.contextmanager
@@ -62,16 +45,20 @@ def serving(session: Session) -> Iterator[dict[str, str]]:
     environment["PTXSCOPE_SOCKET"] = path
     if not session.checks_tuning:
         environment["PTXSCOPE_AUTOTUNE"] = "first"
-    with socket.socket(socket.AF_UNIX) as listener:
-        try:
-            listener.bind(path)
-        except OSError as error:
-            raise PtxscopeError(
-                f"{path}: cannot listen there ({error}); set TMPDIR to a short local path"
-            ) from None
-        listener.listen(_BACKLOG)
-        server = _Server(listener, session)
+    try:
+        server = _Server(path, session)
+    except OSError as error:
+        raise PtxscopeError(
+            f"{path}: cannot listen there ({error}); set TMPDIR to a short local path"
+        ) from None
+    with server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield environment
         finally:
-            server.stop()
+            session.stop()
+            # This wakes each thread, even one whose process is not ours to stop.
+            for each in (server.socket, *server.connections.copy()):
+                with contextlib.suppress(OSError):
+                    each.shutdown(socket.SHUT_RDWR)
+            server.shutdown()

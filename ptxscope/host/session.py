@@ -1,5 +1,6 @@
 """All that the services call: the emulated GPU's description, its launches and its faults."""
 
+import functools
 import os
 import threading
 import time
@@ -31,6 +32,7 @@ from ptxscope.results import Ending, FaultKind, ProgramFault, ProgramRun
 _QUIET_SECONDS = 1  # that a launch runs before its progress is shown
 _MOST_NOTES = 30
 _MOST_ERRORS = 3
+_MOST_RESIDENCIES = 32  # that are remembered, each of which keeps its kernel alive
 
 
 Check = Callable[[Launch], CheckedRun]
@@ -83,13 +85,22 @@ class Session:
     _notes: dict[str, None] = field(default_factory=dict)
     _errors: dict[str, None] = field(default_factory=dict)  # of CUDA's calls, the latest last
     _under_way: dict[int, HostLaunch] = field(default_factory=dict)  # by thread
-    _repeats: weakref.WeakKeyDictionary[Device, Repeats] = field(
+    _histories: weakref.WeakKeyDictionary[Device, tuple[Repeats, Tuning]] = field(
         default_factory=weakref.WeakKeyDictionary
     )
 
-    _tuning: weakref.WeakKeyDictionary[Device, Tuning] = field(
-        default_factory=weakref.WeakKeyDictionary
-    )
+    @functools.cached_property
+    def budget(self) -> Budget:
+        return budget(self.options)
+
+    @functools.cached_property
+    def _residency(self) -> Callable[..., residency.Residency | None]:
+        of = functools.partial(residency.of, device=self.options.device, arch=self.arch)
+        return functools.lru_cache(_MOST_RESIDENCIES)(of)
+
+    @functools.cached_property
+    def _workers(self) -> int:
+        return self.options.workers
 
     @property
     def checks_tuning(self) -> bool:
@@ -99,8 +110,9 @@ class Session:
         """Leaves the results on the device. The caller passes on what the kernel printed."""
         thread = threading.get_ident()
         with self._lock:
-            repeats = self._repeats.setdefault(launch.module.device, Repeats())
-            tuning = self._tuning.setdefault(launch.module.device, Tuning(budget(self.options)))
+            if (device := launch.module.device) not in self._histories:
+                self._histories[device] = Repeats(), Tuning(self.budget)
+            repeats, tuning = self._histories[device]
             self._under_way[thread] = launch
             self._errors.clear()  # the program got past them, so they were its probes
 
@@ -162,12 +174,10 @@ class Session:
             launch.parameters,
             launch.shared_bytes,
             launch.is_cooperative,
-            budget=budget(self.options),
-            residency=residency.of(
-                launch.kernel, launch.block, launch.shared_bytes, self.options.device, self.arch
-            ),
+            budget=self.budget,
+            residency=self._residency(launch.kernel, launch.block, launch.shared_bytes),
             progress=progress,
-            workers=self.options.workers,
+            workers=self._workers,
             counts_traffic=not self.observer,  # a review samples its own
             cluster=launch.cluster,
         )

@@ -10,18 +10,21 @@ from ptxscope.results import Counters, LineCounters
 from ptxscope.speed.counters import by_line
 
 _MOST_PENDING = 32  # specialisations, each of which keeps its build alive
+_MOST_UNMERGED_BYTES = 1 << 18  # of each; one merge costs as much as a small launch
 
 
 class TrafficTally:
     """Counts are put to the machine code as late as may be, since that takes a disassembly."""
 
     def __init__(self) -> None:
-        self._pending: dict[Kernel, Counted] = {}
+        self._pending: dict[Kernel, list[Counted]] = {}
         self._lines: dict[tuple[str | None, int | None], LineCounters] = {}
 
     def add(self, kernel: Kernel, counted: Counted) -> None:
-        earlier = self._pending.pop(kernel, None)
-        self._pending[kernel] = merged([earlier, counted]) if earlier else counted
+        parts = self._pending[kernel] = self._pending.pop(kernel, [])
+        parts.append(counted)
+        if len(parts) * (counted.tallies.nbytes + counted.requests.nbytes) > _MOST_UNMERGED_BYTES:
+            parts[:] = [merged(parts)]
         if len(self._pending) > _MOST_PENDING:
             self._settle(next(iter(self._pending)))
 
@@ -32,7 +35,7 @@ class TrafficTally:
         return _sum(each.counters for each in lines) if lines else None, tuple(lines)
 
     def _settle(self, kernel: Kernel) -> None:
-        self.add_lines(by_line(kernel, [self._pending.pop(kernel)])[1])
+        self.add_lines(by_line(kernel, [merged(self._pending.pop(kernel))])[1])
 
     def add_lines(self, lines: Iterable[LineCounters], launches: int = 1) -> None:
         for line in lines:

@@ -174,7 +174,7 @@ class Kernel:
         }
         return [text for text, found in named.items() if not found or found & own]
 
-    @property
+    @functools.cached_property
     def place(self) -> Place | None:
         """Where the source declares it."""
         places = self.build.sources.places(self.build.where(self.function)) if self.function else []

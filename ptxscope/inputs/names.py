@@ -30,6 +30,7 @@ def signature(symbol: str) -> str:
     return _NUMBA_MARKS.sub("", _PRIVATE_SCOPE.sub("", text or symbol))
 
 
+@functools.lru_cache(4096)
 def name(symbol: str) -> str:
     """`ns::scale<float>`: the signature without its return and parameter types."""
     text = signature(symbol)

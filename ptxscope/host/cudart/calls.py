@@ -7,7 +7,9 @@ structure that is passed by value. The libraries' entry points are generated fro
 
 import ctypes
 import enum
+import functools
 import inspect
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args
@@ -69,13 +71,18 @@ class EntryPoint:
         """Of each parameter, in words."""
         return [-(-ctypes.sizeof(kind) // 8) for kind in self.parameters]
 
+    @functools.cached_property
+    def _layout(self) -> list[tuple[Any, int, bool]]:
+        """Each parameter's type and offset, and whether it is a structure."""
+        offsets = itertools.accumulate((8 * each for each in self.widths), initial=0)
+        places = zip(self.parameters, offsets, strict=False)
+        return [(kind, offset, issubclass(kind, ctypes.Structure)) for kind, offset in places]
+
     def decode(self, data: bytes) -> list[Any]:
-        values, offset = [], 0
-        for kind, words in zip(self.parameters, self.widths, strict=True):
-            value = kind.from_buffer_copy(data, offset)
-            values.append(value if isinstance(value, ctypes.Structure) else value.value)
-            offset += 8 * words
-        return values
+        return [
+            kind.from_buffer_copy(data, at) if is_whole else kind.from_buffer_copy(data, at).value
+            for kind, at, is_whole in self._layout
+        ]
 
 
 CALLS: dict[str, EntryPoint] = {}

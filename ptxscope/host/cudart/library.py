@@ -64,7 +64,7 @@ def _built(sources: Mapping[str, str]) -> dict[str, bytes]:
     with scratch.folder() as place:
         for file, text in sources.items():
             (place / file).write_text(text)
-        link(place, CLIENT_FILE, "client.cpp", "-pthread", "-ldl")
+        link(place, CLIENT_FILE, "client.cpp", "-O1", "-pthread", "-ldl")
         link(place, AUDIT_FILE, "audit.cpp", "-nostdlib", "-ffreestanding", "-fno-stack-protector")
         for file, library in FILES.items():
             # NVIDIA's symbols are versioned by their file's name, but for the driver's.

@@ -1,16 +1,19 @@
 """Puts our libraries in a command's way, and answers the calls of each process that loads them."""
 
 import contextlib
+import functools
 import os
 import re
 import shutil
 import socket
+from typing import NamedTuple
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.host.cudart import api, library  # noqa: F401 (importing `api` fills CALLS)
 from ptxscope.host.cudart.calls import (
     CUDA_12,
     BlasStatus,
+    EntryPoint,
     Library,
     entry_point_of,
     lacking,
@@ -84,14 +87,33 @@ def serve(connection: socket.socket, session: Session) -> None:
             process.stop()
 
 
+class _Symbol(NamedTuple):
+    """What the name that a program links to says."""
+
+    call_name: str
+    family: Library
+    entry_point: EntryPoint | None
+    is_cuda_12: bool
+    default_stream: int
+
+
+@functools.cache
+def _symbol(linked: str) -> _Symbol:
+    name = plain_name(linked)
+    return _Symbol(
+        re.sub(r"(_v\d)?(@12)?$", "", name),
+        Library.of(name),
+        entry_point_of(name),
+        name.endswith(CUDA_12),
+        LEGACY_STREAM if name == linked else PER_THREAD_STREAM,
+    )
+
+
 def _answer(runtime: Runtime, request: CudaRequest) -> int:
-    name = plain_name(request.name)
-    family = Library.of(name)
-    runtime.call_name, runtime.thread_id = re.sub(r"(_v\d)?(@12)?$", "", name), request.thread
-    runtime.is_cuda_12 = name.endswith(CUDA_12)
-    runtime.default_stream = LEGACY_STREAM if name == request.name else PER_THREAD_STREAM
+    symbol, runtime.thread_id = _symbol(request.name), request.thread
+    runtime.call_name, family, call, runtime.is_cuda_12, runtime.default_stream = symbol
     try:
-        return _perform(runtime, family, name, request.arguments)
+        return _perform(runtime, family, call, request.arguments)
     except CudaError as failure:
         if isinstance(failure, RangeError):
             words = f"out of bounds: {runtime.call_name} {failure.words}"
@@ -117,11 +139,11 @@ def _status(family: Library, error: Error) -> int:
     return _DRIVER_ERRORS.get(error, error) if family == Library.DRIVER else error
 
 
-def _perform(runtime: Runtime, family: Library, name: str, arguments: bytes) -> int:
-    if not (call := entry_point_of(name)):
+def _perform(runtime: Runtime, family: Library, call: EntryPoint | None, arguments: bytes) -> int:
+    if not call:
         raise lacking(runtime.call_name)
     if family == Library.DRIVER:
-        is_ready = runtime.contexts.is_initialised or name.startswith(_BEFORE_INIT)
+        is_ready = runtime.contexts.is_initialised or runtime.call_name.startswith(_BEFORE_INIT)
         require(is_ready, Error.NOT_INITIALIZED)
     elif not call.is_deferred:
         runtime.contexts.is_initialised = True

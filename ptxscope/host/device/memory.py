@@ -68,6 +68,7 @@ class CudaMemory:
         self.used = 0  # of the capacity
         self._registered: list[MemoryBlock] = []
         self._blocks: list[MemoryBlock] = []  # by address
+        self._starts: dict[int, MemoryBlock] = {}
         self._arena_cursor = process.blocks.start
         self._writes: weakref.WeakKeyDictionary[Allocation, int] = weakref.WeakKeyDictionary()
         self._launches = 0  # rises with each that writes
@@ -112,6 +113,7 @@ class CudaMemory:
             self.device.add(block.allocation)
         self._count_write(block)  # a graph's block comes back unwritten
         bisect.insort(self._blocks, block, key=_address)
+        self._starts[block.address] = block
         if block.kind in _ON_DEVICE:
             self.used += block.size
         elif block.kind == MemoryKind.REGISTERED:
@@ -122,6 +124,7 @@ class CudaMemory:
         if block.kind != MemoryKind.RESERVED:
             self.device.remove(block.allocation)
         del self._blocks[bisect.bisect_left(self._blocks, block.address, key=_address)]
+        self._starts.pop(block.address, None)
         if block.kind in _ON_DEVICE:
             self.used -= block.size
         elif block.kind == MemoryKind.REGISTERED:
@@ -158,15 +161,15 @@ class CudaMemory:
         return self._blocks[place - 1] if place else None
 
     def starting_at(self, address: int) -> MemoryBlock | None:
-        block = self._before(address)
-        return block if block and block.address == address else None
+        return self._starts.get(address)
 
     def holder(self, address: int) -> MemoryBlock | None:
         """Among those that the program allocated or registered."""
-        block = self._before(address)
-        if not block or block.kind == MemoryKind.RESERVED:
+        block = self._starts.get(address) or self._before(address)
+        if not block or block.kind is MemoryKind.RESERVED:
             return None
-        return block if address < block.address + block.size else None
+        allocation = block.allocation
+        return block if address < allocation.address + allocation.data.size else None
 
     def nearest(self, address: int) -> MemoryBlock | None:
         """The one that an address lies in, or strayed from. None for the process's own memory."""
@@ -216,9 +219,12 @@ class CudaMemory:
             return block if address + size <= block.address + block.size else None
         return None
 
-    @contextlib.contextmanager
-    def sharing_registered(self) -> Iterator[None]:
+    def sharing_registered(self) -> contextlib.AbstractContextManager[None]:
         """Round a launch. Only the bytes that it changed go back: other threads may write too."""
+        return self._sharing() if self._registered else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _sharing(self) -> Iterator[None]:
         for block in self._registered:
             self.process.read_into(block.address, block.allocation.data)
         before = [block.allocation.data.copy() for block in self._registered]

@@ -130,8 +130,9 @@ class CudaFunction:
     module: CudaModule
     symbol: str
     attributes: dict[int, int] = field(default_factory=dict)  # that the program has set
+    accepted: object = None  # the shape and attributes of the last launch that was not refused
 
-    @property
+    @functools.cached_property
     def kernel(self) -> Kernel:
         if self.symbol not in self.module.kernels:
             raise PtxscopeError(

@@ -92,9 +92,10 @@ class Ordering:
     def _joined(self, *clocks: Clock) -> Clock:
         """Less what the host has waited for, since all later work follows that."""
         joined: Clock = {}
-        for stream, number in itertools.chain.from_iterable(each.items() for each in clocks):
-            if number > max(joined.get(stream, 0), self._host.get(stream, 0)):
-                joined[stream] = number
+        for clock in clocks:
+            for stream, number in clock.items():
+                if number > joined.get(stream, 0) and number > self._host.get(stream, 0):
+                    joined[stream] = number
         return joined
 
     @property
@@ -208,11 +209,10 @@ class Ordering:
                 del by_stream[stream]
                 continue
             for access, earlier in reversed(accesses.items()):
-                is_followed = earlier.number <= step.stream.clock.get(stream, 0)
-                if earlier.number <= self._host.get(stream, 0):
+                over = max(self._host.get(stream, 0), step.stream.clock.get(stream, 0))
+                if earlier.number <= over:
                     break
-                if not is_followed:
-                    yield access, earlier
+                yield access, earlier
 
     def _report(
         self, allocation: Allocation, access: BufferAccess, other: BufferAccess, earlier: StreamStep

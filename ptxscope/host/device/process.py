@@ -2,6 +2,8 @@
 
 The process sends a call, then obeys commands until one gives it the result. Bytes pass through the
 arena, a sparse file that both map: a window for copies, then constants, then memory to hand out.
+A call comes with the memory that it is likeliest to need, and with its stack if the last like it
+needed that, so most take one exchange.
 """
 
 import contextlib
@@ -30,6 +32,7 @@ _LEAST_ARENA_BYTES = 1 << 23
 _MOST_RESERVED_BYTES = 1 << 28  # for the window and the constants
 _ARENA_SHARE = 8  # of a limited address space; the rest is for device memory and other processes
 _MOST_COMMANDS = 64  # sent before their answers are read, which must fit in the socket's buffer
+_REQUEST, _ORDER = struct.Struct("6Q"), struct.Struct("5Q")
 
 
 class _Command(enum.IntEnum):
@@ -77,6 +80,8 @@ class CudaProcess:
         self.test = ""  # pytest's, when the stack was last asked for or the backend last said
         self._constants_end = WINDOW_BYTES
         self.caller = ""  # of its latest call, where PyTorch's backend says
+        self._enclosed, self._enclosed_at = b"", 0  # until the process's memory may have changed
+        self._trace, self._is_trace_used = b"", False
 
     def close(self) -> None:
         self._incoming.close()
@@ -87,13 +92,15 @@ class CudaProcess:
         self._mapping.madvise(mmap.MADV_REMOVE, offset, size)
 
     def next_request(self) -> CudaRequest:
-        thread, name_bytes, argument_bytes = self._words(3)
-        return CudaRequest(
-            thread, self._receive(name_bytes).decode(), self._receive(argument_bytes)
-        )
+        header = _REQUEST.unpack(self._receive(_REQUEST.size))
+        thread, name_bytes, argument_bytes, trace_bytes, self._enclosed_at, enclosed_bytes = header
+        body = self._receive((end := name_bytes + argument_bytes) + trace_bytes)
+        self._enclosed = self._mapping[:enclosed_bytes]
+        self._trace, self._is_trace_used = body[end:], False
+        return CudaRequest(thread, body[:name_bytes].decode(), body[name_bytes:end])
 
     def finish(self, result: int) -> None:
-        self._socket.sendall(_packed(_Command.FINISH, result))
+        self._socket.sendall(_packed(_Command.FINISH, result, self._is_trace_used))
 
     def stop(self) -> None:
         """Ends the process, with status 2."""
@@ -113,15 +120,22 @@ class CudaProcess:
             self._move(_Command.WRITE, address + start, part.size)
 
     def read(self, address: int, size: int) -> bytes:
+        if 0 <= (start := address - self._enclosed_at) <= len(self._enclosed) - size:
+            return self._enclosed[start : start + size]
         self.read_into(address, data := np.empty(size, np.uint8))
         return data.tobytes()
 
     def gather(self, pieces: Sequence[tuple[int, int, int]]) -> bytes:
         """Lays out small pieces, each an address, a size and an offset, with zeros between."""
-        end = max((offset + size for _, size, offset in pieces), default=0)
-        self.arena[:end] = 0
-        for start in range(0, len(pieces), _MOST_COMMANDS):
-            batch = pieces[start : start + _MOST_COMMANDS]
+        end = max([offset + size for _, size, offset in pieces], default=0)
+        self._mapping[:end], others = bytes(end), []
+        for address, size, offset in pieces:
+            if 0 <= (start := address - self._enclosed_at) <= len(self._enclosed) - size:
+                self._mapping[offset : offset + size] = self._enclosed[start : start + size]
+            else:
+                others.append((address, size, offset))
+        for start in range(0, len(others), _MOST_COMMANDS):
+            batch = others[start : start + _MOST_COMMANDS]
             self._socket.sendall(b"".join(_packed(_Command.READ, *each) for each in batch))
             for (address, size, _), done in zip(batch, self._words(len(batch)), strict=True):
                 if done < size:
@@ -180,8 +194,9 @@ class CudaProcess:
 
     def stack(self) -> bytes:
         """Equal for two calls from one place; `frames` reads it."""
-        trace = self._mapping[: self._ask(_Command.TRACE, 0, WINDOW_BYTES)]
-        stack, _, test = trace.partition(b"\ntest ")
+        self._trace = self._trace or self._mapping[: self._ask(_Command.TRACE, 0, WINDOW_BYTES)]
+        self._is_trace_used = True
+        stack, _, test = self._trace.partition(b"\ntest ")
         self.test = os.fsdecode(test).rpartition(" ")[0]  # without its phase
         return stack
 
@@ -214,6 +229,8 @@ class CudaProcess:
             raise BadAddress(address + done, "reads" if command == _Command.READ else "writes")
 
     def _ask(self, command: _Command, *operands: int) -> int:
+        if command in (_Command.WRITE, _Command.INVOKE):
+            self._enclosed = b""
         self._socket.sendall(_packed(command, *operands))
         return self._words(1)[0]
 
@@ -238,6 +255,5 @@ def _arena_bytes(connection: socket.socket) -> int:
     return max(min(sizes) // WINDOW_BYTES * WINDOW_BYTES, _LEAST_ARENA_BYTES)
 
 
-def _packed(command: _Command, *operands: int) -> bytes:
-    words = (command, *(each % 2**64 for each in operands))
-    return struct.pack(f"{len(words)}Q", *words).ljust(40, b"\0")
+def _packed(command: _Command, a: int = 0, b: int = 0, c: int = 0, d: int = 0) -> bytes:
+    return _ORDER.pack(command, a % 2**64, b % 2**64, c % 2**64, d % 2**64)

@@ -22,6 +22,7 @@ from ptxscope.host.session import Session
 from ptxscope.host.torch import building, kernels, launches, messages, tensors  # noqa: F401 (`tensors` adds calls)
 
 _STARTUP = Path(__file__).with_name("startup")
+_REQUESTS = msgspec.json.Decoder(messages.Request)
 _SETTINGS = {
     # These would give something other than the compiled kernel with its source lines.
     "TRITON_INTERPRET": "0",
@@ -69,8 +70,8 @@ def _description(session: Session) -> dict[str, object]:
 
 @call("ptxscopeAsk", needs_context=False)
 def ask(runtime: Runtime, text: int, size: int, reply: int) -> int:
-    """Gives the size of the reply."""
-    request = msgspec.json.decode(runtime.process.read(text, size), type=messages.Request)
+    """Gives the size of the reply, or 0 for none."""
+    request = _REQUESTS.decode(runtime.process.read(text, size))
     try:
         answer = _answer(runtime, request)
     except PtxscopeError as error:
@@ -78,7 +79,9 @@ def ask(runtime: Runtime, text: int, size: int, reply: int) -> int:
         answer = {"error": str(error)}
     except CudaError as failure:
         answer = {"error": f"CUDA error: {toolkit.error_text(failure.error)}"}
-    runtime.process.write(reply, encoded := msgspec.json.encode(answer or {}))
+    if not answer:
+        return 0
+    runtime.process.write(reply, encoded := msgspec.json.encode(answer))
     return len(encoded)
 
 
@@ -96,7 +99,7 @@ def _answer(runtime: Runtime, request: messages.Request) -> object:
         case messages.Generalise():
             launches.generalise(runtime, request)
         case messages.LaunchRequest():
-            return {"error": launches.launch(runtime, request)}
+            return (error := launches.launch(runtime, request)) and {"error": error}
         case messages.Install():
             return building.install(request, session)
         case messages.Refuse():

@@ -80,12 +80,14 @@ def prepare(runtime: Runtime, address: int, shape: LaunchShape, given: int | byt
     """Reads the arguments now, as CUDA does. It is given an array of their addresses, or bytes."""
     function = runtime.modules.function(address)
     kernel, caller = function.kernel, runtime.callers.current(function.symbol)
-    if objection := _objection(runtime, function, shape):
-        raise _refusal(runtime, kernel, *objection)
+    if function.accepted != (shape, function.attributes):
+        if objection := _objection(runtime, function, shape):
+            raise _refusal(runtime, kernel, *objection)
+        function.accepted = shape, dict(function.attributes)
     parameters = (
         given if isinstance(given, bytes) else arguments.read(runtime.process, kernel, given)
     )
-    shape = shape._replace(cluster=shape.cluster or functions.required_cluster(function))
+    cluster = shape.cluster or functions.required_cluster(function)
     views = runtime.views.given(runtime.memory, parameters)
 
     def run() -> None:
@@ -99,7 +101,7 @@ def prepare(runtime: Runtime, address: int, shape: LaunchShape, given: int | byt
             parameters,
             shape.shared_bytes,
             shape.is_cooperative,
-            shape.cluster,
+            cluster,
             caller,
             runtime.process.test,
         )

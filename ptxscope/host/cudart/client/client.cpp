@@ -22,6 +22,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -36,6 +37,9 @@ constexpr int kCannotRun = 2;
 constexpr int kMostFrames = 48;
 constexpr std::string_view kOwnPrefix = "ptxscope";
 constexpr std::string_view kPythonsCall = "ptxscopeAsk";
+constexpr std::string_view kJournalsCall = "ptxscopeJournal";
+constexpr Word kStackBytes = 2048;  // holds the arguments of nearly any launch
+constexpr Word kMostMessageBytes = 1 << 16;
 
 enum class Command : std::uint8_t {
   finish,
@@ -53,6 +57,12 @@ enum class Command : std::uint8_t {
 struct Request {
   const char* name;
   std::vector<Word> arguments;
+};
+
+// Memory that goes with a request, which saves ptxscope an exchange each time it reads there.
+struct Enclosure {
+  Word address = 0;
+  Word size = 0;
 };
 
 [[noreturn]] void stop(const char* reason) {
@@ -99,21 +109,42 @@ std::string python_trace() {
   return text + "test " + (test == nullptr ? "" : test) + '\n';
 }
 
+struct Frame {
+  Frame(void* returns_to) : address(Word(returns_to)) {}  // NOLINT(google-explicit-constructor)
+
+  Word address;
+  const char* file = nullptr;  // once it is known, the address is as that file numbers it
+};
+
+// `dladdr` would also search the file's symbols, which takes most of a millisecond in PyTorch's.
+int place_frames(dl_phdr_info* file, size_t /*size*/, void* frames) {
+  for (int n = 0; n < file->dlpi_phnum; ++n) {
+    const auto& segment = file->dlpi_phdr[n];
+    if (segment.p_type != PT_LOAD || (segment.p_flags & PF_X) == 0) continue;
+    for (Frame& each : *static_cast<std::vector<Frame>*>(frames)) {
+      const Word own = each.address - file->dlpi_addr;
+      if (each.file != nullptr || own - segment.p_vaddr >= segment.p_memsz) continue;
+      each.address = own;
+      each.file = file->dlpi_name;
+    }
+  }
+  return 0;
+}
+
 // A line for each frame: the return address within its file, then the file, if not the program.
 std::string stack_trace() {
   std::array<void*, kMostFrames> frames{};
   const int count = backtrace(frames.data(), kMostFrames);
-  std::string lines;
   for (int n = 1; n + 1 < count; ++n) {
     if (frames[n] != signal_return) continue;
     frames[n] = frames[0];                               // it is ours too
     frames[n + 1] = as<void*>(Word(frames[n + 1]) + 1);  // as a return address would lie past it
   }
-  for (int n = 0; n < count; ++n) {
-    Dl_info info;
-    link_map* file = nullptr;
-    if (dladdr1(frames[n], &info, reinterpret_cast<void**>(&file), RTLD_DL_LINKMAP) == 0) continue;
-    lines += std::to_string(Word(frames[n]) - file->l_addr) + ' ' + file->l_name + '\n';
+  std::vector<Frame> placed(frames.begin(), frames.begin() + count);
+  dl_iterate_phdr(place_frames, &placed);
+  std::string lines;
+  for (const Frame& each : placed) {
+    if (each.file != nullptr) lines += std::to_string(each.address) + ' ' + each.file + '\n';
   }
   return lines + python_trace();
 }
@@ -151,17 +182,27 @@ class Connection {
     close(parents_file);
   }
 
-  Word perform(const Request& request) {
-    const std::array<Word, 3> header{Word(syscall(SYS_gettid)), std::strlen(request.name),
-                                     request.arguments.size() * sizeof(Word)};
+  Word perform(const Request& request, Enclosure enclosure = {}) {
+    const std::string trace = traced_.count(request.name) != 0 ? stack_trace() : "";
+    const std::array<Word, 3> operands{enclosure.address, enclosure.size, 0};
+    const std::array<Word, 6> header{Word(syscall(SYS_gettid)),
+                                     std::strlen(request.name),
+                                     request.arguments.size() * sizeof(Word),
+                                     trace.size(),
+                                     enclosure.address,
+                                     obey(Command::read, operands.data())};
     std::string message(reinterpret_cast<const char*>(header.data()), sizeof header);
     message += request.name;
     message.append(reinterpret_cast<const char*>(request.arguments.data()), header[2]);
+    message += trace;
     send_all(message.data(), message.size());
     for (;;) {
       std::array<Word, 5> words{};
       receive_all(words.data(), sizeof words);
-      if (Command(words[0]) == Command::finish) return words[1];
+      if (Command(words[0]) == Command::finish) {
+        words[2] != 0 ? void(traced_.insert(request.name)) : void(traced_.erase(request.name));
+        return words[1];
+      }
       const Word answer = obey(Command(words[0]), &words[1]);
       send_all(&answer, sizeof answer);
     }
@@ -244,6 +285,7 @@ class Connection {
   char* arena_ = nullptr;
   Word arena_bytes_ = 0;
   std::map<Word, Word> guarded_;  // the start and size of each stretch of the program's own memory
+  std::set<const char*> traced_;  // the calls that needed their stack the last time
 };
 
 struct Client {
@@ -329,7 +371,12 @@ Word call(const char* name, const Word* arguments, Word count) {
     self.registered.insert(self.registered.end(), self.deferred.begin(), self.deferred.end());
     self.deferred.clear();
   }
-  const Word result = self.connection.perform({name, {arguments, arguments + count}});
+  // A message is its text. Other calls mostly point to their callers' variables, just above these.
+  const Enclosure enclosure =
+      name == kPythonsCall || name == kJournalsCall
+          ? Enclosure{arguments[0], std::min(arguments[1], kMostMessageBytes)}
+          : Enclosure{Word(arguments), kStackBytes};
+  const Word result = self.connection.perform({name, {arguments, arguments + count}}, enclosure);
   self.is_busy = false;
   return result;
 }

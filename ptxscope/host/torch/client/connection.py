@@ -40,7 +40,7 @@ def ask(request: dict[str, Any]) -> dict[str, Any]:
     text = json.dumps(request).encode()
     with _lock:
         size = cudart.ptxscopeAsk(text, len(text), ctypes.byref(ctypes.c_char.from_buffer(_reply)))
-        reply = json.loads(_reply[:size])
+        reply = json.loads(_reply[:size]) if size else {}
     if reply.get("error"):
         raise RuntimeError(f"ptxscope: {reply['error']}")
     return reply

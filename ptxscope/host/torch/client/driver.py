@@ -105,7 +105,7 @@ class Launcher:
 
     def __call__(self, x: int, y: int, z: int, stream: int, binary: _Binary, *rest: Any) -> None:
         _, launch_metadata, enter_hook, exit_hook, *values = rest
-        if not importlib.util.find_spec("torch"):
+        if not ("torch" in sys.modules or importlib.util.find_spec("torch")):
             refuse("Triton's kernels run on PyTorch's tensors; install torch for this Python")
         if not hasattr(self.source, "fn"):
             refuse("a kernel that was compiled from Triton's IR cannot be run; use @triton.jit")
@@ -147,6 +147,8 @@ class Utilities:
         self._takes_most_threads = "n_max_threads" in load.__code__.co_names
 
         def load_with_ptx(compiled: Any) -> None:
+            if compiled.module is not None:  # Triton calls this at each launch
+                return
             asked = re.search(r'[.]num-warps" = (\d+)', compiled.asm.get("ttgir", ""))
             self._binaries[compiled.kernel] = _Binary(
                 compiled.asm["ptx"],
