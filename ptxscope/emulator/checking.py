@@ -1,5 +1,6 @@
 """Runs a launch with every check on, and leaves its results on the device."""
 
+import functools
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -249,6 +250,6 @@ def _outcome(parts: Sequence[_Examined]) -> CheckedRun:
         steps=sum(each.runner.steps for each in parts),
         uses=_uses(parts),
         _ops=launch.kernel.program.ops,
-        _tallies=sum(each.kept.tallies() for each in parts),
+        _tallies=functools.reduce(np.add, [each.kept.tallies() for each in parts]),
         _requests=[each.kept.requests() for each in parts],
     )

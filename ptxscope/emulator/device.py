@@ -112,7 +112,8 @@ class Device:
         raise MemoryError
 
     def set_padded(self, allocation: Allocation, is_padded: bool) -> None:
-        native.call("device_set_padded", self.handle, allocation.address, is_padded)
+        if is_padded != allocation.is_padded:
+            native.call("device_set_padded", self.handle, allocation.address, is_padded)
         allocation.is_padded = is_padded
 
     @contextlib.contextmanager

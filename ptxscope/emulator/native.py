@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import os
-import weakref
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +37,13 @@ def library() -> ctypes.CDLL:
     return found
 
 
+@functools.cache
+def _function(name: str) -> Any:
+    return getattr(library(), f"ptxscope_{name}")
+
+
 def call(name: str, *arguments: Any) -> Any:
-    result = getattr(library(), f"ptxscope_{name}")(*arguments)
+    result = _function(name)(*arguments)
     if result is None or result == -1:
         raise CoreError(library().ptxscope_error().decode())
     return result
@@ -48,10 +52,12 @@ def call(name: str, *arguments: Any) -> Any:
 class CoreHandle:
     """An object in the core, which is freed with this one. It keeps its arguments alive."""
 
+    _free: Any = None
+
     def __init__(self, kind: str, *arguments: Any) -> None:
         self._as_parameter_ = ctypes.c_void_p(call(f"{kind}_new", *arguments))
-        self._arguments = arguments
-        free = weakref.finalize(
-            self, getattr(library(), f"ptxscope_{kind}_free"), self._as_parameter_
-        )
-        free.atexit = False  # another thread may still be running it
+        self._arguments, self._free = arguments, _function(f"{kind}_free")
+
+    def __del__(self) -> None:
+        if self._free:
+            self._free(self._as_parameter_)

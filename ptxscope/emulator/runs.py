@@ -46,10 +46,12 @@ class Tally(NamedTuple):
     flops: int  # where only a run can tell how many
 
 
+_TALLY_COLUMNS = np.array([*map(core_interface.field_names("Tally").index, Tally._fields)])
+
+
 def sites_run(tallies: Array) -> Array:
     """For each operation, whether some thread ran it, past its guard."""
-    threads, skipped, *_ = tallies.T
-    return np.asarray(threads > skipped)
+    return tallies[:, 0] > tallies[:, 1]  # `threads` and `skipped`
 
 
 class Schedule(NamedTuple):
@@ -281,15 +283,10 @@ class Run:
 
     def tallies(self) -> Array:
         """A row for each site, with the fields of a `Tally`."""
-        fields = core_interface.field_names("Tally")
         # `ctypes.cast`, which passing an array's `.ctypes` also uses, leaves a cycle behind.
-        shape = len(self.launch.kernel.program.ops), len(fields)
+        shape = len(self.launch.kernel.program.ops), len(core_interface.field_names("Tally"))
         table = ctypes.string_at(native.call("run_tallies", self._handle), 8 * math.prod(shape))
-        return (
-            np.frombuffer(table, np.int64)
-            .reshape(shape)
-            .take([*map(fields.index, Tally._fields)], 1)
-        )
+        return np.ndarray(shape, np.int64, table).take(_TALLY_COLUMNS, 1)
 
     @functools.cached_property
     def ops(self) -> dict[int, Op]:

@@ -3,6 +3,8 @@
 import hashlib
 from typing import NamedTuple
 
+import numpy as np
+
 from ptxscope.emulator.device import Allocation, Array, Device
 
 
@@ -14,7 +16,7 @@ class Content(NamedTuple):
     def of(cls, device: Device, allocation: Allocation) -> "Content":
         """It shares the allocation's bytes until it is copied."""
         bits = device.unwritten_bits(allocation.address, allocation.data.size)
-        return cls(allocation.data, bits if bits.any() else None)
+        return cls(allocation.data, bits if np.count_nonzero(bits) else None)
 
     @property
     def nbytes(self) -> int:

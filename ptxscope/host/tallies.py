@@ -113,10 +113,10 @@ class KernelTally:
             self._reached[kernel] = np.zeros(len(ops), bool)
             places = {place for op in ops for place in _own_places(kernel, op.instruction)}
             self.compiled |= {place: Located(**located(sources, place)) for place in places}
-        for site in np.flatnonzero(reached & ~self._reached[kernel]):
+        for site in (reached > self._reached[kernel]).nonzero()[0]:
             if ops[site].is_counted:  # the others only tidy up, as round a branch
                 self.ran.update(_own_places(kernel, ops[site].instruction))
-        self._reached[kernel] |= reached
+            self._reached[kernel][site] = True
 
     def _never_ran(self) -> list[Place]:
         """The compiler may move a line's only instruction into a branch that was not taken."""

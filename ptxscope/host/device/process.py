@@ -81,7 +81,8 @@ class CudaProcess:
         self._constants_end = WINDOW_BYTES
         self.caller = ""  # of its latest call, where PyTorch's backend says
         self._enclosed, self._enclosed_at = b"", 0  # until the process's memory may have changed
-        self._trace, self._is_trace_used = b"", False
+        self._trace = b""  # if it came with the call
+        self._stack: bytes | None = None  # once the call has needed it
 
     def close(self) -> None:
         self._incoming.close()
@@ -96,11 +97,11 @@ class CudaProcess:
         thread, name_bytes, argument_bytes, trace_bytes, self._enclosed_at, enclosed_bytes = header
         body = self._receive((end := name_bytes + argument_bytes) + trace_bytes)
         self._enclosed = self._mapping[:enclosed_bytes]
-        self._trace, self._is_trace_used = body[end:], False
+        self._trace, self._stack = body[end:], None
         return CudaRequest(thread, body[:name_bytes].decode(), body[name_bytes:end])
 
     def finish(self, result: int) -> None:
-        self._socket.sendall(_packed(_Command.FINISH, result, self._is_trace_used))
+        self._socket.sendall(_packed(_Command.FINISH, result, self._stack is not None))
 
     def stop(self) -> None:
         """Ends the process, with status 2."""
@@ -194,11 +195,11 @@ class CudaProcess:
 
     def stack(self) -> bytes:
         """Equal for two calls from one place; `frames` reads it."""
-        self._trace = self._trace or self._mapping[: self._ask(_Command.TRACE, 0, WINDOW_BYTES)]
-        self._is_trace_used = True
-        stack, _, test = self._trace.partition(b"\ntest ")
-        self.test = os.fsdecode(test).rpartition(" ")[0]  # without its phase
-        return stack
+        if self._stack is None:
+            trace = self._trace or self._mapping[: self._ask(_Command.TRACE, 0, WINDOW_BYTES)]
+            self._stack, _, test = trace.partition(b"\ntest ")
+            self.test = os.fsdecode(test).rpartition(" ")[0]  # without its phase
+        return self._stack
 
     def frames(self, stack: bytes) -> list[Frame]:
         """The innermost first."""
