@@ -131,14 +131,19 @@ def _words(name: str) -> list[str]:
     ]
 
 
-@functools.cache
-def bundled() -> tuple[DeviceDescription, ...]:
+def bundled() -> Iterator[DeviceDescription]:
+    """Each is read when it is reached, as most runs need only the first."""
     paths = sorted(BUNDLED.glob("*.yaml"), key=lambda p: (p.stem not in _DEFAULTS, p))
-    return tuple(map(load, paths))
+    return map(_load_once, paths)
+
+
+@functools.cache
+def _load_once(path: Path) -> DeviceDescription:
+    return load(path)
 
 
 def bundled_for(gpus: Sequence[str]) -> list[DeviceDescription]:
-    return [device for device in bundled() if any(map(device.describes, gpus))]
+    return [each for each in bundled() if any(map(each.describes, gpus))] if gpus else []
 
 
 def chosen(asked: str | None, gpus: Sequence[str]) -> list[DeviceDescription]:
@@ -149,7 +154,13 @@ def chosen(asked: str | None, gpus: Sequence[str]) -> list[DeviceDescription]:
 
 def nearest(arch: str) -> DeviceDescription:
     """The bundled device that best suits code for this architecture."""
-    return min(bundled(), key=lambda each: abs(capability(each.arch or arch) - capability(arch)))
+
+    def distance(device: DeviceDescription) -> int:
+        return abs(capability(device.arch or arch) - capability(arch))
+
+    return next((each for each in bundled() if not distance(each)), None) or min(
+        bundled(), key=distance
+    )
 
 
 def find(text: str) -> DeviceDescription:
@@ -157,7 +168,7 @@ def find(text: str) -> DeviceDescription:
     if Path(text).suffix.lower() in (".yaml", ".yml") or Path(text).is_file():
         return load(Path(text))
     text = _SHORT_NAMES.get(" ".join(_words(text)), text)
-    devices, wanted = bundled(), "".join(_words(text))
+    devices, wanted = list(bundled()), "".join(_words(text))
     exact = [
         each for each in devices if each.describes(text) or "".join(_words(each.name)) == wanted
     ]

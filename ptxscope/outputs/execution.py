@@ -27,6 +27,7 @@ from ptxscope.launch.side_run import NOISY_RUNS, SideRun, Variation
 from ptxscope.outputs.work import calls_of, place_of, work_of
 from ptxscope.ptx.model import Instruction
 from ptxscope.results import Located, Work
+from ptxscope.support import collector
 
 NOISY_COST = 2  # of a run under random rounding, in plain ones
 _MOST_NOISY_STEPS = 4  # for each plain one
@@ -45,7 +46,7 @@ _lowered: weakref.WeakKeyDictionary[Kernel, dict[LoweringMode, Lowered]] = (
 
 class EmulatedRun(NamedTuple):
     run: SideRun
-    work: Work | None  # None unless it ran cleanly to its end
+    work: Work | None  # None unless it ran cleanly to its end, with ordinary rounding
     steps: int
     extents: Mapping[str, int] = {}  # how many elements of each buffer it reached into
     distinct: Mapping[tuple[str, str], int] = {}  # bytes, by buffer and "read" or "written"
@@ -61,7 +62,8 @@ def lowered(kernel: Kernel, variant: LoweringMode = PLAIN) -> Lowered:
     known = _lowered.setdefault(kernel, {})
     if variant not in known:
         mode = variant._replace(fuses=kernel.build.cubin.allows_fusion)
-        program = lower(kernel.build.module, kernel.function, mode, kernel.build.arch)
+        with collector.paused():
+            program = lower(kernel.build.module, kernel.function, mode, kernel.build.arch)
         known[variant] = program._replace(
             given=kernel.machine.parameters, frames=kernel.build.cubin.frames(kernel.symbol)
         )
@@ -145,7 +147,7 @@ def execute(
         run.noisy = noisy_runs(kernel, plan, seed, budget, sample, plain)
     return EmulatedRun(
         run,
-        None if outcome.faults else work_of(kernel, outcome, plan.shape),
+        None if outcome.faults or variant.is_noisy else work_of(kernel, outcome, plan.shape),
         outcome.steps,
         {
             name: use.end // (each.dtype.itemsize if each.dtype else 1)

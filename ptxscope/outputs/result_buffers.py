@@ -105,7 +105,9 @@ def typical_size(values: Array) -> float:
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     if not sizes.size:
         return 0
-    tenth, median = np.quantile(sizes, [0.1, 0.5])
+    # As `np.quantile` gives them. It is slower, and imports `numpy.ma`.
+    places = np.array([0.1, 0.5]) * (sizes.size - 1)
+    tenth, median = np.interp(places, np.arange(sizes.size), np.sort(sizes))
     return float(min(median, _MEDIAN_OVER_TENTH * tenth))
 
 

@@ -1,7 +1,6 @@
 """PTX text to a typed module, with errors as file:line:column."""
 
 import functools
-import gc
 import importlib
 import re
 import threading
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.ptx.model import Module
+from ptxscope.support import collector
 from ptxscope.support.files import MAX_TEXT_BYTES
 from ptxscope.toolchain import cache
 
@@ -65,17 +65,13 @@ def parse_ptx(text: str, name: str = "<ptx>") -> Module:
 def parse(text: str, name: str, shortcuts: bool) -> Module:
     if len(text) > MAX_TEXT_BYTES:
         raise PtxscopeError(f"{name}: PTX past the limit of {MAX_TEXT_BYTES >> 20} MB; split it")
-    with _lock:
+    with _lock, collector.paused():
         parser, builder = _parser(shortcuts)
         builder.reset()
-        collecting = gc.isenabled()
-        gc.disable()  # a parse makes millions of objects and no cycles
         try:
             return _feed(parser, text.removeprefix("\ufeff"), name)
         finally:
             builder.reset()
-            if collecting:
-                gc.enable()
 
 
 def _feed(parser: "Lark", text: str, name: str) -> Module:

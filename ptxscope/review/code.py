@@ -16,6 +16,7 @@ from ptxscope.options import Options
 from ptxscope.results import CODE_WORST_FIRST, KernelDiff, Specialisation
 from ptxscope.review import subjects
 from ptxscope.review.subjects import Subject, blame_of
+from ptxscope.support import collector
 from ptxscope.support.words import show_shape
 from ptxscope.toolchain import tools
 
@@ -55,6 +56,7 @@ def _needs_listing(subject: Subject, options: Options) -> bool:
     return "sass" in options.show or (is_wanted and not verdict.same_bytes(old, new))
 
 
+@collector.paused()
 def _compare(subject: Subject, options: Options) -> Code:
     old, new = subject.old, subject.new
     if not (old and new):

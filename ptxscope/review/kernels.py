@@ -49,15 +49,16 @@ def review(gathered: Gathered, survey: Survey, options: Options) -> Reviewed:
     with contextlib.ExitStack() as stack:
         if wanted or (gathered.commands and not options.static):
             # These bring in NumPy and the emulator, which a static diff does without.
-            from ptxscope.recording.comparison import compare
             from ptxscope.review.signals import run_all
 
             changed = [e for e, own in wanted.items() if own.headline.code != "identical"]
             sides = (k for each in changed for k in (each.old, each.new) if options.speed.estimate)
             stack.enter_context(code.disassembling(sides, options))
-            commands = {
-                runs: compare(runs, own, options) for runs, own in gathered.commands.items()
-            }
+            commands = {}
+            for runs, launched in gathered.commands.items():
+                from ptxscope.recording.comparison import compare
+
+                commands[runs] = compare(runs, launched, options)
             whole += (each for own in commands.values() for each in own.observations)
             ran = run_all(wanted, known, commands, survey, options)
         if gathered.benchmarks and not options.static:

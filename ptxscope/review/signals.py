@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,16 +17,17 @@ from ptxscope.outputs.guessing.guesser import Guesser
 from ptxscope.outputs.jobs import Job, Unbound, prepare_some
 from ptxscope.outputs.labels import CPU, Label
 from ptxscope.outputs.observations import Observation, SideFault, missing
-from ptxscope.recording import comparison, instances
-from ptxscope.recording.bench import comparison as bench
-from ptxscope.recording.comparison import Compared
-from ptxscope.recording.runs import Runs
 from ptxscope.results import Executed, Finding, Outputs, Speed
 from ptxscope.review import unrun
 from ptxscope.review.code import Code
 from ptxscope.review.subjects import Subject
 from ptxscope.speed.statistics import agreement
 from ptxscope.support.words import first_few, show_shape
+
+# `recording` brings in all of the CUDA runtime, so it is imported only where there is a command.
+if TYPE_CHECKING:
+    from ptxscope.recording.comparison import Compared
+    from ptxscope.recording.runs import Runs
 
 
 class Signals(NamedTuple):
@@ -41,11 +42,14 @@ class Signals(NamedTuple):
 def run_all(
     codes: Mapping[Subject, Code],
     known: Mapping[Subject, Sequence[Observation]],
-    commands: Mapping[Runs, Compared],
+    commands: Mapping["Runs", "Compared"],
     survey: Survey,
     options: Options,
 ) -> dict[Subject, Signals]:
     """Examines each kernel, under its own launches or a guessed one."""
+    if commands or any(each.recorded or each.benched for each in codes):
+        from ptxscope.recording import comparison, instances
+        from ptxscope.recording.bench import comparison as bench
     guesser, jobs = Guesser(options.running.seed), {}
     for subject in codes:
         old, new = subject.old or subject.kernel, subject.kernel
@@ -61,9 +65,8 @@ def run_all(
         else:
             others = (each for own in commands.values() for each in own.pairs)
             budget = emulator.budget(options.running)
-            job = instances.borrowed(old, new, others, guesser.seed, budget) or guesses.job_of(
-                old, new, guesser, *unrun.no_launch(subject, options)
-            )
+            lent = instances.borrowed(old, new, others, guesser.seed, budget) if commands else None
+            job = lent or guesses.job_of(old, new, guesser, *unrun.no_launch(subject, options))
         if subject.benched:  # its launches are timed in place of the others
             seen = bench.observe(subject.benched, is_only_benched, options.running)
             job = dataclasses.replace(job, cases=job.checks, known=(*job.known, *seen))
@@ -92,6 +95,8 @@ def job_of(subject: Subject, with_timings: bool) -> Job:
     """Makes a job of a kernel's launch files, or else of the recorded launch to be timed."""
     old, new = subject.old or subject.kernel, subject.kernel
     if subject.recorded:
+        from ptxscope.recording import comparison
+
         return Job(old, new, comparison.to_time(subject.recorded), "recorded")
     job = prepare_some(old, new, (e for e in subject.calls if with_timings or e.purpose == "check"))
     refused = [each for each in job.unbound if each.is_refused and each.purpose == "check"]
