@@ -74,6 +74,7 @@ def test_the_copy_is_a_repository_of_its_own_even_under_a_hook(project, monkeypa
 def test_a_shared_build_folder_keeps_nothing_of_the_old_side(project, tmp_path):
     (out := tmp_path / "out").mkdir()
     (out / "mine.o").write_text("mine")
+    Path("include/gain.h").write_text("#define GAIN 3\n")
     with revisions.export("HEAD", project) as tree:
         found = record(
             f"make OUT={out} && cd {out} && cp app ../unseen && ar rc lib.a scale.o", tree
