@@ -1,7 +1,7 @@
 """What a program's launches add up to, in memory that does not grow with their number."""
 
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,13 +12,13 @@ from ptxscope.compare.outline import Outlines
 from ptxscope.emulator.checking import CheckedRun
 from ptxscope.emulator.device import Array
 from ptxscope.emulator.faults import Fault
+from ptxscope.emulator.lowering.program import Op
 from ptxscope.host.launches import HostLaunch
 from ptxscope.host.traffic import TrafficTally
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Place, Sources
 from ptxscope.outputs import execution
 from ptxscope.outputs.work import place_of
-from ptxscope.ptx.model import Instruction
 from ptxscope.results import FaultKind, KernelRun, Located, ProgramFault
 
 _MOST_PROBLEMS = 100  # of one kernel, or of the host
@@ -111,12 +111,12 @@ class KernelTally:
         ops, sources = execution.lowered(kernel).program.ops, kernel.build.sources
         if kernel not in self._reached:
             self._reached[kernel] = np.zeros(len(ops), bool)
-            places = {place for op in ops for place in _own_places(kernel, op.instruction)}
+            places = _own_places(kernel, ops)
             self.compiled |= {place: Located(**located(sources, place)) for place in places}
-        for site in (reached > self._reached[kernel]).nonzero()[0]:
-            if ops[site].is_counted:  # the others only tidy up, as round a branch
-                self.ran.update(_own_places(kernel, ops[site].instruction))
-            self._reached[kernel][site] = True
+        if new := [ops[site] for site in (reached > self._reached[kernel]).nonzero()[0].tolist()]:
+            # Those that are not counted only tidy up, as round a branch.
+            self.ran |= _own_places(kernel, (op for op in new if op.is_counted))
+            self._reached[kernel] |= reached
 
     def _never_ran(self) -> list[Place]:
         """The compiler may move a line's only instruction into a branch that was not taken."""
@@ -144,7 +144,7 @@ class KernelTally:
         )
 
 
-def _own_places(kernel: Kernel, instruction: Instruction | None) -> list[Place]:
-    sources = kernel.build.sources
-    places = sources.places(kernel.build.where(instruction)) if instruction else []
-    return [place for place in places if place.path in sources.texts]
+def _own_places(kernel: Kernel, ops: Iterable[Op]) -> set[Place]:
+    build, instructions = kernel.build, filter(None, (op.instruction for op in ops))
+    places = map(build.sources.places, set(map(build.where, instructions)))
+    return {place for own in places for place in own if place.path in build.sources.texts}

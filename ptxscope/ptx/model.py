@@ -1,5 +1,6 @@
 """The typed form of a PTX module. Names follow the PTX ISA."""
 
+import functools
 import math
 import re
 import struct
@@ -10,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 _TYPE = re.compile(r"(?:[bsuf]|bf|tf)(8|16|32|64|128)(x2)?")
 
 
+@functools.lru_cache(256)
 def type_bits(name: str) -> int | None:
     """The width of a type such as `f32` or `bf16x2`; None for any other word."""
     match = _TYPE.fullmatch(name)
@@ -180,12 +182,18 @@ def declared(table: dict[str, Variable], name: str) -> Variable | None:
     """Looks a name up, whether it was declared alone or in a range such as `%r<9>`."""
     if found := table.get(name):
         return found
-    plain, mark, scope = name.partition("#")
-    for cut in range(len(plain.rstrip("0123456789")), len(plain)):
-        found = table.get(f"{plain[:cut]}<>{mark}{scope}")
-        if found and len(plain) - cut < 20 and int(plain[cut:]) < (found.count or 0):
+    for key, number in _ranges_of(name):
+        if (found := table.get(key)) and number < (found.count or 0):
             return found
     return None
+
+
+@functools.lru_cache(1 << 14)
+def _ranges_of(name: str) -> list[tuple[str, int]]:
+    """Each range that a name could lie in, and its number there."""
+    plain, mark, scope = name.partition("#")
+    cuts = range(max(len(plain.rstrip("0123456789")), len(plain) - 19), len(plain))
+    return [(f"{plain[:cut]}<>{mark}{scope}", int(plain[cut:])) for cut in cuts]
 
 
 @dataclass(slots=True)

@@ -49,7 +49,7 @@ def record(paths: Iterable[str], folders: Iterable[str], probes: Iterable[str]) 
         for name in by_first_part[first]
         if os.path.isfile(f"{folder}/{name}")
     ]
-    return Dependencies(contents, folders, probes, sorted(reachable))
+    return Dependencies(contents, folders, probes, sorted(set(reachable)))
 
 
 def changed_since(paths: Iterable[str], nanoseconds: int) -> bool:

@@ -119,7 +119,8 @@ def test_an_object_is_shared_only_if_both_sides_would_compile_the_same(share, ch
 def test_a_header_that_comes_to_shadow_another_ends_an_entry(tmp_path, monkeypatch):
     write(tmp_path, SOURCE)
     monkeypatch.chdir(tmp_path)
-    job, _ = objects.parse([shutil.which("g++"), "-c", "-Ifirst", "-Iinc", "a.cpp"], "/none")
+    words = "-c", "-Ifirst", f"-I{tmp_path}", f"-I{tmp_path}/inc", "a.cpp"
+    job, _ = objects.parse([shutil.which("g++"), *words], "/none")
     job.keep(job.identity(), job.run(), started=2**63)
     assert job.recall(job.identity())
     write(tmp_path, {"first/a.h": "#define VALUE 2\n"})

@@ -20,6 +20,7 @@ _NARROW_BITS = {**dict.fromkeys(("e4m3", "e5m2", "e2m3", "e3m2", "ue8m0"), 8), "
 _PACKED_BITS = {"pred": 32, **_NARROW_BITS, **{f"{k}x2": 2 * n for k, n in _NARROW_BITS.items()}}
 
 
+@functools.cache
 def bits_of(kind: str) -> int:
     if bits := _PACKED_BITS.get(kind) or type_bits(kind):
         return bits
@@ -50,13 +51,15 @@ class Operands(Emitter):
         self.registers: dict[tuple[str, int], Register] = {}
         self._writes: list[tuple[Register, Register]] = []
         self._read_names: set[str] | None = None
+        self._declarations: dict[str, Variable | None] = {CARRY: Variable(CARRY, "reg", "pred")}
+        self._by_name: dict[str, tuple[Register, int]] = {}
 
     def declaration(self, operand: Operand) -> Variable | None:
-        if operand == CARRY:
-            return Variable(CARRY, "reg", "pred")
-        return (
-            self.function.register(operand.partition(".")[0]) if isinstance(operand, str) else None
-        )
+        if not isinstance(operand, str):
+            return None
+        if operand not in self._declarations:
+            self._declarations[operand] = self.function.register(operand.partition(".")[0])
+        return self._declarations[operand]
 
     def is_used(self, operand: Operand) -> bool:
         """Whether any instruction reads a register that this one writes."""
@@ -102,13 +105,15 @@ class Operands(Emitter):
 
     def register(self, name: str, declared: Variable) -> tuple[Register, int]:
         """With its width."""
+        if known := self._by_name.get(name):
+            return known
         whole, _, component = name.partition(".")
         if (component in _COMPONENTS) != (declared.lanes > 1 or declared.type == "b128"):
             raise Unsupported(f"the emulator does not know the operand `{name}`")
         key, bits = (whole, _COMPONENTS.get(component, 0)), min(bits_of(declared.type), 64)
         if key not in self.registers:
             self.registers[key] = self.fitting(self.draft.register(bits == 64), bits)
-        return self.registers[key], bits
+        return self._by_name.setdefault(name, (self.registers[key], bits))
 
     def read(self, operand: Operand, kind: str) -> Register:
         """An integer of under 32 bits is extended by its sign, and any other type with zeros."""
@@ -119,6 +124,9 @@ class Operands(Emitter):
         return self.extended(self.narrowed(value), bits, kind in ("s8", "s16"))
 
     def _value(self, operand: Operand, kind: str, bits: int) -> Register:
+        if isinstance(operand, str):
+            declared = self.declaration(operand)
+            return self.register(operand, declared)[0] if declared else self._named(operand, bits)
         if isinstance(operand, int | Float):
             if kind == "pred":
                 return self.uniform(TRUE if operand else 0)
@@ -128,9 +136,6 @@ class Operands(Emitter):
                 else operand
             )
             return self.uniform(literal_bits(literal, bits), bits > 32)
-        if isinstance(operand, str):
-            declared = self.declaration(operand)
-            return self.register(operand, declared)[0] if declared else self._named(operand, bits)
         if operand.kind == "vector" and len(operand.items) == 1:
             return self._value(operand.items[0], kind, bits)
         if operand.kind == "not":
