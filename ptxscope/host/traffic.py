@@ -10,7 +10,8 @@ from ptxscope.results import Counters, LineCounters
 from ptxscope.speed.counters import by_line
 
 _MOST_PENDING = 32  # specialisations, each of which keeps its build alive
-_MOST_UNMERGED_BYTES = 1 << 18  # of each; one merge costs as much as a small launch
+# Of each one's launches, since a merge costs as much as a small launch.
+_MOST_UNMERGED, _MOST_UNMERGED_BYTES = 32, 1 << 18
 
 
 class TrafficTally:
@@ -23,7 +24,8 @@ class TrafficTally:
     def add(self, kernel: Kernel, counted: Counted) -> None:
         parts = self._pending[kernel] = self._pending.pop(kernel, [])
         parts.append(counted)
-        if len(parts) * (counted.tallies.nbytes + counted.requests.nbytes) > _MOST_UNMERGED_BYTES:
+        size = counted.tallies.nbytes + counted.requests.nbytes
+        if len(parts) > min(_MOST_UNMERGED, _MOST_UNMERGED_BYTES // size):
             parts[:] = [merged(parts)]
         if len(self._pending) > _MOST_PENDING:
             self._settle(next(iter(self._pending)))
