@@ -11,12 +11,12 @@ TOOLKIT := import importlib.metadata as m; print(m.version("cuda-toolkit"))
 CORE_DIR := ptxscope/emulator/core
 CPP := $(shell find $(CORE_DIR) ptxscope/host/cudart/client -name '*.cpp')
 HEADERS := $(shell find $(CORE_DIR) ptxscope/host/cudart/client -name '*.h')
-# clang-tidy cannot read these without PyTorch and the files that are generated for its release.
+# clang-tidy needs PyTorch to read these, so they have a target of their own.
 BACKEND := $(wildcard ptxscope/host/torch/backend/*) $(shell find ptxscope/toolchain/include -name '*.h')
 CORE := setup.py $(shell find $(CORE_DIR) -type f)
 SANITIZED := build/sanitized
 
-.PHONY: demo test test-corpus test-conformance test-browser test-torch test-jit test-sanitizers tidy lint gpu add-gpu paper bench clean
+.PHONY: demo test test-corpus test-conformance test-browser test-torch test-jit test-sanitizers tidy tidy-torch lint gpu add-gpu paper bench clean
 
 demo: .venv/.base
 	$(BIN)/ptxscope diff examples/softmax/correct.cu examples/softmax/buggy.cu
@@ -62,6 +62,9 @@ test-sanitizers: .venv/.dev $(SANITIZED)/core.so
 
 tidy: .venv/.dev
 	echo $(CPP) | xargs -n 1 -P 2 sh -c '$(BIN)/clang-tidy --quiet "$$0" -- -std=c++20 -I$(CORE_DIR)'
+
+tidy-torch: .venv/.dev $(TORCH)/.done
+	$(BIN)/python scripts/tidy_backend.py $(BIN)/clang-tidy $(TORCH)/lib/python3*/site-packages/torch
 
 lint: .venv/.dev
 	$(BIN)/clang-format --dry-run --Werror $(CPP) $(HEADERS) $(BACKEND)

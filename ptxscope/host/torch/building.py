@@ -4,7 +4,6 @@ import re
 import shlex
 import sys
 import threading
-from collections.abc import Mapping
 from pathlib import Path
 
 from ptxscope.errors import PtxscopeError
@@ -49,32 +48,32 @@ def _backend(request: Install, runtime: Path, fallback: Path) -> Path:
     sources = {path.name: path.read_text() for path in paths}
     release = request.version, request.commit, request.uses_cxx11_abi
     key = cache.digest(sources, release, tools.host_compiler(), Path(__file__).read_bytes())
-    return library.cached(f"torch-{key[:16]}", lambda: _built(sources, request, runtime), fallback)
+    return library.cached(f"torch-{key[:16]}", lambda: _built(request, runtime), fallback)
 
 
-def _built(sources: Mapping[str, str], request: Install, runtime: Path) -> dict[str, bytes]:
-    package = Path(request.package)
+def prepare(package: Path, place: Path) -> list[str]:
+    """Writes what is generated for this PyTorch. Gives the compiler's flags, and then the file."""
     declared = (
         f"-D{macro}"
         for macro, (header, text) in _FEATURES.items()
         if text in read_text(package / "include" / header)
     )
+    (place / "allocator_methods.inc").write_text(_allocator_methods(package / "include"))
+    # As one file, since PyTorch's headers take most of the time. clang's analyser knows the name.
+    parts = (f'#include "{path}"\n' for path in sorted(_SOURCES.glob("*.cpp")))
+    (whole := place / "UnifiedSource.cpp").write_text("".join(parts))
+    others = place, package / "include", pytorch.HEADERS, toolkit.include_folder()
+    folders = f"-I{library.SOURCES}", *(f"-isystem{each}" for each in others)
+    return [pytorch.standard(package), *declared, *folders, str(whole)]
+
+
+def _built(request: Install, runtime: Path) -> dict[str, bytes]:
+    package = Path(request.package)
     with scratch.folder() as place:
-        for file, text in sources.items():
-            (place / file).write_text(text)
-        (place / "allocator_methods.inc").write_text(_allocator_methods(package / "include"))
-        # As one file, since PyTorch's headers take most of the time.
-        whole = (f'#include "{name}"\n' for name in sources if name.endswith(".cpp"))
-        (place / "whole.cpp").write_text("".join(whole))
         flags = [
-            pytorch.standard(package),
-            *("-O1", "-w", *declared),
-            f"-D_GLIBCXX_USE_CXX11_ABI={request.uses_cxx11_abi:d}",
-            *(
-                f"-I{each}"
-                for each in (package / "include", pytorch.HEADERS, toolkit.include_folder())
-            ),
-            *("whole.cpp", f"-L{package / 'lib'}", "-lc10", "-ltorch_cpu"),
+            *("-O1", "-w", f"-D_GLIBCXX_USE_CXX11_ABI={request.uses_cxx11_abi:d}"),
+            *prepare(package, place),
+            *(f"-L{package / 'lib'}", "-lc10", "-ltorch_cpu"),
             *(str(runtime / each) for each in (toolkit.RUNTIME_FILE, library.CLIENT_FILE)),
         ]
         try:
