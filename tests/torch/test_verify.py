@@ -117,6 +117,8 @@ def test_a_candidate_in_cuda(verify):
 def test_a_candidate_that_does_not_compile_fails_with_the_compilers_error(verify):
     outputs = verify(CUDA.replace("fmaxf", "largest")).outputs
     assert outputs.fault_kind == "command" and "largest" in outputs.reason
+    outputs = verify(CUDA.replace("__global__", "#include <absent.h>\n__global__")).outputs
+    assert outputs.outcome == "unknown" and "absent.h" in outputs.gaps[0].message
 
 
 def test_a_candidate_may_leave_some_of_the_work_to_pytorch(verify):

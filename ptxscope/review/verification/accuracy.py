@@ -22,6 +22,7 @@ _USUAL = 0.9  # the quantile of that error which stands for all elements
 _MOST_NOISE = 0.25  # of the values; past it, agreement says nothing
 _SEARCHED_RTOL = 1e-3  # at least: harsh data is there to find gross errors
 _MOST_FOR_A_QUANTILE = 1 << 16
+_CHUNK = 1 << 14  # elements, so that the work stays in the cache
 
 
 def typical_size(values: Array) -> float:
@@ -30,6 +31,11 @@ def typical_size(values: Array) -> float:
     sizes = np.abs(flat[:: flat.size // _MOST_FOR_A_QUANTILE | 1].astype(np.float64))
     sizes = np.sort(sizes[np.isfinite(sizes) & (sizes > 0)])
     return float(sizes[: sizes.size - sizes.size // 10].mean()) if sizes.size else 0
+
+
+def _agreed(error: float, rtol: float, more: str = "") -> Observation:
+    near = f"off by at most {error:.2g}, within rtol {rtol:.2g}{more}" if error else None
+    return Observation(values="same", reason=near, error=error)
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,8 @@ class Comparison:
         if rtol:
             rtol = max(self.rtol or rtol, _SEARCHED_RTOL if self.is_searched else 0)
         with np.errstate(all="ignore"):
+            if rtol and (error := self._plainly_near(rtol)) is not None:
+                return _agreed(error, rtol)
             ignored = np.zeros(self._exact.size, bool)
             if self.is_searched:
                 ignored = ~(np.isfinite(self._exact) & np.isfinite(self._doubles(self.plain)))
@@ -72,6 +80,10 @@ class Comparison:
                     )
                 rtol += _CLEARANCE * usual if rtol else 0
                 old, new, agreement = self._compare(rtol, ignored | excused)
+                if excused.any() and not agreement.wrong.any():
+                    errors = np.abs(new.doubles - old.doubles)
+                    error = float(errors[np.isfinite(errors) & ~ignored].max(initial=0))
+                    return _agreed(error, rtol, " and the reference's own error")
         if agreement.wrong.any():
             witness = witness_of(old, new, agreement, **witnessed)
             if self.known is not None:
@@ -79,9 +91,18 @@ class Comparison:
                 witness = replace(witness, index=tuple(map(int, at)))
             far = self._how_far(agreement.wrong, rtol)
             return Observation(values="differ", reason=far, witness=witness)
-        error = agreement.largest_error
-        near = f"off by at most {error:.2g}, within rtol {rtol:.2g}" if error else None
-        return Observation(values="same", reason=near, error=error)
+        return _agreed(agreement.largest_error, rtol)
+
+    def _plainly_near(self, rtol: float) -> float | None:
+        """The largest error, if all are finite and within bounds. Nearly every tensor ends here."""
+        exact, actual, largest = self._part(self.exact), self._part(self.actual), 0.0
+        for start in range(0, exact.size, _CHUNK):
+            wanted = exact[start : start + _CHUNK].astype(actual.dtype).astype(np.float64)
+            error = np.abs(actual[start : start + _CHUNK].astype(np.float64) - wanted)
+            if not (error - rtol * np.abs(wanted) <= rtol * self._size).all():
+                return None
+            largest = max(largest, float(error.max()))
+        return largest
 
     def _how_far(self, wrong: Array, rtol: float) -> str | None:
         """States the relative error beside rtol, or gives None if the error is gross."""

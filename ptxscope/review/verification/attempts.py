@@ -100,6 +100,7 @@ class Pair:
     rtol: float | None
     operations: tuple[str, ...] | None = None  # PyTorch's, in the candidate
     under_way: Input | None = None
+    _drawn: tuple[object, Reply] | None = None  # the latest, by its sizes and seed
     _parameters: int = 0
     _is_stateful: bool = False  # then each call gets a new module
     _needs_kernels: bool = False
@@ -147,10 +148,7 @@ class Pair:
 
     def _attempt(self, given: Input) -> Attempt:
         most_bytes = budget(self.session.options).megabytes << 20
-        constants = self.sizes.constants(given.sizes)
-        drawn = self.reference.ask(
-            "draw", constants=constants, seed=given.seed, most_bytes=most_bytes
-        )
+        drawn = self._draw(given, most_bytes)
         if not (drawn.error or drawn.tensors):
             message = f"its inputs would take more than {most_bytes >> 20:,} MB to check"
             lack = missing("not-run", message, f"{_SMALLER}, or raise --max-memory")
@@ -190,6 +188,14 @@ class Pair:
         if found.agrees and not self._needs_kernels:
             found = found._replace(needs_kernels=self._ask_without_kernels(found, actual.tensors))
         return found
+
+    def _draw(self, given: Input, most_bytes: int) -> Reply:
+        """The search puts many kinds of data in one draw."""
+        key = dict(given.sizes), given.seed
+        if not self._drawn or self._drawn[0] != key:
+            asked = {"constants": self.sizes.constants(given.sizes), "seed": given.seed}
+            self._drawn = key, self.reference.ask("draw", most_bytes=most_bytes, **asked)
+        return self._drawn[1]._replace(tensors=dict(self._drawn[1].tensors))
 
     def _expected(self, seed: int, is_wide: bool = False, is_jittered: bool = False) -> Reply:
         how = {"is_fresh": self._is_stateful, "is_wide": is_wide, "is_jittered": is_jittered}

@@ -8,10 +8,12 @@ the bytes of its `parts`.
 import ast
 import contextlib
 import ctypes
+import gc
 import io
 import json
 import os
 import random
+import re
 import socket
 import sys
 import traceback
@@ -19,13 +21,22 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_map_only
+gc.disable()  # collecting takes a fifth of PyTorch's import, and finds nothing
 
+import torch  # noqa: E402
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
+from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_map_only  # noqa: E402
+
+_LIBC = ctypes.CDLL(None)
 _DEVICE = "cuda"
 _JITTER = 16  # units in the last place: what rounding adds up to in a few hundred steps
 _BYTES_FOR_A_BYTE = 16  # of input: both sides' copies, in double precision too, and the results
+# A build that lacks a tool, a header, or a part of PyTorch's own CUDA libraries.
+_LACKS = re.compile(
+    r"Ninja is required|fatal error: \S+: No such file"
+    r"|error: (identifier )?.(cublas|CUBLAS_)\w+. (is undefined|was not declared)"
+    r"|undefined symbol: _ZNK?(2at|3c10)(4cuda|6native)"
+)
 Named = dict[str, Any]
 
 
@@ -85,8 +96,11 @@ def memory(tensor: Any) -> memoryview:
 
 
 def is_same(a: Any, b: Any) -> bool:
-    bits = (each.reshape(-1).view(torch.uint8) for each in (a, b))
-    return (a.dtype, a.shape) == (b.dtype, b.shape) and torch.equal(*bits)
+    """Bit for bit, of two tensors on the host. `torch.equal` is slow on bytes."""
+    a, b = a.contiguous(), b.contiguous()
+    places = (ctypes.c_void_p(each.data_ptr()) for each in (a, b))
+    is_alike = (a.dtype, a.shape) == (b.dtype, b.shape)
+    return is_alike and not _LIBC.memcmp(*places, ctypes.c_size_t(a.nbytes))
 
 
 def pickled(value: Any) -> memoryview:
@@ -268,11 +282,11 @@ class Candidate(Side):
         """Finds each by its name, or else as the next parameter with its values."""
         old, new = unpickled(moved)
         self._models.clear()
-        own = {n: each.detach().cpu().reshape(-1) for n, each in weights_of(self._model()).items()}
+        own = {n: each.detach().cpu().flatten() for n, each in weights_of(self._model()).items()}
         others = [name for name, _ in self._model().named_parameters() if name not in old]
         self.reply["weights"] = []
         for name, values in old.items():
-            alike = (n for n in (name, *others) if n in own and is_same(own[n], values.reshape(-1)))
+            alike = (n for n in (name, *others) if n in own and is_same(own[n], values.flatten()))
             if found := next(alike, None):
                 self._weights[found] = new[name]
                 del own[found]
@@ -322,7 +336,7 @@ def described(error: BaseException, path: str) -> dict[str, Any]:
         lines.append(error.lineno)
     kinds = {Missing: "missing", ModuleNotFoundError: "environment", MemoryError: "environment"}
     return {
-        "kind": kinds.get(type(error), "raised"),
+        "kind": "environment" if _LACKS.search(str(error)) else kinds.get(type(error), "raised"),
         "name": type(error).__name__,
         "text": str(error),
         "line": lines[-1] if lines else None,
@@ -358,6 +372,8 @@ def serve(side: Side, address: str, path: str) -> None:
 
 def main(folder: str, reference: str, candidate: str) -> None:
     sys.dont_write_bytecode = True
+    gc.freeze()
+    gc.enable()
     if os.fork():  # which spares importing PyTorch twice
         serve(Candidate(candidate), os.path.join(folder, "candidate"), candidate)
         os.wait()

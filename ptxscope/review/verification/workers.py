@@ -26,6 +26,11 @@ from ptxscope.toolchain import triton
 _HARNESS = Path(__file__).with_name("harness.py")
 _LONGEST_ERROR = 300
 _BUILD_ERROR = re.compile(r"[^/\s]+: (fatal |catastrophic )?error: .*")
+# Each input frees tensors and makes others of their sizes. Fresh pages cost more than the work.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 29),
+}
 _STANDARD_ERROR = 2  # takes what the files print, so that the report has standard output
 
 
@@ -118,7 +123,7 @@ def drive(
     files = {"reference": reference, "candidate": candidate}
     words = [python, _HARNESS, session.folder, *(each.absolute() for each in files.values())]
     with contextlib.ExitStack() as stack:
-        environment = stack.enter_context(serving(session))
+        environment = _KEEP_FREED_MEMORY | stack.enter_context(serving(session))
         workers, listeners = [], []
         for name, path in files.items():
             address = str(session.folder / name)

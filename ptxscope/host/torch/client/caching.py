@@ -5,9 +5,12 @@ versions of a project would share one kernel. Ours adds the IR that Triton makes
 """
 
 import base64
+import contextlib
+import functools
 import hashlib
 import importlib
 import os
+import sys
 import threading
 from pathlib import Path
 from typing import Any
@@ -51,9 +54,33 @@ class _Files(FileCacheManager):  # type: ignore[misc]
 _compiling = threading.local()
 
 
+def _hash_triton_once() -> None:
+    """Each process would read its 400 MB. Its digest is kept by its files' sizes and dates."""
+    names = "triton.runtime.cache", "triton.compiler.compiler"  # where releases define it
+    holders: Any = [sys.modules[name] for name in names if hasattr(sys.modules[name], "triton_key")]
+    plain_key = holders[0].triton_key
+
+    @functools.cache
+    def triton_key() -> str:
+        found = []
+        for folder, children, files in os.walk(os.path.dirname(triton.__file__), followlinks=True):
+            children[:] = sorted(set(children) - {"__pycache__", "include"})
+            for path in (os.path.join(folder, name) for name in sorted(files)):
+                with contextlib.suppress(FileNotFoundError):
+                    found.append((path, (state := os.stat(path)).st_size, state.st_mtime_ns))
+        key = hashlib.sha256(ascii(found).encode()).hexdigest()
+        if not (digest := ask({"type": "Recall", "key": key})["group"]):
+            ask({"type": "Keep", "key": key, "compiled": {"group": (digest := plain_key())}})
+        return str(digest)
+
+    for each in holders:
+        each.triton_key = triton_key
+
+
 def install() -> None:
     compiler: Any = importlib.import_module("triton.compiler.compiler")
     plain_compile = compiler.compile
+    _hash_triton_once()
 
     def compile_or_recall(src: Any, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(src, compiler.ASTSource):
