@@ -15,12 +15,12 @@ from ptxscope.emulator.faults import Fault, Obstacle, fault_of, obstacle_of, ove
 from ptxscope.emulator.lowering.modifiers import Unsupported
 from ptxscope.emulator.lowering.program import Op
 from ptxscope.emulator.native import CoreError
-from ptxscope.emulator.reports import CoreFault, Stop, Trouble, Use, text_of
+from ptxscope.emulator.reports import CoreFault, FaultCode, Stop, Use, text_of
 from ptxscope.emulator.runs import MOST_BLOCKS, Launch, Run, Runner, Schedule, Tally, sites_run
 from ptxscope.ptx.decode import decode
 from ptxscope.ptx.model import Instruction
 
-_BAD_ACCESSES = Trouble.OUT_OF_BOUNDS, Trouble.READ_ONLY, Trouble.MISALIGNED
+_BAD_ACCESSES = FaultCode.OUT_OF_BOUNDS, FaultCode.READ_ONLY, FaultCode.MISALIGNED
 
 
 class Counts(NamedTuple):
@@ -108,8 +108,8 @@ class _Examined(NamedTuple):
     @property
     def is_clean(self) -> bool:
         has_race = self.verdict.harmful or self.verdict.unjudged or self.verdict.overtaken
-        has_incident = any(each.report.incidents for each in self.judged)
-        return self.kept.is_complete and not (has_race or has_incident or self.verdict.unexplored)
+        has_fault = any(each.report.faults for each in self.judged)
+        return self.kept.is_complete and not (has_race or has_fault or self.verdict.unexplored)
 
 
 def check(launch: Launch, schedule: Schedule | None = None) -> CheckedRun:
@@ -134,13 +134,13 @@ def check(launch: Launch, schedule: Schedule | None = None) -> CheckedRun:
 
 def _examine(runner: Runner) -> _Examined:
     first = races.watched_run(runner, races.FORWARD)
-    is_stopped = first.report.stop or Trouble.NOT_RESIDENT in first.troubles
+    is_stopped = first.report.stop or FaultCode.NOT_RESIDENT in first.fault_codes
     if is_stopped or not (first.report.is_synchronising or first.report.conflicts):
         return _Examined(runner, first, [first], races.Verdict())
     known = runner.racy_reads
     second = races.watched_run(runner, races.BACKWARD)
     verdict = races.judge(runner, first, second, runner.racy_reads > known)
-    if not (verdict.harmful or verdict.unjudged or first.troubles or second.troubles):
+    if not (verdict.harmful or verdict.unjudged or first.fault_codes or second.fault_codes):
         verdict, faulty, variation = schedules.explore(runner, first, second, verdict)
         return _Examined(runner, first, [first, second, *faulty], verdict, variation)
     kept = runner.run(races.FORGIVING[0]) if verdict.harmful else first
@@ -160,29 +160,29 @@ def _in_parts(launch: Launch) -> CheckedRun | None:
     return None
 
 
-def _distinct(launch: Launch, incidents: Sequence[CoreFault]) -> list[CoreFault]:
-    """The first of each trouble. Bad accesses do not follow from each other, so each line's."""
+def _distinct(launch: Launch, found: Sequence[CoreFault]) -> list[CoreFault]:
+    """The first of each code. Bad accesses do not follow from each other, so each line's."""
     first: dict[Hashable, CoreFault] = {}
-    for each in incidents:
+    for each in found:
         instruction = launch.kernel.program.ops[each.site].instruction
         line = instruction and (instruction.location or instruction.line)
-        first.setdefault((each.trouble, line if each.trouble in _BAD_ACCESSES else None), each)
+        first.setdefault((each.code, line if each.code in _BAD_ACCESSES else None), each)
     return list(first.values())
 
 
 def _faults(examined: _Examined) -> list[Fault]:
     launch, judged, verdict = examined.runner.launch, examined.judged, examined.verdict
     if not verdict.harmful:
-        incidents: list[CoreFault] = [each for run in judged for each in run.report.incidents]
+        found = [each for run in judged for each in run.report.faults]
         faults = [overtaking_of(launch, *verdict.overtaken)] if verdict.overtaken else []
-        faults += [fault_of(launch, each) for each in _distinct(launch, incidents)]
-        if any(each.trouble == Trouble.ASYNC_RACE for each in incidents):
+        faults += [fault_of(launch, each) for each in _distinct(launch, found)]
+        if any(each.code == FaultCode.ASYNC_RACE for each in found):
             # One schedule may hang on what the other shows.
             faults.sort(key=lambda each: each.kind == "deadlock")
         # A bad read gives undefined bits, and where they go is no second fault.
         return faults[:1] + [each for each in faults[1:] if each.kind != "unwritten"]
     # What a race leaves unwritten, or breaks only under the other schedule, follows from it.
-    own = [fault_of(launch, each) for each in _distinct(launch, judged[0].report.incidents)]
+    own = [fault_of(launch, each) for each in _distinct(launch, judged[0].report.faults)]
     others = [each for each in own if each.kind != "unwritten"]
     race = race_of(launch, verdict.harmful)
     return [race, *others] if verdict.misleads else [*others, race]

@@ -12,9 +12,9 @@ from ptxscope.emulator.reports import (
     Conflict,
     ConflictKind,
     CoreFault,
+    FaultCode,
     RunReport,
     Stop,
-    Trouble,
     text_of,
 )
 from ptxscope.emulator.runs import Launch
@@ -51,47 +51,48 @@ class Obstacle:
     instruction: Instruction | None = None
 
 
-_MESSAGES: dict[FaultKind, dict[Trouble, str]] = {
+_MESSAGES: dict[FaultKind, dict[FaultCode, str]] = {
     "out-of-bounds": {
-        Trouble.OUT_OF_BOUNDS: "out of bounds: {thread} {verb} {place}",
-        Trouble.READ_ONLY: "{thread} writes {label}, which is read-only",
-        Trouble.OUTSIDE_VIEWS: "out of bounds: {thread} {verb} {element}'s storage, outside every "
-        "view of it that the kernel was given",
-        Trouble.BAD_TARGET: "{thread} jumps to no function or case",
-        Trouble.BAD_FREE: "{thread} frees what malloc did not give, or frees it twice",
+        FaultCode.OUT_OF_BOUNDS: "out of bounds: {thread} {verb} {place}",
+        FaultCode.READ_ONLY: "{thread} writes {label}, which is read-only",
+        FaultCode.OUTSIDE_VIEWS: "out of bounds: {thread} {verb} {element}'s storage, outside "
+        "every view of it that the kernel was given",
+        FaultCode.BAD_TARGET: "{thread} jumps to no function or case",
+        FaultCode.BAD_FREE: "{thread} frees what malloc did not give, or frees it twice",
     },
-    "misaligned": {Trouble.MISALIGNED: "misaligned: {thread} {verb} {size} bytes at {byte}"},
+    "misaligned": {FaultCode.MISALIGNED: "misaligned: {thread} {verb} {size} bytes at {byte}"},
     "stale-read": {
-        Trouble.STALE_READ: "stale read: {thread} loads through the read-only cache "
+        FaultCode.STALE_READ: "stale read: {thread} loads through the read-only cache "
         "an element of {label} that the kernel has written",
     },
     "unwritten": {
-        Trouble.UNDEFINED_RESULT: "unwritten memory reaches a result: {thread} stores it to "
+        FaultCode.UNDEFINED_RESULT: "unwritten memory reaches a result: {thread} stores it to "
         "{element}",
-        Trouble.UNDEFINED_ADDRESS: "unwritten memory reaches an address in {thread}",
-        Trouble.UNDEFINED_BRANCH: "unwritten memory reaches a branch in {thread}",
+        FaultCode.UNDEFINED_ADDRESS: "unwritten memory reaches an address in {thread}",
+        FaultCode.UNDEFINED_BRANCH: "unwritten memory reaches a branch in {thread}",
     },
     "barrier": {
-        Trouble.OUTSIDE_MASK: "{thread} is not in the mask of its own warp operation",
-        Trouble.PARTIAL_WARP: "{opcode} needs a whole warp, but that of {thread} is not",
-        Trouble.SPLIT_BARRIER: "divergent barrier: {thread} waits here, and others of its warp at "
-        "another",
-        Trouble.BAD_BARRIER: "{thread} names no barrier, or a count that is not of whole warps",
+        FaultCode.OUTSIDE_MASK: "{thread} is not in the mask of its own warp operation",
+        FaultCode.PARTIAL_WARP: "{opcode} needs a whole warp, but that of {thread} is not",
+        FaultCode.SPLIT_BARRIER: "divergent barrier: {thread} waits here, and others of its warp "
+        "at another",
+        FaultCode.BAD_BARRIER: "{thread} names no barrier, or a count that is not of whole warps",
     },
     "deadlock": {
-        Trouble.STUCK_AT_BARRIER: "deadlock: {thread} waits at a barrier that can never complete",
-        Trouble.STUCK_IN_WARP: "deadlock: {thread} waits for lanes of its warp that never come",
-        Trouble.STUCK_POLLING: "deadlock: {thread} waits for a value that nothing will write",
-        Trouble.NOT_RESIDENT: "deadlock: {thread} waits for blocks that cannot start, since {room}",
+        FaultCode.STUCK_AT_BARRIER: "deadlock: {thread} waits at a barrier that can never complete",
+        FaultCode.STUCK_IN_WARP: "deadlock: {thread} waits for lanes of its warp that never come",
+        FaultCode.STUCK_POLLING: "deadlock: {thread} waits for a value that nothing will write",
+        FaultCode.NOT_RESIDENT: "deadlock: {thread} waits for blocks that cannot start, "
+        "since {room}",
     },
-    "endless": {Trouble.ENDLESS: "endless loop: {thread} comes back to the very same state"},
+    "endless": {FaultCode.ENDLESS: "endless loop: {thread} comes back to the very same state"},
     "assert": {
-        Trouble.ASSERTION: "assert `{text}` fails in {thread}",
-        Trouble.TRAP: "{thread} traps",
+        FaultCode.ASSERTION: "assert `{text}` fails in {thread}",
+        FaultCode.TRAP: "{thread} traps",
     },
-    "race": {Trouble.ASYNC_RACE: "race on {label} in {thread}"},
+    "race": {FaultCode.ASYNC_RACE: "race on {label} in {thread}"},
 }
-_KINDS = {trouble: kind for kind, messages in _MESSAGES.items() for trouble in messages}
+_KINDS = {code: kind for kind, messages in _MESSAGES.items() for code in messages}
 
 
 class _Verb(NamedTuple):
@@ -144,30 +145,30 @@ def _room(launch: Launch) -> str:
     )
 
 
-def fault_of(launch: Launch, incident: CoreFault) -> Fault:
+def fault_of(launch: Launch, found: CoreFault) -> Fault:
     ops = launch.kernel.program.ops
-    op = ops[incident.site]
-    other = ops[incident.other_site] if incident.other_site < len(ops) else Op("")
-    kind, thread = _KINDS[incident.trouble], _thread(launch, incident.thread)
-    place = addresses.named(launch, incident.address, incident.local_offset, incident.local_size)
+    op = ops[found.site]
+    other = ops[found.other_site] if found.other_site < len(ops) else Op("")
+    kind, thread = _KINDS[found.code], _thread(launch, found.thread)
+    place = addresses.named(launch, found.address, found.local_offset, found.local_size)
     fields = {
         "thread": thread.name,
-        "other": _thread(launch, incident.other_thread).name,
-        "verb": _verb(op, incident.address).present,
+        "other": _thread(launch, found.other_thread).name,
+        "verb": _verb(op, found.address).present,
         "place": place.outside(),
         "label": place.label,
         "element": place.element,
         "byte": f"byte {place.offset} of {place.label}",
-        "size": op.size or incident.size,
+        "size": op.size or found.size,
         "opcode": _title(op),
         "other_opcode": _title(other),
         "other_remedy": other.remedy or "wait for it first",
-        "text": text_of(incident.text),
+        "text": text_of(found.text),
         "room": _room(launch),
     }
-    has_own_message = incident.text and incident.trouble != Trouble.ASSERTION
-    message = text_of(incident.text) if has_own_message else _MESSAGES[kind][incident.trouble]
-    if incident.trouble == Trouble.TRAP and _title(op) == "call":
+    has_own_message = found.text and found.code != FaultCode.ASSERTION
+    message = text_of(found.text) if has_own_message else _MESSAGES[kind][found.code]
+    if found.code == FaultCode.TRAP and _title(op) == "call":
         kind, limit = "out-of-bounds", launch.device.stack_bytes
         message = f"stack overflow: {{thread}} recurses past {limit:,} bytes (cudaLimitStackSize)"
     return Fault(
@@ -178,8 +179,8 @@ def fault_of(launch: Launch, incident: CoreFault) -> Fault:
         thread.block,
         other.instruction,
         place.label,
-        is_partial=incident.trouble == Trouble.UNDEFINED_RESULT and incident.size > 0,
-        remedy=text_of(incident.remedy).format_map(fields),
+        is_partial=found.code == FaultCode.UNDEFINED_RESULT and found.size > 0,
+        remedy=text_of(found.remedy).format_map(fields),
     )
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ptxscope.emulator import races
 from ptxscope.emulator.faults import Fault, fault_of, race_of
 from ptxscope.emulator.lowering.program import Op, Program, Register
-from ptxscope.emulator.reports import Conflict, ConflictKind, Trouble
+from ptxscope.emulator.reports import Conflict, ConflictKind, FaultCode
 from ptxscope.emulator.runs import Launch, Run, Runner, Schedule
 from ptxscope.support.core_interface import CoreEnum
 
@@ -87,9 +87,9 @@ def relying_on(launch: Launch, idiom: Idiom) -> Iterator[Fault]:
     """For a launch with no fault."""
     with Runner(launch) as runner:
         report = _finished(runner, Schedule(refused_idioms=1 << idiom)).report
-        for incident in report.incidents:
-            if incident.trouble == Trouble.ASYNC_RACE:
-                yield fault_of(launch, incident)
+        for found in report.faults:
+            if found.code == FaultCode.ASYNC_RACE:
+                yield fault_of(launch, found)
         conflicts = [each for each in report.conflicts if _counts(launch, each, idiom)]
         anyway = _finished(runner, races.FORWARD).report.conflicts if conflicts else []
         known = {races.name_of(each) for each in anyway}

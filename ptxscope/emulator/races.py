@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ptxscope.emulator import endings
 from ptxscope.emulator.addresses import HEAP
 from ptxscope.emulator.lowering.copies import reduces_in_bulk
-from ptxscope.emulator.reports import Access, Conflict, ConflictKind, RunReport, Trouble, text_of
+from ptxscope.emulator.reports import Access, Conflict, ConflictKind, FaultCode, RunReport, text_of
 from ptxscope.emulator.runs import Run, Runner, Schedule
 
 FORWARD = Schedule()
@@ -19,7 +19,7 @@ BACKWARD = Schedule(is_reversed=True, is_adversarial=True)
 # In the order in which a racy kernel's results are most likely those that its author meant.
 FORGIVING = (Schedule("lockstep"), Schedule("thread"), Schedule("thread", is_reversed=True))
 _MOST_REPEATS = 4  # a run under an adversarial schedule may stray onto new words each time
-_DATA = frozenset((Trouble.UNDEFINED_RESULT, Trouble.UNDEFINED_ADDRESS))
+_DATA = frozenset((FaultCode.UNDEFINED_RESULT, FaultCode.UNDEFINED_ADDRESS))
 
 
 class Verdict(NamedTuple):
@@ -60,14 +60,14 @@ def judge(runner: Runner, first: Run, second: Run, is_second_new: bool) -> Verdi
     tracer = _Tracer(runner, schedules)
     reached = tracer.reached(reads)
     if reached & _DATA:
-        return Verdict(tracer.culprit(reads), Trouble.UNDEFINED_ADDRESS in reached)
+        return Verdict(tracer.culprit(reads), FaultCode.UNDEFINED_ADDRESS in reached)
     # A run that ran out of steps shows nothing, since only its schedule may have been slow.
     ends_otherwise = not second.report.stop and _outcomes_differ(first, second, may_permute=False)
     # An atomic that hands out places may rightly put the same values in another order.
     differs = ends_otherwise and (
         not first.report.used_atomic_result or _outcomes_differ(first, second, may_permute=True)
     )
-    if differs and not (reads or overwrites) and first.troubles == second.troubles:
+    if differs and not (reads or overwrites) and first.fault_codes == second.fault_codes:
         # Sums that blocks hand on, as in a look-back, are rightly added in another order.
         differs = any(
             not endings.agree(first, second, each, may_permute=False)
@@ -99,11 +99,11 @@ def racy_read_that_matters(
     reached = tracer.reached(reads)
     if not reached & _DATA:
         return None
-    return Verdict(tracer.culprit(reads), Trouble.UNDEFINED_ADDRESS in reached)
+    return Verdict(tracer.culprit(reads), FaultCode.UNDEFINED_ADDRESS in reached)
 
 
 def reaches_branch(runner: Runner, schedules: Sequence[Schedule], read: Conflict) -> bool:
-    return Trouble.UNDEFINED_BRANCH in _Tracer(runner, schedules).reached([read])
+    return FaultCode.UNDEFINED_BRANCH in _Tracer(runner, schedules).reached([read])
 
 
 def _ran_atomics(run: Run) -> bool:
@@ -116,13 +116,13 @@ class _Tracer:
     schedules: Sequence[Schedule]
     stopped: RunReport | None = None  # of a run that could not finish
 
-    def reached(self, conflicts: Sequence[Conflict]) -> set[Trouble]:
+    def reached(self, conflicts: Sequence[Conflict]) -> set[FaultCode]:
         """Where the values of these conflicts' reads go."""
         sites = {access.site for each in conflicts for access in (each.earlier, each.later)}
         reports = [self.runner.run(schedule, sites).report for schedule in self.schedules if sites]
         self.stopped = next((each for each in reports if each.stop), self.stopped)
-        troubles = {each.trouble for report in reports for each in report.incidents}
-        return troubles & {*_DATA, Trouble.UNDEFINED_BRANCH}
+        codes = {each.code for report in reports for each in report.faults}
+        return codes & {*_DATA, FaultCode.UNDEFINED_BRANCH}
 
     def culprit(self, conflicts: Sequence[Conflict]) -> Conflict:
         while len(conflicts) > 1:
@@ -140,7 +140,7 @@ def _print_otherwise(first: RunReport, second: RunReport) -> bool:
 
 
 def _outcomes_differ(first: Run, second: Run, may_permute: bool) -> bool:
-    return first.troubles != second.troubles or not all(
+    return first.fault_codes != second.fault_codes or not all(
         endings.agree(first, second, each, may_permute)
         for each in {*first.written, *second.written}
     )

@@ -5,8 +5,8 @@ from msgspec import Struct
 from ptxscope.support.core_interface import CoreEnum
 
 
-class Trouble(CoreEnum):
-    """What a kernel can do wrong."""
+class FaultCode(CoreEnum):
+    """What a kernel did wrong, more finely than a result's `FaultKind` says."""
 
 
 class Stop(CoreEnum):
@@ -30,7 +30,7 @@ class Conflict(Struct, frozen=True):
 
 
 class CoreFault(Struct, frozen=True):
-    trouble: Trouble
+    code: FaultCode
     site: int
     thread: int
     address: int
@@ -63,7 +63,7 @@ class RunReport(Struct, frozen=True):
     is_synchronising: int
     used_atomic_result: int
     read_clock: int
-    incidents: list[CoreFault]
+    faults: list[CoreFault]
     conflicts: list[Conflict]
     uses: list[Use]
     printed: str  # in hexadecimal, as the next is

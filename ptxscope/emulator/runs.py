@@ -17,7 +17,7 @@ from ptxscope.emulator.lowering import noise, specials
 from ptxscope.emulator.lowering.kernels import Lowered
 from ptxscope.emulator.lowering.modifiers import Unsupported
 from ptxscope.emulator.lowering.program import Op, Uniform
-from ptxscope.emulator.reports import RunReport, Stop, Trouble
+from ptxscope.emulator.reports import FaultCode, RunReport, Stop
 from ptxscope.emulator.residency import Residency
 from ptxscope.launch.spec import Triple
 from ptxscope.support import core_interface
@@ -295,8 +295,8 @@ class Run:
         return {site: ops[site] for site in np.flatnonzero(sites_run(self.tallies())).tolist()}
 
     @property
-    def troubles(self) -> set[Trouble]:
-        return {each.trouble for each in self.report.incidents}
+    def fault_codes(self) -> set[FaultCode]:
+        return {each.code for each in self.report.faults}
 
     @property
     def written(self) -> list[Allocation]:

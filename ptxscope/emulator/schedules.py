@@ -63,7 +63,7 @@ def explore(runner: Runner, first: Run, second: Run, verdict: Verdict) -> Explor
             if found := races.racy_read_that_matters(runner, schedule, reads):
                 return Explored(found)
             overtaken = _overtaken(runner, schedule, first, run, steady)
-            if overtaken or run.troubles:
+            if overtaken or run.fault_codes:
                 return Explored(Verdict(overtaken=overtaken), [run])
             if launch.keeps_variation and _varies(first, run):
                 varying.append(run)
@@ -110,17 +110,17 @@ def _overtaken(
 ) -> tuple[Access, str] | None:
     """The access that must not come late, and the buffer that shows it, if any."""
     changed = _changes(first, run, steady) if not first.report.read_clock else []
-    if not (run.report.held and run.is_complete and (changed or run.troubles)):
+    if not (run.report.held and run.is_complete and (changed or run.fault_codes)):
         return None
     for seed in range(_USUAL):  # the order alone may do the same, with no warp held up
         control = runner.run(schedule._replace(seed=schedule.seed + seed, delayed=()))
         changed = [each for each in changed if not _changes(first, control, [each])]
-        if control.troubles or not (changed or run.troubles):
+        if control.fault_codes or not (changed or run.fault_codes):
             return None
     held = run.report.held[0]
     for each in run.report.held if len(run.report.held) > 1 else ():
         alone = runner.run(schedule._replace(delayed=(each.site,)))
-        if alone.report.held and (alone.troubles or _changes(first, alone, changed)):
+        if alone.report.held and (alone.fault_codes or _changes(first, alone, changed)):
             held = alone.report.held[0]
             break
     return held, addresses.named(runner.launch, changed[0].address).label if changed else ""

@@ -18,7 +18,7 @@ from ptxscope.emulator.faults import Obstacle, fault_of, obstacle_of
 from ptxscope.emulator.lowering.modifiers import Unsupported
 from ptxscope.emulator.native import CoreError
 from ptxscope.emulator.races import FORWARD
-from ptxscope.emulator.reports import Trouble
+from ptxscope.emulator.reports import FaultCode
 from ptxscope.emulator.runs import Budget, Launch, Runner
 from ptxscope.emulator.traffic import LINE_BYTES, Counted
 from ptxscope.errors import PtxscopeError
@@ -42,7 +42,7 @@ _MOST_BLOCKS = 64
 # Where blocks differ, the sample grows until its standard error is this small, or it is this large.
 _WANTED_ERROR, _MOST_UNEVEN_STEPS, _MOST_BATCHES = 0.005, 2 * 10**8, 5
 # Such accesses are not made, and so not counted. Other faults may come of running a block alone.
-_NOT_MADE = (Trouble.OUT_OF_BOUNDS, Trouble.MISALIGNED)
+_NOT_MADE = (FaultCode.OUT_OF_BOUNDS, FaultCode.MISALIGNED)
 _LEAST_L1_KB = 16  # that shared memory leaves
 
 
@@ -198,10 +198,10 @@ def _run(kernel: Kernel, launch: Launch, place: Triple) -> SampledBlock:
     if run.report.stop:
         obstacle = obstacle_of(launch, run.report)
         raise NoSample(f"block {place}, run alone: {obstacle_in_words(kernel, obstacle)}")
-    for each in run.report.incidents:
-        if each.trouble in _NOT_MADE:
+    for each in run.report.faults:
+        if each.code in _NOT_MADE:
             raise NoSample(fault_of(launch, each).message)
     if not run.is_complete:
-        raise NoSample(f"run alone, {fault_of(launch, run.report.incidents[-1]).message}")
+        raise NoSample(f"run alone, {fault_of(launch, run.report.faults[-1]).message}")
     counted = Counted(launch.kernel.program.ops, run.tallies(), run.requests())
     return SampledBlock(counted, run.lines(), run.report.steps)

@@ -52,8 +52,8 @@ def emulated(case, target, mode=PLAIN, noise_seed=0):
     kernel, geometry = lower(ptx, ptx.kernels[0], mode), ((case.grid, 1, 1), (case.block, 1, 1))
     launch = Launch(LoadedModule(device, ptx), kernel, *geometry, parameters, noise_seed=noise_seed)
     outcome = check(launch)
-    if trouble := next(iter(outcome.faults), outcome.obstacle):
-        raise NotRun(trouble.message)
+    if why := next(iter(outcome.faults), outcome.obstacle):
+        raise NotRun(why.message)
     return outputs
 
 

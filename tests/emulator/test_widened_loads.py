@@ -67,7 +67,7 @@ def test_the_end_of_a_local_array(used, is_fault):
     module = ptx_kernel(f""".reg .b32 r<5>; .local .align 16 .b8 own[28];
 ld.local.v4.b32 {{r0, r1, r2, r3}}, [own+16]; mov.b32 r4, {used};""")
     with Runner(ptx_launch(module, np.ones(1, np.int32))) as runner:
-        assert bool(runner.run(Schedule()).troubles) == is_fault
+        assert bool(runner.run(Schedule()).fault_codes) == is_fault
 
 
 def test_the_whole_vector_must_be_aligned():

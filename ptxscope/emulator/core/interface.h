@@ -254,7 +254,7 @@ struct Settings {
   u64 is_for_counts;
 };
 
-enum class Trouble : u8 {
+enum class FaultCode : u8 {
   out_of_bounds,
   read_only,
   outside_views,

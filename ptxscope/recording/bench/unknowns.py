@@ -12,7 +12,7 @@ from ptxscope.emulator.faults import Obstacle
 from ptxscope.emulator.lowering.modifiers import Unsupported
 from ptxscope.emulator.native import CoreError
 from ptxscope.emulator.races import FORWARD
-from ptxscope.emulator.reports import Trouble
+from ptxscope.emulator.reports import FaultCode
 from ptxscope.emulator.runs import Budget, Runner
 from ptxscope.host import block_samples
 from ptxscope.host.launches import HostLaunch
@@ -27,7 +27,7 @@ _WORDS: dict[Doubt, str] = {
     "cut": "of which only the start was kept; raise --max-recorded",
     "derived": "which the host may have made from a skipped launch's results; a GPU settles that",
 }
-_STEERED = {Trouble.UNDEFINED_ADDRESS, Trouble.UNDEFINED_BRANCH}
+_STEERED = {FaultCode.UNDEFINED_ADDRESS, FaultCode.UNDEFINED_BRANCH}
 _CHUNK_BYTES, _PROBES = 1 << 22, 4096
 
 
@@ -98,4 +98,4 @@ def is_steered_by(launch: Recorded, names: Collection[str], budget: Budget) -> b
             run = runner.run(FORWARD)
     except (Unsupported, CoreError):
         return True
-    return bool(run.report.stop or run.troubles & _STEERED)
+    return bool(run.report.stop or run.fault_codes & _STEERED)

@@ -87,7 +87,7 @@ bool is_united(Run& run, Warp& warp, u32 name) {
   for_lanes(warp.live & ~beside(warp, first), [&](u32 lane) {
     const Op& op = op_at(run, warp, lane);
     if (op.immediate != 0 || op_at(run, warp, first).immediate != 0) {
-      throw Fault{Trouble::split_barrier, std::min(op.site, warp.site[first]),
+      throw Fault{FaultCode::split_barrier, std::min(op.site, warp.site[first]),
                   warp.order.thread(op.site < warp.site[first] ? lane : first)};
     }
     is_one_barrier = is_one_barrier && warp.registers.get(op.sources[0], lane) == name;
@@ -101,12 +101,12 @@ void arrive_if_whole(Run& run, Warp& warp) {
   const Op& op = op_at(run, warp, first);
   for (const Register source : op.sources) {
     run.require_defined(warp, op, source.slot, warp.live & beside(warp, first),
-                        Trouble::undefined_branch);
+                        FaultCode::undefined_branch);
   }
   const u32 name = warp.registers.get(op.sources[0], first);
   const u32 wanted = warp.registers.get(op.sources[1], first);
   if (name >= Block::kBarriers || wanted % kLanes != 0) {
-    throw Fault{Trouble::bad_barrier, op.site, warp.order.thread(first)};
+    throw Fault{FaultCode::bad_barrier, op.site, warp.order.thread(first)};
   }
   if (!is_united(run, warp, name)) return;
   Block& block = warp.block;
@@ -141,11 +141,11 @@ void meet(Run& run, Warp& warp, Mask lanes, u32 mode) {
 }
 
 void converge(Run& run, Warp& warp, const Op& op, Mask lanes) {
-  run.require_defined(warp, op, op.sources[0].slot, lanes, Trouble::undefined_branch);
+  run.require_defined(warp, op, op.sources[0].slot, lanes, FaultCode::undefined_branch);
   for_lanes(lanes, [&](u32 lane) {
     warp.partners[lane] = warp.registers.get(op.sources[0], lane);
     if ((warp.partners[lane] & bit(lane)) == 0) {
-      throw Fault{Trouble::outside_mask, op.site, warp.order.thread(lane)};
+      throw Fault{FaultCode::outside_mask, op.site, warp.order.thread(lane)};
     }
   });
   warp.parked |= lanes;
@@ -177,13 +177,13 @@ void exit_lanes(Run& run, Warp& warp, Mask lanes) {
 }
 
 Fault deadlock_of(const Block& block) {
-  Fault found{Trouble::stuck_at_barrier, 0, 0};
+  Fault found{FaultCode::stuck_at_barrier, 0, 0};
   for (size_t n = block.warps.size(); n-- > 0;) {
     const Warp& warp = *block.warps[n];
-    if (warp.live == 0 || (warp.parked == 0 && found.trouble == Trouble::stuck_in_warp)) continue;
+    if (warp.live == 0 || (warp.parked == 0 && found.code == FaultCode::stuck_in_warp)) continue;
     const u32 lane = lowest(warp.parked != 0 ? warp.parked : warp.live);
-    found = {warp.parked != 0 ? Trouble::stuck_in_warp : Trouble::stuck_at_barrier, warp.site[lane],
-             warp.order.thread(lane)};
+    found = {warp.parked != 0 ? FaultCode::stuck_in_warp : FaultCode::stuck_at_barrier,
+             warp.site[lane], warp.order.thread(lane)};
   }
   return found;
 }

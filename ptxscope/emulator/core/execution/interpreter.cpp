@@ -107,9 +107,10 @@ bool is_spinning(Run& run, Warp& warp) {
 
 // For an indexed branch or a call, whose source is an index into its table.
 u32 target_of(Run& run, Warp& warp, const Op& op, u32 lane) {
-  run.require_defined(warp, op, op.sources[0].slot, bit(lane), Trouble::undefined_branch);
+  run.require_defined(warp, op, op.sources[0].slot, bit(lane), FaultCode::undefined_branch);
   const u64 index = warp.registers.get(op.sources[0], lane) - op.immediate;
-  if (index >= op.table.size()) throw Fault{Trouble::bad_target, op.site, warp.order.thread(lane)};
+  if (index >= op.table.size())
+    throw Fault{FaultCode::bad_target, op.site, warp.order.thread(lane)};
   return op.table[index];
 }
 
@@ -282,7 +283,7 @@ class Turn {
   }
 
   Mask guarded(const Op& op) {
-    run_.require_defined(warp_, op, op.guard, group_, Trouble::undefined_branch);
+    run_.require_defined(warp_, op, op.guard, group_, FaultCode::undefined_branch);
     const Mask holds = warp_.registers.true_lanes(op.guard);
     const Mask lanes = group_ & (op.negated ? ~holds : holds);
     run_.tallies[op.site].skipped += count(group_ & ~lanes);

@@ -42,7 +42,7 @@ std::string hexadecimal(const std::string& bytes) {
 }
 
 std::string show_fault(const Fault& fault) {
-  return object({{"trouble", fault.trouble},
+  return object({{"code", fault.code},
                  {"site", fault.site},
                  {"thread", fault.thread},
                  {"address", fault.address},
@@ -100,7 +100,7 @@ std::string Run::report() const {
        {"is_synchronising", is_synchronising},
        {"used_atomic_result", used_atomic_result},
        {"read_clock", clock_reads != 0},
-       {"incidents", each(faults_, show_fault)},
+       {"faults", each(faults_, show_fault)},
        {"conflicts", each(conflicts, [](const auto& item) { return show_conflict(item.second); })},
        {"uses", each(memory.buffers, [](const auto& item) { return show_use(item.second); })},
        {"printed", hexadecimal(printed)},

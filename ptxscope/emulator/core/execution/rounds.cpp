@@ -116,7 +116,7 @@ void run_round(Run& run, Cluster& cluster) {
       find_warp(cluster, [](const Warp& warp) { return warp.live != 0; }) != nullptr;
   if (cluster.stalled_rounds > kMostStalledRounds ||
       (is_live && find_warp(cluster, going) == nullptr)) {
-    throw looping(cluster, Trouble::stuck_polling);
+    throw looping(cluster, FaultCode::stuck_polling);
   }
 }
 
@@ -149,7 +149,7 @@ bool repeats(Cluster& cluster, u64 changes) {
 }
 
 // At the stall that is most to blame, or else at a thread that is still going round.
-Fault looping(const Cluster& cluster, Trouble trouble) {
+Fault looping(const Cluster& cluster, FaultCode code) {
   const Warp* blamed = nullptr;
   for (const auto& block : cluster.blocks) {
     for (const auto& warp : block->warps) {
@@ -157,7 +157,7 @@ Fault looping(const Cluster& cluster, Trouble trouble) {
       blamed = blamed == nullptr || warp->blame > blamed->blame ? warp.get() : blamed;
     }
   }
-  if (blamed != nullptr && trouble != Trouble::not_resident) return blamed->deadlock;
+  if (blamed != nullptr && code != FaultCode::not_resident) return blamed->deadlock;
   const Warp* warp = find_warp(cluster, going);
   if (warp == nullptr) {
     return deadlock_of(find_warp(cluster, [](const Warp& each) { return each.live != 0; })->block);
@@ -165,7 +165,7 @@ Fault looping(const Cluster& cluster, Trouble trouble) {
   u32 first = lowest(going(*warp));
   for_lanes(going(*warp),
             [&](u32 lane) { first = warp->site[lane] < warp->site[first] ? lane : first; });
-  return {trouble, warp->site[first], warp->order.thread(first)};
+  return {code, warp->site[first], warp->order.thread(first)};
 }
 
 }  // namespace ptxscope

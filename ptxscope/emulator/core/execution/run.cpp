@@ -22,9 +22,9 @@ std::array<u32, 3> coordinates(u64 number, const std::array<u64, 3>& sizes) {
           u32(number / (sizes[0] * sizes[1]))};
 }
 
-bool uses_undefined_bits(Trouble trouble) {
-  return trouble == Trouble::undefined_result || trouble == Trouble::undefined_address ||
-         trouble == Trouble::undefined_branch;
+bool uses_undefined_bits(FaultCode code) {
+  return code == FaultCode::undefined_result || code == FaultCode::undefined_address ||
+         code == FaultCode::undefined_branch;
 }
 
 // Whether an undefined byte lies where C could pad a struct. Padding runs from the end of a member
@@ -120,23 +120,23 @@ u64 Run::shared_address(u32 offset) const {
   return kSharedWindow | number << kSharedOffsetBits | offset;
 }
 
-bool Run::is_noted_by_site(Trouble trouble) const {
-  return trouble == Trouble::out_of_bounds || trouble == Trouble::read_only ||
-         trouble == Trouble::misaligned ||
-         (trouble == Trouble::async_race && settings.refused_idioms != 0);
+bool Run::is_noted_by_site(FaultCode code) const {
+  return code == FaultCode::out_of_bounds || code == FaultCode::read_only ||
+         code == FaultCode::misaligned ||
+         (code == FaultCode::async_race && settings.refused_idioms != 0);
 }
 
-bool Run::has_noted(Trouble trouble) const {
-  if (is_noted_by_site(trouble)) return false;
-  auto is_alike = [&](const Fault& each) { return each.trouble == trouble; };
+bool Run::has_noted(FaultCode code) const {
+  if (is_noted_by_site(code)) return false;
+  auto is_alike = [&](const Fault& each) { return each.code == code; };
   return std::any_of(faults_.begin(), faults_.end(), is_alike);
 }
 
 void Run::note(const Fault& fault) {
-  const bool is_by_site = is_noted_by_site(fault.trouble);
-  if (is_by_site ? has_fault_[fault.site] : has_noted(fault.trouble)) return;
+  const bool is_by_site = is_noted_by_site(fault.code);
+  if (is_by_site ? has_fault_[fault.site] : has_noted(fault.code)) return;
   if (is_by_site) has_fault_[fault.site] = true;
-  if (early_read && uses_undefined_bits(fault.trouble)) note(*early_read);
+  if (early_read && uses_undefined_bits(fault.code)) note(*early_read);
   faults_.push_back(fault);
   if (!traced.empty()) return;
   const u64 done = std::max<u64>(finished_, 1);
@@ -283,13 +283,13 @@ void Run::take_turn() {
     return;
   }
   if (repeats(cluster, changes)) {
-    if (cluster.polls == cluster.repetition.polls) throw looping(cluster, Trouble::endless);
+    if (cluster.polls == cluster.repetition.polls) throw looping(cluster, FaultCode::endless);
     auto is_stuck = [&](const auto& each) {
       return each->repetition.is_proven && each->repetition.changes == changes;
     };
     const bool is_alone = !cluster.polled_global || first_unstarted_ == end_unstarted_;
     if ((is_alone || room() == 0) && std::all_of(resident_.begin(), resident_.end(), is_stuck)) {
-      throw looping(cluster, is_alone ? Trouble::stuck_polling : Trouble::not_resident);
+      throw looping(cluster, is_alone ? FaultCode::stuck_polling : FaultCode::not_resident);
     }
     cluster.waits_for_others = true;
   }
@@ -310,7 +310,8 @@ void Run::check_results() {
           const bool could_pad = !is_racy && is_padding(*page, at, buffer.widest_store);
           if (may_pad && could_pad) continue;
           const u64 where = page->address + at;
-          return note({Trouble::undefined_result, store.site, store.thread, where, u32(could_pad)});
+          return note(
+              {FaultCode::undefined_result, store.site, store.thread, where, u32(could_pad)});
         }
       }
     }

@@ -29,9 +29,9 @@ class Run {
 
   // A fault after which the run goes on, so that the values can still be compared.
   void note(const Fault& fault);
-  [[nodiscard]] bool has_noted(Trouble trouble) const;
+  [[nodiscard]] bool has_noted(FaultCode code) const;
   // The register decides something, so no bit of it may be undefined.
-  void require_defined(Warp& warp, const Op& op, u32 slot, Mask lanes, Trouble use) {
+  void require_defined(Warp& warp, const Op& op, u32 slot, Mask lanes, FaultCode use) {
     const Mask tainted = warp.registers.tainted(slot) & lanes;
     if (tainted != 0) note_use(use, op.site, warp.order.thread(lowest(tainted)));
   }
@@ -85,7 +85,7 @@ class Run {
 
  private:
   [[nodiscard]] u64 room() const;  // for more clusters on the device
-  [[gnu::noinline, gnu::cold]] void note_use(Trouble use, u32 site, u32 thread) {
+  [[gnu::noinline, gnu::cold]] void note_use(FaultCode use, u32 site, u32 thread) {
     note({use, site, thread});
   }
   void admit();
@@ -95,7 +95,7 @@ class Run {
   void take_turn();
   void finish();
   void check_results();
-  [[nodiscard]] bool is_noted_by_site(Trouble trouble) const;
+  [[nodiscard]] bool is_noted_by_site(FaultCode code) const;
 
   // Threads and warps, by site: how many more passed than at the site before.
   using Passes = u64 __attribute__((vector_size(2 * sizeof(u64))));
@@ -108,7 +108,7 @@ class Run {
   u32 channels_ = 0;
   bool any_finished_ = true;
   std::unordered_map<u64, std::vector<bool>> suspects_;
-  std::vector<Fault> faults_;    // the first of each trouble; for some, at each site
+  std::vector<Fault> faults_;    // the first of each code; for some, at each site
   std::vector<bool> has_fault_;  // by site
   Stop stop_ = Stop::none;
   std::string unknown_;
@@ -121,7 +121,7 @@ void run_warp(Run& run, Warp& warp);
 // In rounds.cpp.
 void run_round(Run& run, Cluster& cluster);   // gives the warps of one of its blocks a turn
 bool repeats(Cluster& cluster, u64 changes);  // an earlier state, with memory as it was
-Fault looping(const Cluster& cluster, Trouble trouble);
+Fault looping(const Cluster& cluster, FaultCode code);
 
 // In mbarriers.cpp: at the end of a block, no copy may still be writing its shared memory.
 void require_copies_awaited(Run& run, Block& block);

@@ -23,7 +23,7 @@ void meet_warpgroup(Run& run, Warp& warp, const Op& op, Mask lanes) {
   const size_t first = size_t{warp.index} / kWarpgroupWarps * kWarpgroupWarps;
   const Issuer by{run, warp, lowest(lanes), op};
   if (first + kWarpgroupWarps > warps.size()) {
-    throw by.fault(Trouble::partial_warp, 0,
+    throw by.fault(FaultCode::partial_warp, 0,
                    "`{opcode}` needs a whole warpgroup, but that of {thread} is not",
                    "launch a multiple of 128 threads");
   }
@@ -31,7 +31,7 @@ void meet_warpgroup(Run& run, Warp& warp, const Op& op, Mask lanes) {
     own.is_waiting = own.is_waiting || warps[n]->extras.get<Meetings>().attended < own.attended;
   }
   if (!own.is_waiting) return;
-  warp.stall(lanes, by.fault(Trouble::stuck_at_barrier, 0,
+  warp.stall(lanes, by.fault(FaultCode::stuck_at_barrier, 0,
                              "deadlock: {thread} waits for warps of its warpgroup that never come",
                              "run `{opcode}` in all four"));
 }
@@ -54,7 +54,7 @@ void limit_registers(Run& run, Warp& warp, const Op& op, Mask lanes) {
     return;
   }
   const Fault fault = Issuer{run, warp, lowest(lanes), op}.fault(
-      Trouble::stuck_at_barrier, 0,
+      FaultCode::stuck_at_barrier, 0,
       "deadlock: with the `setmaxnreg` of {thread}, its block needs more than 65,536 registers",
       "lower a warpgroup's limit");
   if (op.mode == 0) throw Fault{fault};

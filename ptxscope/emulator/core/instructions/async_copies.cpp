@@ -65,7 +65,7 @@ void start_copy(Run& run, Warp& warp, const Op& op, Mask lanes) {
   copy.lanes = lanes;
   copy.started = run.now;
   copy.group = warp.committed_groups;
-  run.require_defined(warp, op, op.sources[2].slot, lanes, Trouble::undefined_address);
+  run.require_defined(warp, op, op.sources[2].slot, lanes, FaultCode::undefined_address);
   PerLane<u32> lengths;
   for (u32 lane = 0; lane < kLanes; ++lane)
     lengths[lane] = std::min<u32>(warp.registers.get(op.sources[2], lane), op.size);
@@ -103,7 +103,7 @@ void start_copy(Run& run, Warp& warp, const Op& op, Mask lanes) {
       std::fill_n(&copy.payload.undefined[lane * op.size], op.size, run.unwritten_bits);
     });
   });
-  run.require_defined(warp, op, op.sources[0].slot, lanes, Trouble::undefined_address);
+  run.require_defined(warp, op, op.sources[0].slot, lanes, FaultCode::undefined_address);
   for (u32 lane = 0; lane < kLanes; ++lane)
     copy.address[lane] = warp.registers.get(op.sources[0], lane);
   copy.written = shared_span(copy.address, lanes, op.size);
@@ -184,7 +184,7 @@ std::optional<Fault> too_early(const Issuer& by, const Warp& copier, const Async
   // An access in no order with the copy's start is a race between the two threads.
   if (!by.warp.order.knows(by.lane, thread, Group::thread, copy.started)) return {};
   Fault fault =
-      by.fault(Trouble::async_race, address,
+      by.fault(FaultCode::async_race, address,
                std::string("race on {label}: {thread} ") + verb +
                    " an element before the wait for the `{other_opcode}` that " +
                    (is_source ? "reads it" : "writes it"),

@@ -10,7 +10,7 @@ u64 bulk_size(const Issuer& by, size_t source) {
   const u64 bytes = by.source(source);
   if (bytes % kBulkAlignment == 0) return bytes;
   throw by.fault(
-      Trouble::misaligned, 0,
+      FaultCode::misaligned, 0,
       "misaligned: the `{opcode}` of {thread} copies " + std::to_string(bytes) + " bytes",
       "copy a multiple of 16");
 }
@@ -18,7 +18,7 @@ u64 bulk_size(const Issuer& by, size_t source) {
 u64 bulk_address(const Issuer& by, size_t source) {
   const u64 address = by.source(source);
   if (address % kBulkAlignment == 0) return address;
-  throw by.fault(Trouble::misaligned, address,
+  throw by.fault(FaultCode::misaligned, address,
                  "misaligned: the `{opcode}` of {thread} is given {byte}", "align it to 16 bytes");
 }
 
@@ -134,7 +134,7 @@ void require_stores_awaited(Run& run, Block& block) {
     for (u32 lane = 0; lane < kLanes; ++lane) {
       const BulkGroups& groups = warp->extras.get<PerLane<BulkGroups>>()[lane];
       if (groups.last_store.channel == 0 || warp->order.knows(lane, groups.last_store)) continue;
-      run.note({.trouble = Trouble::async_race,
+      run.note({.code = FaultCode::async_race,
                 .site = groups.last_store_site,
                 .thread = warp->order.thread(lane),
                 .text = "the `{opcode}` of {thread} may still be reading when its block ends"});
@@ -151,7 +151,7 @@ void deliver(const Issuer& by, const Delivery& delivery,
   const u32 signalled = rank_in(mbarrier);
   const u32 in_pair = (by.op.mode & kSignalsPair) != 0 ? 1 : 0;
   if (!multicasts && ((signalled ^ first.block->rank) & ~in_pair) != 0) {
-    throw by.fault(Trouble::bad_barrier, address,
+    throw by.fault(FaultCode::bad_barrier, address,
                    "the `{opcode}` of {thread} writes one block and signals another",
                    "give it the mbarrier of the block that it writes");
   }

@@ -40,7 +40,7 @@ void arrive_in_cluster(Run& run, Warp& warp, const Op& op, Mask lanes) {
   auto& own = warp.extras.get<ClusterLanes>();
   if ((own.arrived & lanes) != 0) {
     throw Issuer{run, warp, lowest(own.arrived & lanes), op}.fault(
-        Trouble::bad_barrier, 0, "{thread} arrives twice at its cluster's barrier",
+        FaultCode::bad_barrier, 0, "{thread} arrives twice at its cluster's barrier",
         "wait on the barrier after each arrival");
   }
   own.arrived |= lanes;
@@ -55,7 +55,7 @@ void wait_in_cluster(Run& run, Warp& warp, const Op& op, Mask lanes) {
   if ((lanes & ~own.due) != 0) complete_cluster_phase(run, warp.block.cluster);
   if ((lanes & ~own.due) != 0) {
     return warp.stall(lanes, Issuer{run, warp, lowest(lanes & ~own.due), op}.fault(
-                                 Trouble::stuck_at_barrier, 0,
+                                 FaultCode::stuck_at_barrier, 0,
                                  "deadlock: {thread} waits at a cluster barrier that some "
                                  "threads never arrive at",
                                  "have every thread of the cluster arrive"));
@@ -75,16 +75,16 @@ SharedPlace locate_shared(const Issuer& by, u64 address, u64 bytes, u32 alignmen
   const Extent variable =
       by.run.shared_variables[(u32(address) >> kSharedOffsetBits) % kSharedVariables];
   if (address >> 32 != kSharedWindow >> 32) {
-    throw by.fault(Trouble::out_of_bounds, address,
+    throw by.fault(FaultCode::out_of_bounds, address,
                    "the `{opcode}` of {thread} needs shared memory, but is given {label}");
   }
   if (rank >= blocks.size() || bytes > variable.size ||
       offset - variable.start > variable.size - bytes) {
-    throw by.fault(Trouble::out_of_bounds, address,
+    throw by.fault(FaultCode::out_of_bounds, address,
                    "out of bounds: the `{opcode}` of {thread} reaches {place}");
   }
   if (offset % alignment != 0) {
-    throw by.fault(Trouble::misaligned, address,
+    throw by.fault(FaultCode::misaligned, address,
                    "misaligned: the `{opcode}` of {thread} is given {byte}",
                    "align it to " + std::to_string(alignment) + " bytes");
   }

@@ -14,12 +14,12 @@ struct Issuer {
 
   // A source that decides where or how much, so that no bit of it may be undefined.
   [[nodiscard]] u64 source(size_t n) const {
-    run.require_defined(warp, op, op.sources[n].slot, bit(lane), Trouble::undefined_address);
+    run.require_defined(warp, op, op.sources[n].slot, bit(lane), FaultCode::undefined_address);
     return warp.registers.get(op.sources[n], lane);
   }
-  [[nodiscard]] Fault fault(Trouble trouble, u64 address, std::string text,
+  [[nodiscard]] Fault fault(FaultCode code, u64 address, std::string text,
                             std::string remedy = {}) const {
-    return {.trouble = trouble,
+    return {.code = code,
             .site = op.site,
             .thread = warp.order.thread(lane),
             .address = address,

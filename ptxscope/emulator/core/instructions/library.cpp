@@ -108,13 +108,13 @@ void print(Run& run, Warp& warp, const Op& op, Mask lanes) {
 
 void fail_assertion(Run& run, Warp& warp, const Op& op, Mask lanes) {
   const u32 lane = lowest(lanes);
-  Fault fault{Trouble::assertion, op.site, warp.order.thread(lane)};
+  Fault fault{FaultCode::assertion, op.site, warp.order.thread(lane)};
   fault.text = ThreadMemory(run, warp, op, lane).text(warp.registers.get(op.sources[0], lane));
   throw Fault(fault);
 }
 
 void trap(Run& /*run*/, Warp& warp, const Op& op, Mask lanes) {
-  throw Fault{Trouble::trap, op.site, warp.order.thread(lowest(lanes))};
+  throw Fault{FaultCode::trap, op.site, warp.order.thread(lowest(lanes))};
 }
 
 void unknown(Run& /*run*/, Warp& /*warp*/, const Op& /*op*/, Mask /*lanes*/) {
@@ -122,7 +122,7 @@ void unknown(Run& /*run*/, Warp& /*warp*/, const Op& /*op*/, Mask /*lanes*/) {
 }
 
 void allocate(Run& run, Warp& warp, const Op& op, Mask lanes) {
-  run.require_defined(warp, op, op.sources[0].slot, lanes, Trouble::undefined_address);
+  run.require_defined(warp, op, op.sources[0].slot, lanes, FaultCode::undefined_address);
   for_lanes(lanes, [&](u32 lane) {
     const u64 bytes = warp.registers.get(op.sources[0], lane);
     warp.registers.set(op.results[0], lane, run.memory.allocate(bytes, run.settings.heap_bytes));
@@ -131,11 +131,11 @@ void allocate(Run& run, Warp& warp, const Op& op, Mask lanes) {
 }
 
 void free(Run& run, Warp& warp, const Op& op, Mask lanes) {
-  run.require_defined(warp, op, op.sources[0].slot, lanes, Trouble::undefined_address);
+  run.require_defined(warp, op, op.sources[0].slot, lanes, FaultCode::undefined_address);
   for_lanes(lanes, [&](u32 lane) {
     const u64 address = warp.registers.get(op.sources[0], lane);
     if (address != 0 && !run.memory.free(address)) {
-      run.note({Trouble::bad_free, op.site, warp.order.thread(lane), address});
+      run.note({FaultCode::bad_free, op.site, warp.order.thread(lane), address});
     }
   });
   ++run.changes;

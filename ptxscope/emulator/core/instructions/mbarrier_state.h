@@ -41,14 +41,14 @@ struct Mbarriers {
 
 Mbarrier& mbarrier_at(const Issuer& by, u64 address);      // throws the fault if there is none
 void require_own_mbarrier(const Issuer& by, u64 address);  // in the thread's own block
-Fault wrong_bytes(const Issuer& by, const Mbarrier& barrier, u64 address, Trouble trouble);
+Fault wrong_bytes(const Issuer& by, const Mbarrier& barrier, u64 address, FaultCode code);
 void test_mbarrier(Run& run, Warp& warp, const Op& op, Mask lanes);
 
 // Calls `visit` with each mbarrier that the first source names, and the lanes that name it.
 template <class Visit>
 void for_mbarriers(Run& run, Warp& warp, const Op& op, Mask lanes, Visit visit) {
   run.is_synchronising = true;
-  run.require_defined(warp, op, op.sources[0].slot, lanes, Trouble::undefined_address);
+  run.require_defined(warp, op, op.sources[0].slot, lanes, FaultCode::undefined_address);
   auto address_of = [&](u32 lane) { return warp.registers.get(op.sources[0], lane); };
   for_alike(lanes, address_of, [&](u64 address, Mask alike) {
     visit(mbarrier_at({run, warp, lowest(alike), op}, address), address, alike);

@@ -18,7 +18,7 @@ std::optional<Fault> repeated_phase(const Issuer& by) {
     for (const auto& warp : block.warps) {
       const Sighting& seen = barrier.sightings[warp->index];
       if (seen.phases == 0 || seen.stale_site == kNoSite) continue;
-      return Fault{.trouble = Trouble::stuck_at_barrier,
+      return Fault{.code = FaultCode::stuck_at_barrier,
                    .site = seen.stale_site,
                    .thread = warp->order.thread(lowest(seen.lanes)),
                    .address = by.run.shared_address(offset),
@@ -37,16 +37,16 @@ void stall_on(const Issuer& by, const Mbarrier& barrier, u64 address, Mask lanes
   // Most stalls end at once, and are not worth the words.
   const Cluster& cluster = by.warp.block.cluster;
   if (cluster.stalled_rounds == 0 && cluster.repetition.rounds < 2) {
-    return by.warp.stall(lanes, by.fault(Trouble::stuck_polling, address, {}));
+    return by.warp.stall(lanes, by.fault(FaultCode::stuck_polling, address, {}));
   }
   if (barrier.pending == 0) {
-    const Fault fault = wrong_bytes(by, barrier, address, Trouble::stuck_at_barrier);
+    const Fault fault = wrong_bytes(by, barrier, address, FaultCode::stuck_at_barrier);
     return by.warp.stall(lanes, fault, kWrongBytes);
   }
   if ((barrier.overtaken & bit(by.warp.index)) != 0) {
     return by.warp.stall(
         lanes,
-        by.fault(Trouble::stuck_at_barrier, address,
+        by.fault(FaultCode::stuck_at_barrier, address,
                  "wrong phase: {thread} misses a phase of the mbarrier at {byte}, since the next "
                  "one does not wait for it",
                  "have the producer wait until its consumers release the stage"),
@@ -65,7 +65,7 @@ void stall_on(const Issuer& by, const Mbarrier& barrier, u64 address, Mask lanes
                                : "deadlock: " + waits;
   const char* remedy =
       has_missed ? kParityRemedy : "check the count that it is initialised with, and the parity";
-  by.warp.stall(lanes, by.fault(Trouble::stuck_at_barrier, address, text, remedy),
+  by.warp.stall(lanes, by.fault(FaultCode::stuck_at_barrier, address, text, remedy),
                 has_missed ? kMissedPhase : kLacksArrivals);
 }
 
@@ -101,7 +101,7 @@ void observe_phase(Run& run, Warp& warp, const Op& op, Mbarrier& barrier, Mask l
 // keep in step. An adversarial run lets them get ahead. There a warp's first try fails at once, and
 // also where a copy could still be under way, which a loop gets past.
 void test_mbarrier(Run& run, Warp& warp, const Op& op, Mask lanes) {
-  run.require_defined(warp, op, op.sources[1].slot, lanes, Trouble::undefined_branch);
+  run.require_defined(warp, op, op.sources[1].slot, lanes, FaultCode::undefined_branch);
   const bool is_first_try = warp.tries == 0;
   const bool pauses = is_first_try && run.settings.is_adversarial == 0;
   const bool gives_up = (is_first_try && !pauses) || warp.tries == kPatience;
@@ -119,7 +119,7 @@ void test_mbarrier(Run& run, Warp& warp, const Op& op, Mask lanes) {
     awaited = stays ? barrier.phase + u32(open != 0) : 0;
     if (pauses) {
       failed |= alike;
-      return warp.stall(alike, {Trouble::endless, op.site, warp.order.thread(lowest(alike))});
+      return warp.stall(alike, {FaultCode::endless, op.site, warp.order.thread(lowest(alike))});
     }
     if (is_first_try && barrier.had_agents) {
       open |= warp.order.lacking(alike, {barrier.channel, barrier.phase});

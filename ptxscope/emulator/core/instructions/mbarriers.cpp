@@ -22,7 +22,7 @@ Fault with_other(Fault fault, u32 site) {
 u32 count_of(const Issuer& by, size_t source, u64 least) {
   const u64 given = by.source(source);
   if (given >= least && given <= kMostCount) return given;
-  throw by.fault(Trouble::bad_barrier, 0,
+  throw by.fault(FaultCode::bad_barrier, 0,
                  "{thread} gives an mbarrier a count of " + std::to_string(given),
                  "keep it from " + std::to_string(least) + " to 1,048,575");
 }
@@ -45,9 +45,9 @@ void advance_if_complete(Run& run, Mbarrier& barrier) {
 void count_arrivals(const Issuer& by, Mbarrier& barrier, u64 address, u32 arrivals) {
   if (arrivals > barrier.pending) {
     if (barrier.pending == 0 && barrier.bytes != barrier.expected_bytes) {
-      throw wrong_bytes(by, barrier, address, Trouble::bad_barrier);
+      throw wrong_bytes(by, barrier, address, FaultCode::bad_barrier);
     }
-    throw by.fault(Trouble::bad_barrier, address,
+    throw by.fault(FaultCode::bad_barrier, address,
                    "{thread} arrives at the mbarrier at {byte} more often than it expects",
                    "initialise it with the number of arrivals in a phase");
   }
@@ -104,7 +104,7 @@ void update_mbarrier(Run& run, Warp& warp, const Op& op, Mask lanes) {
       if ((op.mode & kDrops) != 0) barrier.expected -= std::min(arrivals, barrier.expected);
       count_arrivals(by, barrier, address, arrivals);
       if ((op.mode & kMustNotComplete) != 0 && barrier.phase != state >> 32) {
-        throw by.fault(Trouble::bad_barrier, address,
+        throw by.fault(FaultCode::bad_barrier, address,
                        "{thread} completes the mbarrier at {byte} with `.noComplete`");
       }
       if (!op.results.empty()) warp.registers.set(op.results[0], lane, state);
@@ -119,13 +119,13 @@ Mbarrier& mbarrier_at(const Issuer& by, u64 address) {
   auto& all = place.block->extras.get<Mbarriers>().by_offset;
   const auto found = all.find(place.offset);
   if (found == all.end()) {
-    throw by.fault(Trouble::bad_barrier, address,
+    throw by.fault(FaultCode::bad_barrier, address,
                    "{thread} uses an mbarrier at {byte} that is not initialised",
                    "initialise it, and put a barrier before its first use");
   }
   Mbarrier& barrier = found->second;
   if (load<u64>(place.block->shared.data + place.offset) != kMbarrierStamp) {
-    throw by.fault(Trouble::bad_barrier, address,
+    throw by.fault(FaultCode::bad_barrier, address,
                    "{thread} uses an mbarrier at {byte} that has been overwritten",
                    "keep other data off its 8 bytes");
   }
@@ -133,7 +133,7 @@ Mbarrier& mbarrier_at(const Issuer& by, u64 address) {
   if (!by.warp.order.knows(by.lane, barrier.init_thread, Group::thread, barrier.init_time) &&
       !by.run.refuses(Idiom::restricted_fences)) {
     by.run.note(with_other(
-        by.fault(Trouble::async_race, address,
+        by.fault(FaultCode::async_race, address,
                  "race on {label}: {thread} uses an mbarrier in no order with its initialisation",
                  place.block == &by.warp.block ? "put a barrier between them"
                                                : "synchronise the cluster between them"),
@@ -144,13 +144,14 @@ Mbarrier& mbarrier_at(const Issuer& by, u64 address) {
 
 void require_own_mbarrier(const Issuer& by, u64 address) {
   if (rank_in(address) == by.warp.block.rank) return;
-  throw by.fault(Trouble::bad_barrier, address, "{thread} uses another block's mbarrier, at {byte}",
+  throw by.fault(FaultCode::bad_barrier, address,
+                 "{thread} uses another block's mbarrier, at {byte}",
                  "only arrivals and counts of bytes may go to another block");
 }
 
-Fault wrong_bytes(const Issuer& by, const Mbarrier& barrier, u64 address, Trouble trouble) {
+Fault wrong_bytes(const Issuer& by, const Mbarrier& barrier, u64 address, FaultCode code) {
   Fault fault =
-      by.fault(trouble, address,
+      by.fault(code, address,
                "wrong byte count: phase " + std::to_string(barrier.phase) +
                    " of the mbarrier at {byte} expects " + std::to_string(barrier.expected_bytes) +
                    " bytes, and gets " + std::to_string(barrier.bytes),
@@ -165,7 +166,7 @@ Ticket start_transaction(const Issuer& by, u64 address, Ticket earlier) {
   by.run.is_synchronising = true;
   if (!barrier.is_observed && barrier.expected_bytes == 0 &&
       barrier.last_arriver == by.warp.order.thread(by.lane)) {
-    by.run.note(by.fault(Trouble::async_race, address,
+    by.run.note(by.fault(FaultCode::async_race, address,
                          "wrong byte count: the mbarrier at {byte} completes phase " +
                              std::to_string(barrier.phase - 1) +
                              " without the `{opcode}` of {thread}",
@@ -188,7 +189,7 @@ Ticket start_transaction(const Issuer& by, u64 address, Ticket earlier) {
 void require_copies_awaited(Run& run, Block& block) {
   for (const auto& [offset, barrier] : block.extras.get<Mbarriers>().by_offset) {
     if (barrier.unawaited_site == kNoSite) continue;
-    run.note({.trouble = Trouble::async_race,
+    run.note({.code = FaultCode::async_race,
               .site = barrier.unawaited_site,
               .thread = barrier.unawaited_thread,
               .address = run.shared_address(offset),

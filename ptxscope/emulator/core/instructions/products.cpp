@@ -187,7 +187,7 @@ void Factor::check_metadata(Run& run, const Warp& warp, const Op& op) const {
   if (std::all_of(misplaced.begin(), misplaced.end(), [&](u32 at) { return codes[at] == 0; }))
     return;
   run.note(
-      {.trouble = Trouble::out_of_bounds,
+      {.code = FaultCode::out_of_bounds,
        .site = op.site,
        .thread = warp.order.thread(0),
        .text =

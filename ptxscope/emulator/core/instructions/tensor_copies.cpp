@@ -97,11 +97,11 @@ class Box {
 
   void fetch_map() {
     if (map_address_ % kMapAlignment != 0) {
-      throw by_.fault(Trouble::misaligned, map_address_,
+      throw by_.fault(FaultCode::misaligned, map_address_,
                       "misaligned: {thread} uses a tensor map at {byte}", "align it to 64 bytes");
     }
     if (map_address_ >= kSharedWindow) {
-      throw by_.fault(Trouble::out_of_bounds, map_address_,
+      throw by_.fault(FaultCode::out_of_bounds, map_address_,
                       "{thread} uses a tensor map in shared or local memory",
                       "make the parameter `const __grid_constant__`, or keep it in global memory");
     }
@@ -116,7 +116,7 @@ class Box {
     if (by_.run.refuses(Idiom::unacquired_maps) && buffer != nullptr &&
         !buffer->allocation->is(kReadOnly) &&
         !has_acquired_map(by_.run, by_.warp, by_.lane, map_address_)) {
-      by_.run.note(by_.fault(Trouble::async_race, map_address_,
+      by_.run.note(by_.fault(FaultCode::async_race, map_address_,
                              "{thread} uses a tensor map in {label} that it has not acquired"));
     }
     Agent agent(by_.run, by_.warp, by_.lane, by_.op, map_ticket_);
@@ -125,7 +125,7 @@ class Box {
     std::memcpy(&map_, cargo.data.data(), sizeof map_);
     const auto end = cargo.undefined.begin() + offsetof(TensorMap, unused);
     if (std::any_of(cargo.undefined.begin(), end, [](u8 each) { return each != 0; })) {
-      throw by_.fault(Trouble::undefined_address, map_address_,
+      throw by_.fault(FaultCode::undefined_address, map_address_,
                       "unwritten memory reaches the tensor map that {thread} uses, at {byte}");
     }
   }
@@ -138,23 +138,23 @@ class Box {
       is_aligned = is_aligned && (axis == 0 || map_.strides[axis - 1] % kBulkAlignment == 0);
     }
     if (!is_map) {
-      throw by_.fault(Trouble::out_of_bounds, map_address_,
+      throw by_.fault(FaultCode::out_of_bounds, map_address_,
                       "{thread} uses what is no tensor map, at {byte}",
                       "make it with cuTensorMapEncodeTiled, or describe it in the launch file");
     }
     const size_t rank = has_four_rows() ? 2 : corner_.size();
     if (rank != map_.last_axis + 1U || (has_four_rows() && map_.box[1] != 1)) {
-      throw by_.fault(Trouble::out_of_bounds, map_address_,
+      throw by_.fault(FaultCode::out_of_bounds, map_address_,
                       "the `{opcode}` of {thread} does not have the dimensions of its tensor map");
     }
     if (map_.interleave != 0) throw Unknown{"the emulator does not know interleaved tensor maps"};
     if (!is_aligned || shared_row_bytes() % kBulkAlignment != 0) {
-      throw by_.fault(Trouble::misaligned, map_address_,
+      throw by_.fault(FaultCode::misaligned, map_address_,
                       "misaligned: {thread} uses a tensor map whose address, strides or rows are "
                       "no multiple of 16 bytes");
     }
     if (corner_[0] * kElementBits[u32(map_.type)] % (s64{8} * kBulkAlignment) != 0) {
-      throw by_.fault(Trouble::misaligned, map_address_,
+      throw by_.fault(FaultCode::misaligned, map_address_,
                       "misaligned: the box of {thread} starts at element " +
                           std::to_string(corner_[0]) + " of a row",
                       "start it at a multiple of 16 bytes");
@@ -235,7 +235,7 @@ void tensor_store(Run& run, Warp& warp, const Op& op, Mask lanes) {
     const Box box(by, 1);
     if (box.is_padded()) throw Unknown{"the emulator does not know stores of padded tensors"};
     if (box.starts_before_tensor()) {
-      throw by.fault(Trouble::out_of_bounds, 0,
+      throw by.fault(FaultCode::out_of_bounds, 0,
                      "out of bounds: the `{opcode}` of {thread} stores at a negative coordinate",
                      "only a load may start before its tensor");
     }

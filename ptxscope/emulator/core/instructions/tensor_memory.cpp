@@ -47,7 +47,7 @@ void TensorMemory::check_after(const TensorAccess& access, const Use& earlier, b
       "wait for it with tcgen05.wait::st, and then for its warp",
       "wait on the mbarrier of its tcgen05.commit"};
   const char* verb = access.use == TensorUse::release ? "frees" : writes ? "writes" : "reads";
-  access.run.note({.trouble = Trouble::async_race,
+  access.run.note({.code = FaultCode::async_race,
                    .site = access.op.site,
                    .thread = thread,
                    .text = std::string("race on tensor memory: {thread} ") + verb +
@@ -63,7 +63,7 @@ bool TensorMemory::touch(const TensorAccess& access, Patch patch, bool writes) {
   const u32 end = patch.column + patch.columns;
   if (patch.lane % kBandRows != 0 || patch.lane + patch.lanes > kRows || end > kColumns ||
       std::count(&is_allocated_[patch.column], is_allocated_.data() + end, false) != 0) {
-    access.run.note(access.fault(Trouble::out_of_bounds, 0,
+    access.run.note(access.fault(FaultCode::out_of_bounds, 0,
                                  "out of bounds: the `{opcode}` of {thread} reaches columns " +
                                      std::to_string(patch.column) + " to " +
                                      std::to_string(end - 1) + " of tensor memory from lane " +

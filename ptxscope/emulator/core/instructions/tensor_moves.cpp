@@ -12,12 +12,12 @@ struct TensorQueues {
 };
 
 u32 uniform_operand(Run& run, Warp& warp, const Op& op, size_t n) {
-  run.require_defined(warp, op, op.sources[n].slot, kAllLanes, Trouble::undefined_address);
+  run.require_defined(warp, op, op.sources[n].slot, kAllLanes, FaultCode::undefined_address);
   return warp.registers.lanes(op.sources[n].slot)[0];
 }
 
 Fault misuse(const Warp& warp, const Op& op, std::string text) {
-  return {.trouble = Trouble::out_of_bounds,
+  return {.code = FaultCode::out_of_bounds,
           .site = op.site,
           .thread = warp.order.thread(0),
           .text = std::move(text)};
@@ -40,7 +40,7 @@ void allocate_columns(Run& run, Warp& warp, const Op& op, Mask lanes) {
     return for_lanes(lanes, [&](u32 lane) { warp.registers.set(op.results[0], lane, *first); });
   }
   Fault forever = misuse(warp, op, "deadlock: {thread} waits for tensor memory that nothing frees");
-  forever.trouble = Trouble::stuck_at_barrier;
+  forever.code = FaultCode::stuck_at_barrier;
   warp.stall(lanes, forever);
 }
 
@@ -178,7 +178,7 @@ void wait_for_moves(Run& /*run*/, Warp& warp, const Op& op, Mask lanes) {
 void require_columns_freed(Run& run, Block& block) {
   const TensorMemory& memory = block.extras.get<TensorMemory>();
   if (memory.is_free()) return;
-  run.note({.trouble = Trouble::out_of_bounds,
+  run.note({.code = FaultCode::out_of_bounds,
             .site = memory.last_site,
             .thread = memory.last_thread,
             .text = "{thread} allocates tensor memory, and its block ends without freeing it all",

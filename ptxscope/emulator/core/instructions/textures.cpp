@@ -34,14 +34,14 @@ Texture object_at(Run& run, u64 handle, std::string_view kind) {
 template <class Visit>
 void for_objects(Run& run, Warp& warp, const Op& op, Mask lanes, const char* kind, Visit visit) {
   for (const Register each : op.sources) {
-    run.require_defined(warp, op, each.slot, lanes, Trouble::undefined_address);
+    run.require_defined(warp, op, each.slot, lanes, FaultCode::undefined_address);
   }
   auto handle_of = [&](u32 lane) { return warp.registers.get(op.sources[0], lane); };
   for_alike(lanes, handle_of, [&](u64 handle, Mask alike) {
     const Texture object = object_at(run, handle, kind);
     if (object.channels == 0) {
       throw Fault{
-          .trouble = Trouble::out_of_bounds,
+          .code = FaultCode::out_of_bounds,
           .site = op.site,
           .thread = warp.order.thread(lowest(alike)),
           .text = "{thread} uses a " + std::string(kind) + " that was destroyed, or never made"};
@@ -188,7 +188,7 @@ void run_fetch(Run& run, Warp& warp, const Op& op, Mask lanes) {
   PerLane<Texel> results;
   for_objects(run, warp, op, lanes, "texture", [&](const Texture& texture, Mask own) {
     if (texture.is_linear != 0 && fetch != Fetch::by_index) {
-      run.note({.trouble = Trouble::out_of_bounds,
+      run.note({.code = FaultCode::out_of_bounds,
                 .site = op.site,
                 .thread = warp.order.thread(lowest(own)),
                 .text = "{thread} samples linear memory, which only tex1Dfetch can read"});
@@ -243,7 +243,7 @@ void locate_in_surface(Run& run, Warp& warp, const Op& op, Mask lanes) {
       }
       const bool traps = !is_inside && boundary == Boundary::trap;
       if (traps) {
-        run.note({.trouble = Trouble::out_of_bounds,
+        run.note({.code = FaultCode::out_of_bounds,
                   .site = op.site,
                   .thread = warp.order.thread(lane),
                   .text = outside_in_words(surface, place)});

@@ -107,7 +107,7 @@ void Tile::read(const Issuer& by, Agent& agent, Block& block, const Descriptor& 
   const Extent variable = run.shared_variables[number];
   if (low < variable.start || high > variable.start + variable.size) {
     const u32 outside = low < variable.start ? low : high - kChunkBytes;
-    run.note(by.fault(Trouble::out_of_bounds,
+    run.note(by.fault(FaultCode::out_of_bounds,
                       kSharedWindow + (number << kSharedOffsetBits) + outside,
                       "out of bounds: the `{opcode}` of {thread} reads {place}"));
     for (Chunk& chunk : data) chunk.fill(0);

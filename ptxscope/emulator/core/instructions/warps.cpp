@@ -9,7 +9,7 @@ namespace {
 void shuffle(Run& run, Warp& warp, const Op& op, Mask lanes) {
   Registers& registers = warp.registers;
   for (const u32 control : {1, 2}) {
-    run.require_defined(warp, op, op.sources[control].slot, lanes, Trouble::undefined_address);
+    run.require_defined(warp, op, op.sources[control].slot, lanes, FaultCode::undefined_address);
   }
   const u32* given = registers.lanes(op.sources[1].slot);
   const u32* clamps = registers.lanes(op.sources[2].slot);
@@ -120,7 +120,7 @@ void observe(Run& run, Warp& warp, const Op& op, Mask lanes) {
 
 void require_whole(Run& /*run*/, Warp& warp, const Op& op, Mask lanes) {
   if (lanes != kAllLanes)
-    throw Fault{Trouble::partial_warp, op.site, warp.order.thread(lowest(lanes))};
+    throw Fault{FaultCode::partial_warp, op.site, warp.order.thread(lowest(lanes))};
 }
 
 }  // namespace

@@ -47,7 +47,7 @@ void check_unheld(Run& run, Warp& warp, const Op& op, const WarpProducts& state,
   const bool matters = writes ? !hold.is_moved : hold.is_accumulator;
   if (!matters || hold.group <= state.completed) return;
   const u32 thread = warp.order.thread(0);
-  run.note({.trouble = Trouble::async_race,
+  run.note({.code = FaultCode::async_race,
             .site = op.site,
             .thread = thread,
             .text = std::string("race on a register: {thread} ") +
@@ -167,7 +167,7 @@ class GroupProduct {
       run_.observer->on_shared_bulk(op_.site, lines * kDepthBits / 8);
     product_.a.decode_as(form_.a, form_.how, noise_, form_.negates[0]);
     product_.b.decode_as(form_.b, form_.how, noise_, form_.negates[1]);
-    run_.require_defined(warp_, op_, op_.sources[1].slot, kAllLanes, Trouble::undefined_branch);
+    run_.require_defined(warp_, op_, op_.sources[1].slot, kAllLanes, FaultCode::undefined_branch);
     const bool adds = registers_.lanes(op_.sources[1].slot)[0] != 0;
     if (form_.d == Element::f16) {
       add_to<u16>(adds);
@@ -190,7 +190,7 @@ class GroupProduct {
       hold = {state_.committed + 1, op_.site, state_.fences, is_accumulator};
     }
     if (is_fenced) return;
-    run_.note({.trouble = Trouble::async_race,
+    run_.note({.code = FaultCode::async_race,
                .site = op_.site,
                .thread = warp_.order.thread(0),
                .text = "race on a register: {thread} starts a `wgmma` that no fence parts from the "
@@ -200,7 +200,7 @@ class GroupProduct {
 
   void take_tile(Agent& agent, Factor& factor, Register descriptor, u32 first_line,
                  bool is_transposed) {
-    run_.require_defined(warp_, op_, descriptor.slot, kAllLanes, Trouble::undefined_address);
+    run_.require_defined(warp_, op_, descriptor.slot, kAllLanes, FaultCode::undefined_address);
     const u32 bits = bits_of(form_.a);
     Tile& tile = warp_.block.extras.get<Tile>();
     tile.read(

@@ -105,7 +105,7 @@ inline void Transfer::locate(const Address* bases, s64 displacement, Space space
 
 inline void Transfer::locate(Register base, s64 displacement, Space space, Mask lanes,
                              u32 alignment) {
-  run_.require_defined(warp_, op_, base.slot, lanes, Trouble::undefined_address);
+  run_.require_defined(warp_, op_, base.slot, lanes, FaultCode::undefined_address);
   Registers& registers = warp_.registers;
   if (base.wide)
     return locate(registers.lanes<u64>(base.slot), displacement, space, lanes, alignment);

@@ -12,8 +12,8 @@ Mask starts_of(const Page* const* pages) {
 
 }  // namespace
 
-void Transfer::note(Trouble trouble, u32 lane, Extent local) {
-  run_.note({trouble, op_.site, warp_.order.thread(lane), address(lane), bytes_, local});
+void Transfer::note(FaultCode code, u32 lane, Extent local) {
+  run_.note({code, op_.site, warp_.order.thread(lane), address(lane), bytes_, local});
 }
 
 // It starts with the low halves of the addresses in `offset`.
@@ -59,7 +59,7 @@ inline bool Transfer::locate_local(u32 lane) {
   offset[lane] = variable.start + inside;
   pages_[lane] = &stack.memory;
   if (fits(u64(s64{s32(inside)}), variable.size)) return true;
-  note(Trouble::out_of_bounds, lane, {inside, variable.size});
+  note(FaultCode::out_of_bounds, lane, {inside, variable.size});
   return false;
 }
 
@@ -70,7 +70,7 @@ bool Transfer::locate_shared(u32 lane) {
   const Extent variable = run_.shared_variables[(at >> kSharedOffsetBits) % kSharedVariables];
   offset[lane] = at & kSharedOffsets;
   if (rank >= blocks.size() || !fits(u64{offset[lane]} - variable.start, variable.size)) {
-    note(Trouble::out_of_bounds, lane);
+    note(FaultCode::out_of_bounds, lane);
     return false;
   }
   pages_[lane] = &blocks[rank]->shared;
@@ -83,7 +83,7 @@ bool Transfer::locate_global(u32 lane) {
   Buffer* buffer = run_.memory.buffer_at(at);
   const Allocation* whole = buffer == nullptr ? nullptr : buffer->allocation.get();
   if (whole == nullptr || !fits(at - whole->address - whole->lead, whole->size - whole->lead)) {
-    note(Trouble::out_of_bounds, lane);
+    note(FaultCode::out_of_bounds, lane);
     return false;
   }
   offset[lane] = (at - whole->address) % kPageBytes;
@@ -105,7 +105,7 @@ void Transfer::locate_each(Space space, Mask lanes, u32 alignment) {
         : window == kSharedWindow ? !locate_shared(lane)
                                   : !locate_global(lane))
       return;
-    if (((at | offset[lane]) & (alignment - 1)) != 0) return note(Trouble::misaligned, lane);
+    if (((at | offset[lane]) & (alignment - 1)) != 0) return note(FaultCode::misaligned, lane);
     inside |= bit(lane);
     if (!is_local) (window == kSharedWindow ? shared : global) |= bit(lane);
   });
@@ -131,11 +131,11 @@ void Transfer::make_writable() {
   for_pages(global, [&](Page& own, Mask lanes) {
     const Allocation& whole = *own.buffer->allocation;
     for_lanes(whole.viewed == nullptr ? 0 : lanes, [&](u32 lane) {
-      if (!whole.is_viewed(address(lane), bytes_)) note(Trouble::outside_views, lane);
+      if (!whole.is_viewed(address(lane), bytes_)) note(FaultCode::outside_views, lane);
     });
     if (!own.own_data.empty()) return;
     if (!whole.is(kReadOnly)) return run_.memory.make_writable(own);
-    note(Trouble::read_only, lowest(lanes));
+    note(FaultCode::read_only, lowest(lanes));
     found &= ~lanes;
     global &= ~lanes;
   });

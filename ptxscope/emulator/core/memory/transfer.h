@@ -137,7 +137,7 @@ class Transfer {
 
   template <class Visit>
   void for_words(u32 lane, Visit visit);
-  void note(Trouble trouble, u32 lane, Extent local = {});
+  void note(FaultCode code, u32 lane, Extent local = {});
 
   Run& run_;
   Warp& warp_;

@@ -28,7 +28,7 @@ std::string verb_of(Touch touch) {
 // `who` touched memory that an agent may still have been using.
 void note_early(Run& run, Warp& warp, Fault fault, const std::string& who, Touch touch,
                 const Mark& agent) {
-  if (run.has_noted(Trouble::async_race)) return;
+  if (run.has_noted(FaultCode::async_race)) return;
   fault.other_site = agent.site;
   fault.other_thread = agent.thread;
   fault.text = "race on {label}: " + who + " " + verb_of(touch) +
@@ -98,7 +98,7 @@ void mark_threads(Run& run, Warp& warp, Page& page, Mark mark, Mask lanes,
         });
       });
       if (early == 0) continue;
-      const Fault fault{Trouble::async_race, mark.site, warp.order.thread(lowest(early)),
+      const Fault fault{FaultCode::async_race, mark.site, warp.order.thread(lowest(early)),
                         address_in(run, page, open * kGranuleBytes)};
       note_early(run, warp, fault, "{thread}", mark.touch, earlier);
     }
@@ -122,7 +122,7 @@ void Agent::check_after_agent(Page& page, u32 offset, const Mark& earlier, Touch
     known_ = earlier.ticket();
     return;
   }
-  const Fault fault{Trouble::async_race, op_.site, thread(), address_in(run_, page, offset)};
+  const Fault fault{FaultCode::async_race, op_.site, thread(), address_in(run_, page, offset)};
   note_early(run_, warp_, fault, "the `{opcode}` of {thread}", touch, earlier);
 }
 
@@ -152,8 +152,8 @@ void Agent::check_after_threads(Page& page, u32 offset, const Mark& earlier, Tou
 // The fault lies at the thread's access, which is as likely the later one on a GPU.
 void Agent::note_race(const Page& page, u32 offset, const Mark& earlier, Touch touch, u32 lane,
                       Lack lack) {
-  if (run_.has_noted(Trouble::async_race)) return;
-  Fault fault{Trouble::async_race, earlier.site, earlier.thread + lane,
+  if (run_.has_noted(FaultCode::async_race)) return;
+  Fault fault{FaultCode::async_race, earlier.site, earlier.thread + lane,
               address_in(run_, page, offset)};
   fault.other_site = op_.site;
   fault.other_thread = thread();
@@ -241,7 +241,7 @@ bool Agent::for_global_pages(u64 address, u32 bytes, Touch touch, Visit visit) {
   const Allocation* whole = buffer == nullptr ? nullptr : buffer->allocation.get();
   const u64 start = whole == nullptr ? 0 : address - whole->address;
   if (whole == nullptr || start < whole->lead || bytes > whole->size - start) {
-    run_.note({.trouble = Trouble::out_of_bounds,
+    run_.note({.code = FaultCode::out_of_bounds,
                .site = op_.site,
                .thread = thread(),
                .address = address,
@@ -250,11 +250,11 @@ bool Agent::for_global_pages(u64 address, u32 bytes, Touch touch, Visit visit) {
   }
   const bool writes = touch != Touch::read;
   if (writes && whole->is(kReadOnly)) {
-    run_.note({Trouble::read_only, op_.site, thread(), address});
+    run_.note({FaultCode::read_only, op_.site, thread(), address});
     return false;
   }
   if (writes && !whole->is_viewed(address, bytes)) {
-    run_.note({Trouble::outside_views, op_.site, thread(), address});
+    run_.note({FaultCode::outside_views, op_.site, thread(), address});
   }
   const bool is_counted = proxy != Proxy::tensor_map;
   Tally& tally = run_.tallies[op_.site];

@@ -11,7 +11,7 @@ struct Presence {
 };
 
 void note_absence(Run& run, const Presence& visit, u32 rank, bool may_have_ended) {
-  run.note({.trouble = Trouble::async_race,
+  run.note({.code = FaultCode::async_race,
             .site = visit.site,
             .thread = visit.thread,
             .address = visit.address,

@@ -35,7 +35,7 @@ template <bool kWrites>
     is_safe = is_safe && (reads.empty() || screen.is_safe_after(reads[cell], lane));
     writes[cell] = screen.with(written, lane);
   } else {
-    if (is_cached && !written.empty()) note(Trouble::stale_read, lane);
+    if (is_cached && !written.empty()) note(FaultCode::stale_read, lane);
     reads[cell] = screen.with(reads[cell], lane);
   }
   if (!is_safe && !(is_store && is_echo(lane))) run_.suspect(own, cell << shift, 1U << shift);

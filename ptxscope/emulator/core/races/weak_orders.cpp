@@ -32,7 +32,7 @@ bool follows(const Issuer& by, const StrongWrite& write) {
 
 void note_passing(Run& run, const StrongWrite& write) {
   if (write.is_fenced) return;
-  run.note({.trouble = Trouble::async_race,
+  run.note({.code = FaultCode::async_race,
             .site = write.site,
             .thread = write.thread,
             .address = write.address,
@@ -48,7 +48,7 @@ void note_strong_read(const Issuer& by, u64 address) {
   const auto found = all.by_location.find(location);
   if (found != all.by_location.end() &&
       !(follows(by, found->second[0]) && follows(by, found->second[1]))) {
-    by.run.note(by.fault(Trouble::async_race, address,
+    by.run.note(by.fault(FaultCode::async_race, address,
                          "{thread} reads {label}, and no fence puts it after the write"));
   }
   // Two threads that each write one place and then read the other may both miss the other's write.
