@@ -30,6 +30,7 @@ class BufferAccess(NamedTuple):
     is_atomic: bool = False  # some of them; two such accesses need no order
     is_fenced: bool = False  # so it may pass a flag from one kernel to another
     has_exact_ends: bool = True  # its first byte and its last are among them
+    is_done: bool = False  # before it was told of, so what it overwrote is unknown
 
     def conflicts_with(self, other: "BufferAccess") -> bool:
         is_free = self.verb == other.verb == "reads" or (self.is_atomic and other.is_atomic)
@@ -229,7 +230,7 @@ class Ordering:
             f"{step.name} {access.verb} bytes of {allocation.label} that "
             f"{earlier.name} ({earlier.caller()}) {other.verb} {why}"
         )
-        if access.verb == other.verb == "writes":
+        if access.verb == other.verb == "writes" and not access.is_done:
             start, end = max(access.start, other.start), min(access.end, other.end)
             view, kept = allocation.data[start:end], self._kept.get((allocation, other))
             before = view.copy() if kept is None else kept[start - other.start : end - other.start]

@@ -131,5 +131,6 @@ def _touch(memory: CudaMemory, access: TensorAccess) -> None:
     if block := memory.holder(access.address):
         start, verb = access.address - block.address, "writes" if access.writes else "reads"
         memory.ordering.touch(
-            block.allocation, BufferAccess(start, start + access.span, access.size, verb)
+            block.allocation,
+            BufferAccess(start, start + access.span, access.size, verb, is_done=True),
         )

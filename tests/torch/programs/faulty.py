@@ -89,6 +89,13 @@ def test_freed_while_a_side_stream_reads_it():
     torch.cuda.synchronize()
 
 
+def test_updated_while_a_side_stream_writes_it():
+    x = torch.ones(256).cuda()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        y = scaled(x)
+    y.add_(1)
+
+
 def test_pinned_is_read_before_its_copy_ends():
     assert torch.ones(256, device="cuda").to("cpu", non_blocking=True).sum() == 256
 
