@@ -116,11 +116,13 @@ def _holders(unit: bytes, program: Path, listing: Listing) -> Iterator[tuple[Pat
 
 def _with_headers(starts: Sequence[Path], listing: Listing) -> list[Path]:
     found = list(dict.fromkeys(filter(Path.is_file, starts)))
+    seen = set(found)
     for path in found:
         with contextlib.suppress(OSError):
             for name in map(os.fsdecode, _INCLUDE.findall(path.read_bytes())):
                 headers = dict.fromkeys(each.resolve() for each in _meant(name, path, listing))
-                found += [each for each in headers if each not in found]
+                found += [each for each in headers if each not in seen]
+                seen.update(headers)
     return found
 
 
