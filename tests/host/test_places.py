@@ -34,8 +34,8 @@ def test_each_bad_line_and_call_is_named_and_a_moved_line_is_not(tmp_path):
     }
     faults = sorted(kernels["overrun"].faults, key=lambda each: (each.line, each.message))
     assert [each.line for each in faults] == [1, 1, 3, 4]
-    assert {"p.cu:5" in each.message for each in faults[:2]} == {True, False}
-    assert {"p.cu:6" in each.message for each in faults[:2]} == {True, False}
+    assert {5 in [call.line for call in each.calls] for each in faults[:2]} == {True, False}
+    assert {6 in [call.line for call in each.calls] for each in faults[:2]} == {True, False}
     assert [each.line for each in kernels["moved"].never_ran] == [11]
 
 
