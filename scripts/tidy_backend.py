@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ptxscope.host.torch import building
+from ptxscope.host.torch import backend_build
 from ptxscope.support import scratch
 
 _LEFT_OUT = (
@@ -16,6 +16,6 @@ _LEFT_OUT = (
 
 tidy, package = sys.argv[1:]
 with scratch.folder() as place:
-    *flags, source = building.prepare(Path(package), place)
+    *flags, source = backend_build.prepare(Path(package), place)
     options = "--quiet", "--config-file=.clang-tidy", f"--checks={','.join(_LEFT_OUT)}"
     sys.exit(subprocess.call([tidy, *options, source, "--", *flags]))

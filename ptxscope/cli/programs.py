@@ -85,7 +85,7 @@ def run(
       ptxscope run -- pytest tests/test_norm.py
       ptxscope run -I include -- reduce.cu 4096
     """
-    from ptxscope.host import running
+    from ptxscope.host import command_runs
     from ptxscope.options import Options
     from ptxscope.report.junit import of_program as to_junit
     from ptxscope.report.programs import of_program
@@ -100,7 +100,7 @@ def run(
     form = format_of(form, output, junit=".xml")
     is_text = form == "text"
     # A summary that another program will read has standard output to itself.
-    streams = running.Streams(stdout=None if is_text or output else sys.stderr.fileno())
+    streams = command_runs.Streams(stdout=None if is_text or output else sys.stderr.fileno())
 
     def summarise(result: "ProgramRun") -> int:
         progress.clear()
@@ -119,8 +119,8 @@ def run(
             from ptxscope.review import bench_run
 
             return summarise(bench_run.run(command, chosen, streams))
-        return summarise(running.run(command, chosen, streams))
-    except running.Interrupted as interrupted:
+        return summarise(command_runs.run(command, chosen, streams))
+    except command_runs.Interrupted as interrupted:
         summarise(interrupted.result)
         raise
 

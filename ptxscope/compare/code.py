@@ -10,7 +10,7 @@ from ptxscope.compare.flames import flame
 from ptxscope.compare.listings import LANGUAGES, side_by_side
 from ptxscope.compare.metrics import Geometry
 from ptxscope.compare.program import Translation
-from ptxscope.compare.tracing import Tracer
+from ptxscope.compare.tracer import Tracer
 from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel
 from ptxscope.results import Change, CodeVerdict, Finding, KernelDiff, KernelInfo, Metrics

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from ptxscope.compare import change_list, mix
 from ptxscope.compare.blame import Blame
 from ptxscope.compare.changes import Difference
-from ptxscope.compare.tracing import Line, Tracer
+from ptxscope.compare.tracer import Line, Tracer
 from ptxscope.inputs.build import Kernel
 from ptxscope.results import Change, Edit, Effect, Finding, Located, Rewrite
 

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 
-from ptxscope.emulator.loading import label_of
+from ptxscope.emulator.loaded_modules import label_of
 from ptxscope.emulator.lowering.clusters import reaches_cluster
 from ptxscope.emulator.lowering.layout import LOCAL_WINDOW, SHARED_OFFSET_BITS, SHARED_WINDOW
 from ptxscope.emulator.lowering.specials import RANK_SHIFT

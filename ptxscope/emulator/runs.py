@@ -12,7 +12,7 @@ import numpy as np
 
 from ptxscope.emulator import native, traffic
 from ptxscope.emulator.device import Allocation, Array, Device
-from ptxscope.emulator.loading import LoadedModule
+from ptxscope.emulator.loaded_modules import LoadedModule
 from ptxscope.emulator.lowering import noise, specials
 from ptxscope.emulator.lowering.kernels import Lowered
 from ptxscope.emulator.lowering.modifiers import Unsupported

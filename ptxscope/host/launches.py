@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ptxscope.emulator.device import Allocation, Device
-from ptxscope.emulator.loading import LoadedModule
+from ptxscope.emulator.loaded_modules import LoadedModule
 from ptxscope.host.contents import Content
 from ptxscope.inputs.build import Kernel
 from ptxscope.launch.spec import Triple

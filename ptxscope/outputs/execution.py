@@ -13,7 +13,7 @@ from ptxscope.emulator import checking, races, residency
 from ptxscope.emulator.checking import CheckedRun
 from ptxscope.emulator.device import Allocation, Device, untouched_zeros
 from ptxscope.emulator.faults import Fault, Obstacle
-from ptxscope.emulator.loading import LoadedModule
+from ptxscope.emulator.loaded_modules import LoadedModule
 from ptxscope.emulator.lowering.clusters import reaches_cluster
 from ptxscope.emulator.lowering.emitter import LoweringMode
 from ptxscope.emulator.lowering.kernels import PLAIN, Lowered, lower

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ptxscope.compare.blame import located
 from ptxscope.errors import PtxscopeError
-from ptxscope.host import running
+from ptxscope.host import command_runs
 from ptxscope.host.compiles import building
 from ptxscope.host.environment import joined
 from ptxscope.host.originals import Originals
@@ -119,7 +119,7 @@ def _record(side: CommandSide, options: Options, store: Store, other: Recorder |
     folder.mkdir(parents=True, exist_ok=True)
     borrowed = list(_borrow(options.program.run, side, tree)) if tree else []
     own = options.replace(include=(), define=(), flags=side.flags)
-    with running.session_for(own, recorder) as session:
+    with command_runs.session_for(own, recorder) as session:
         session.originals = Originals.of(side.files, session.folder / building.TWINS_LOG)
         imports, log = session.folder / "imports", session.folder / "log"
         tests_log = session.folder / "tests"
@@ -142,8 +142,8 @@ def _record(side: CommandSide, options: Options, store: Store, other: Recorder |
                     "PTXSCOPE_COPY": str(tree.root),
                     "PTXSCOPE_IMPORTS": str(imports),
                 }
-            streams = running.Streams(subprocess.DEVNULL, stream, stream)
-            ending = running.supervised(words, session, environment, streams, folder)
+            streams = command_runs.Streams(subprocess.DEVNULL, stream, stream)
+            ending = command_runs.supervised(words, session, environment, streams, folder)
         imported = frozenset(os.fsdecode(imports.read_bytes()).split("\0")[:-1])
         # A process that was killed may have left half a line.
         tests = dict(map(json.loads, tests_log.read_text().split("\n")[:-1]))
@@ -171,7 +171,7 @@ def _script(command: str, side: CommandSide, folder: Path, session: Session) -> 
         shlex.quote(f"./{path.relative_to(folder)}" if path.is_relative_to(folder) else str(path)),
     )
     first, program = _FIRST_WORD.match(command), words_of(command)[0]
-    if not first or (built := running.built(program, session, folder)) == program:
+    if not first or (built := command_runs.built(program, session, folder)) == program:
         return command
     return shlex.quote(built) + command[first.end() :]
 

@@ -9,7 +9,7 @@ from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel
 from ptxscope.launch.buffers import POINTER_BYTES
 from ptxscope.launch.dtypes import RTOLS, numpy_type
-from ptxscope.outputs import rebinding
+from ptxscope.outputs import plan_edits
 from ptxscope.outputs.cases import Case, Runnable
 from ptxscope.outputs.execution import execute
 from ptxscope.outputs.jobs import Job
@@ -63,18 +63,18 @@ def _sets_block(match: Match, instance: Kernel) -> bool:
 
 def _converted(lent: Runnable, instance: Kernel) -> Runnable | None:
     """Converts a launch's buffers and scalars to the types that the instance takes."""
-    if not (plan := rebinding.moved(lent.plan, lent.kernel, instance, {})):
+    if not (plan := plan_edits.moved(lent.plan, lent.kernel, instance, {})):
         return None
     targets, dtypes = dict(plan.pointers), dict[str, str]()
-    before = rebinding.parameters_of(lent.kernel)
-    for name, each in rebinding.parameters_of(instance).items():
+    before = plan_edits.parameters_of(lent.kernel)
+    for name, each in plan_edits.parameters_of(instance).items():
         if each.offset in targets and each.dtype in RTOLS and each.dtype != before[name].dtype:
             if any(plan.arguments[each.offset : each.offset + POINTER_BYTES]):
                 return None  # it is a view, whose offset is in the other type
             dtypes[targets[each.offset]] = each.dtype
     buffers = [
         dataclasses.replace(
-            rebinding.reshaped(each, each.shape, False, dtypes.get(each.name, "")),
+            plan_edits.reshaped(each, each.shape, False, dtypes.get(each.name, "")),
             varies=each.is_sample,
         )
         for each in plan.buffers

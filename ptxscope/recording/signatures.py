@@ -4,7 +4,7 @@ import functools
 from collections.abc import Collection
 
 from ptxscope.emulator.device import Allocation
-from ptxscope.emulator.loading import LoadedModule
+from ptxscope.emulator.loaded_modules import LoadedModule
 from ptxscope.emulator.lowering.clusters import reaches_cluster
 from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ptxscope.host import running
+from ptxscope.host import command_runs
 from ptxscope.host.traffic import TrafficTally
 from ptxscope.options import Options
 from ptxscope.recording.bench import comparison, gpu
@@ -18,7 +18,7 @@ from ptxscope.review.diff import survey_for
 from ptxscope.support import scratch
 
 
-def run(command: Sequence[str], options: Options, streams: running.Streams) -> ProgramRun:
+def run(command: Sequence[str], options: Options, streams: command_runs.Streams) -> ProgramRun:
     """Raises Interrupted on Ctrl-C."""
     survey = survey_for(options)
     archs = commands.architectures(options, [] if options.device else survey.gpus)
@@ -27,14 +27,14 @@ def run(command: Sequence[str], options: Options, streams: running.Streams) -> P
         with gpu.opened(survey, archs[0], options.running) as real:
             store = Store(folder, options.program.max_recorded)
             recorder = BenchRecorder(options, real, store, lambda _: True)
-            result = recorder.amended(running.run(command, options, streams, recorder))
+            result = recorder.amended(command_runs.run(command, options, streams, recorder))
         return _estimated(result, recorder, options)
 
 
 def _estimated(result: ProgramRun, recorder: BenchRecorder, options: Options) -> ProgramRun:
     recording = Recording(recorder, result, frozenset(), (), "", {})
     runs, rows, counted = Runs(None, recording, lambda: recorder), [], {}
-    device = running.device_for(options)[0]
+    device = command_runs.device_for(options)[0]
     for family in recorder.families:
         launched, tally, times = Launched(runs, None, family), TrafficTally(), []
         for pair in comparison.pairs_of(launched):

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ptxscope.emulator import checking, residency
 from ptxscope.emulator.device import Array
 from ptxscope.emulator.faults import Fault
-from ptxscope.emulator.loading import LoadedModule
+from ptxscope.emulator.loaded_modules import LoadedModule
 from ptxscope.emulator.lowering.modifiers import Unsupported
 from ptxscope.emulator.runs import Launch
 from ptxscope.errors import PtxscopeError

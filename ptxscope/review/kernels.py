@@ -11,7 +11,7 @@ from ptxscope.options import Options
 from ptxscope.outputs.observations import Observation, missing
 from ptxscope.outputs.verdict import verdict
 from ptxscope.results import Benchmark, Estimate, Finding, KernelDiff, Outputs, Roofline
-from ptxscope.review import caveats, code, launch_edits, unrun
+from ptxscope.review import caveats, code, launch_edits, static_signals
 from ptxscope.review.code import Code
 from ptxscope.review.subjects import Gathered, Subject
 
@@ -30,15 +30,18 @@ class Reviewed(NamedTuple):
 def review(gathered: Gathered, survey: Survey, options: Options) -> Reviewed:
     found = gathered.subjects
     codes = code.compare_all(found, options)
-    edits = unrun.uncompiled_edits(codes, options)
-    known = {e: [*unrun.of_edits(edits[e]), *unrun.of_replacement(e, found)] for e in found}
+    edits = static_signals.uncompiled_edits(codes, options)
+    known = {
+        e: [*static_signals.of_edits(edits[e]), *static_signals.of_replacement(e, found)]
+        for e in found
+    }
     for subject, own in codes.items():
         if not (options.program.run or options.program.bench):
             known[subject] += launch_edits.of_kernel(subject)
         unseen = tuple(each.what for each in edits[subject])
         codes[subject] = own._replace(headline=replace(own.headline, unseen_edits=unseen))
     whole = [
-        *unrun.of_edits(edits[None]),
+        *static_signals.of_edits(edits[None]),
         *_of_files(gathered.unlaunched, options),
         *gathered.unseen,
     ]
@@ -102,7 +105,7 @@ def _result(
 ) -> KernelDiff:
     headline = own.headline
     notes = (*headline.notes, *subject.kernel.caveats.notes, *caveats.of_launch(subject))
-    speed = ran.speed if ran else (unrun.speed(subject, survey, options),)
+    speed = ran.speed if ran else (static_signals.speed(subject, survey, options),)
     estimates: tuple[Estimate, ...] = ()
     findings: tuple[Finding, ...] = ()
     rooflines: tuple[Roofline, ...] = ()
@@ -136,7 +139,9 @@ def _result(
         input=subject.input,
         delta=delta,
         notes=(*notes, *(ran.notes if ran else ())),
-        outputs=ran.outputs if ran else unrun.outputs(subject, headline.code, known, options),
+        outputs=ran.outputs
+        if ran
+        else static_signals.outputs(subject, headline.code, known, options),
         executed=executed,
         speed=speed,
         rooflines=rooflines,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ptxscope.compare.tracing import Tracer
+from ptxscope.compare.tracer import Tracer
 from ptxscope.outputs.observations import Observation, missing
 from ptxscope.review.subjects import Subject, blame_of
 

@@ -18,7 +18,7 @@ from ptxscope.outputs.jobs import Job, Unbound, prepare_some
 from ptxscope.outputs.labels import CPU, Label
 from ptxscope.outputs.observations import Observation, SideFault, missing
 from ptxscope.results import Executed, Finding, Outputs, Speed
-from ptxscope.review import unrun
+from ptxscope.review import static_signals
 from ptxscope.review.code import Code
 from ptxscope.review.subjects import Subject
 from ptxscope.speed.statistics import agreement
@@ -66,7 +66,9 @@ def run_all(
             others = (each for own in commands.values() for each in own.pairs)
             budget = emulator.budget(options.running)
             lent = instances.borrowed(old, new, others, guesser.seed, budget) if commands else None
-            job = lent or guesses.job_of(old, new, guesser, *unrun.no_launch(subject, options))
+            job = lent or guesses.job_of(
+                old, new, guesser, *static_signals.no_launch(subject, options)
+            )
         if subject.benched:  # its launches are timed in place of the others
             seen = bench.observe(subject.benched, is_only_benched, options.running)
             job = dataclasses.replace(job, cases=job.checks, known=(*job.known, *seen))
@@ -134,7 +136,7 @@ def _speeds(
 ) -> Iterator[Speed]:
     """Yields each timing, with the counts of the code that was timed."""
     if job.is_alone or not subject.origin:
-        yield unrun.speed(subject, survey, options)
+        yield static_signals.speed(subject, survey, options)
         return
     for case, speed in examined.speeds:
         speed = replace(speed, delta=code.compared[case.old.kernel, case.new.kernel].delta)
@@ -150,7 +152,7 @@ def _speeds(
 
 def _advice(outputs: Outputs, subject: Subject, code: Code, options: Options) -> Iterator[str]:
     if outputs.guess:
-        lack, remedy = unrun.no_launch(subject, options)
+        lack, remedy = static_signals.no_launch(subject, options)
         yield from [lack] * bool(options.program.run) + [remedy] * (outputs.outcome != "passed")
     if not subject.launches:
         return

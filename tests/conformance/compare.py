@@ -11,7 +11,7 @@ import numpy as np
 from ptxscope import parse_ptx
 from ptxscope.emulator.checking import check
 from ptxscope.emulator.device import Allocation, Device
-from ptxscope.emulator.loading import LoadedModule
+from ptxscope.emulator.loaded_modules import LoadedModule
 from ptxscope.emulator.lowering.kernels import PLAIN, lower
 from ptxscope.emulator.runs import Launch
 from tests.conformance.cases import values

@@ -8,7 +8,7 @@ import numpy as np
 
 from ptxscope import parse_ptx
 from ptxscope.emulator.device import Allocation, Device
-from ptxscope.emulator.loading import LoadedModule
+from ptxscope.emulator.loaded_modules import LoadedModule
 from ptxscope.emulator.lowering.kernels import lower
 from ptxscope.emulator.runs import Budget, Launch
 from ptxscope.inputs.build import BuildSettings

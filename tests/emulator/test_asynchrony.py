@@ -10,7 +10,7 @@ import pytest
 
 from ptxscope.emulator import checking
 from ptxscope.emulator.device import Allocation, Device
-from ptxscope.emulator.loading import LoadedModule
+from ptxscope.emulator.loaded_modules import LoadedModule
 from ptxscope.emulator.runs import Launch
 from ptxscope.outputs import execution
 from ptxscope.outputs.work import place_of

@@ -9,7 +9,7 @@ import pytest
 from ptxscope import parse_ptx
 from ptxscope.emulator.checking import check
 from ptxscope.emulator.device import Allocation, Device
-from ptxscope.emulator.loading import LoadedModule
+from ptxscope.emulator.loaded_modules import LoadedModule
 from ptxscope.emulator.lowering.kernels import lower
 from ptxscope.emulator.runs import Launch
 from ptxscope.launch.tensor_maps import TensorMap

@@ -19,7 +19,7 @@ from triton.experimental.gluon._runtime import GluonASTSource
 from ptxscope import parse_ptx
 from ptxscope.emulator.checking import check
 from ptxscope.emulator.device import Allocation, Device
-from ptxscope.emulator.loading import LoadedModule
+from ptxscope.emulator.loaded_modules import LoadedModule
 from ptxscope.emulator.lowering.emitter import LoweringMode
 from ptxscope.emulator.lowering.kernels import lower
 from ptxscope.emulator.runs import Launch

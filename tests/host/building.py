@@ -3,15 +3,15 @@
 import shutil
 from pathlib import Path
 
-from ptxscope.host import running
+from ptxscope.host import command_runs
 from ptxscope.options import Options
 
 PROGRAMS = Path(__file__).with_name("programs")
 
 
 def executable(source, folder):
-    with running.session_for(Options()) as session:
-        return Path(shutil.copy(running.built(str(source), session), folder))
+    with command_runs.session_for(Options()) as session:
+        return Path(shutil.copy(command_runs.built(str(source), session), folder))
 
 
 def line_with(source, words):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ptxscope.host import running
+from ptxscope.host import command_runs
 from ptxscope.options import Options
 from tests.support import WHEELS
 
@@ -35,8 +35,8 @@ def ours(tmp_path_factory):
     build = f"{WHEELS}/bin/nvcc -arch=sm_90 {PROGRAMS}/answers.cu -lcuda -o $0"
     command = ["sh", "-c", f"{build} && {EACH_PART}", str(folder / "answers")]
     with (folder / "log").open("wb") as log:
-        result = running.run(
-            command, Options.of({"device": "h100-sxm5"}), running.Streams(stdout=log)
+        result = command_runs.run(
+            command, Options.of({"device": "h100-sxm5"}), command_runs.Streams(stdout=log)
         )
     return parts_of((folder / "log").read_text()), result
 

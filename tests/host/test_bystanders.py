@@ -2,7 +2,7 @@
 
 import subprocess
 
-from ptxscope.host import running
+from ptxscope.host import command_runs
 from ptxscope.options import Options
 
 # As large as ThreadSanitizer's, and as bound to static storage.
@@ -45,5 +45,5 @@ def test_large_thread_local_data_and_small_stacks_both_fit(tmp_path, monkeypatch
         subprocess.run(["gcc", "-xc", "-", *flags.split()], input=source, text=True, check=True)
     with open("log", "wb") as log:
         command = ["sh", "-c", "./user 'two words' && ./small"]
-        result = running.run(command, Options(), running.Streams(stdout=log, stderr=log))
+        result = command_runs.run(command, Options(), command_runs.Streams(stdout=log, stderr=log))
     assert result.ending.is_success and (tmp_path / "log").read_text() == "1 two words\n"

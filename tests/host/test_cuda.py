@@ -13,7 +13,7 @@ import pytest
 import ptxscope
 from ptxscope.cli import doctor
 from ptxscope.errors import PtxscopeError
-from ptxscope.host import running
+from ptxscope.host import command_runs
 from ptxscope.host.traffic import TrafficTally
 from ptxscope.options import Options
 from ptxscope.results import STATUSES, ProgramRun
@@ -36,8 +36,8 @@ def run(tmp_path_factory):
 
     def run(*command, status=0, **options):
         with log.open("wb") as file:
-            streams = running.Streams(stdout=file, stderr=file)
-            result = running.run(list(map(str, command)), Options.of(options), streams)
+            streams = command_runs.Streams(stdout=file, stderr=file)
+            result = command_runs.run(list(map(str, command)), Options.of(options), streams)
         # A build, or a program that only asks questions, launches nothing and so cannot pass.
         is_idle = result.ending.is_success and not (
             result.kernels or result.faults or result.not_run

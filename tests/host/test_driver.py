@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ptxscope.host import running
+from ptxscope.host import command_runs
 from ptxscope.options import Options
 from tests.host.building import executable, line_with
 
@@ -14,7 +14,7 @@ SOURCE = Path(__file__).with_name("cuda_programs") / "driver.cu"
 @pytest.fixture(scope="module")
 def part(tmp_path_factory):
     program = executable(SOURCE, tmp_path_factory.mktemp("driver"))
-    return lambda name: running.run([str(program), name], Options(), running.Streams())
+    return lambda name: command_runs.run([str(program), name], Options(), command_runs.Streams())
 
 
 @pytest.mark.parametrize("name", ["mixed", "linking", "copies", "graphs", "lookups"])

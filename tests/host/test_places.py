@@ -3,7 +3,7 @@
 import pytest
 
 import ptxscope
-from ptxscope.host import running
+from ptxscope.host import command_runs
 from ptxscope.options import Options
 
 FAULTY = """__device__ __forceinline__ void put(float* y, int i, float v) { y[i] = v; }
@@ -30,7 +30,8 @@ int main() {
 def test_each_bad_line_and_call_is_named_and_a_moved_line_is_not(tmp_path):
     (source := tmp_path / "p.cu").write_text(FAULTY)
     kernels = {
-        each.name: each for each in running.run([str(source)], Options(), running.Streams()).kernels
+        each.name: each
+        for each in command_runs.run([str(source)], Options(), command_runs.Streams()).kernels
     }
     faults = sorted(kernels["overrun"].faults, key=lambda each: (each.line, each.message))
     assert [each.line for each in faults] == [1, 1, 3, 4]

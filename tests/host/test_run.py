@@ -11,7 +11,7 @@ import tracemalloc
 
 import pytest
 
-from ptxscope.host import running, session
+from ptxscope.host import command_runs, session
 from ptxscope.options import Options
 from ptxscope.report import html, markdown, text
 from ptxscope.report.programs import of_program
@@ -33,8 +33,8 @@ def run(tmp_path):
 
     def run(*command, **options):
         with (tmp_path / "log").open("wb") as log:
-            streams = running.Streams(stdout=log, stderr=log)
-            result = running.run(list(map(str, command)), Options.of(options), streams)
+            streams = command_runs.Streams(stdout=log, stderr=log)
+            result = command_runs.run(list(map(str, command)), Options.of(options), streams)
         return result, (tmp_path / "log").read_text()
 
     return run

@@ -3,7 +3,7 @@
 import pytest
 
 import ptxscope
-from ptxscope.host import running
+from ptxscope.host import command_runs
 from ptxscope.options import Options
 from tests.host.building import PROGRAMS, executable
 
@@ -17,14 +17,14 @@ def program(tmp_path_factory):
 
 @pytest.mark.parametrize("part", ["arrays", "plain_memory", "refusals"])
 def test_a_correct_program_gets_its_results_and_no_fault(program, part):
-    result = running.run([program, part], Options(), running.Streams())
+    result = command_runs.run([program, part], Options(), command_runs.Streams())
     assert result.ending.is_success and not (
         result.all_faults or result.all_not_run or result.notes
     ), result
 
 
 def test_a_copy_past_a_row_and_a_destroyed_texture_are_faults(program):
-    result = running.run([program, "mistakes"], Options(), running.Streams())
+    result = command_runs.run([program, "mistakes"], Options(), command_runs.Streams())
     (copy,), ((fetch,),) = result.faults, (each.faults for each in result.kernels)
     assert "writes bytes 4 to 35 of a row of `cudaMallocArray at" in copy.message
     assert "uses a texture that was destroyed" in fetch.message

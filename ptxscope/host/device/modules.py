@@ -8,7 +8,7 @@ from ctypes import c_uint, c_uint64
 from dataclasses import dataclass, field
 
 from ptxscope.emulator.device import Allocation
-from ptxscope.emulator.loading import LoadedModule
+from ptxscope.emulator.loaded_modules import LoadedModule
 from ptxscope.errors import PtxscopeError
 from ptxscope.host.device.errors import CudaError, Error
 from ptxscope.host.device.memory import CudaMemory, MemoryKind

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from ptxscope.emulator.loading import LoadedModule
+from ptxscope.emulator.loaded_modules import LoadedModule
 from ptxscope.hardware.architectures import MAX_GRID
 from ptxscope.host.contents import Content
 from ptxscope.host.device import kernel_steps

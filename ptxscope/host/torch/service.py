@@ -19,7 +19,7 @@ from ptxscope.host.device.errors import CudaError
 from ptxscope.host.device.runtime import Runtime
 from ptxscope.host.environment import joined
 from ptxscope.host.session import Session
-from ptxscope.host.torch import building, kernels, launches, messages, tensors  # noqa: F401 (`tensors` adds calls)
+from ptxscope.host.torch import backend_build, kernels, launches, messages, tensors  # noqa: F401 (`tensors` adds calls)
 
 _STARTUP = Path(__file__).with_name("startup")
 _REQUESTS = msgspec.json.Decoder(messages.Request)
@@ -101,7 +101,7 @@ def _answer(runtime: Runtime, request: messages.Request) -> object:
         case messages.LaunchRequest():
             return (error := launches.launch(runtime, request)) and {"error": error}
         case messages.Install():
-            return building.install(request, session)
+            return backend_build.install(request, session)
         case messages.Refuse():
             session.refuse(request.message, request.caller)
     return None

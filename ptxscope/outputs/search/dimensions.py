@@ -18,7 +18,7 @@ from ptxscope.launch.buffers import MAX_BUFFER_BYTES, POINTER_BYTES, UNBOUNDED, 
 from ptxscope.launch.dtypes import is_float
 from ptxscope.launch.expressions import Shape
 from ptxscope.launch.plan import TRITON_ALIGNMENT, Plan
-from ptxscope.outputs import rebinding
+from ptxscope.outputs import plan_edits
 from ptxscope.outputs.guessing.candidates import names_used
 from ptxscope.outputs.search.probes import Sides, new_plan, old_plan
 
@@ -70,7 +70,7 @@ def _is_product(number: int, sizes: Sequence[int]) -> bool:
 
 
 def _integers(kernel: Kernel, plan: Plan) -> dict[str, int]:
-    return {n: v for n, v in rebinding.scalars_of(kernel, plan).items() if isinstance(v, int)}
+    return {n: v for n, v in plan_edits.scalars_of(kernel, plan).items() if isinstance(v, int)}
 
 
 def _resizable(plan: Plan) -> list[Buffer]:
@@ -167,7 +167,7 @@ class Dimensions:
     def _is_free(self, size: int) -> bool:
         """Not so if it is compiled in, or a float follows from it."""
         (old, before), (_, after) = self._sides
-        numbers = [v for side in self._sides for v in rebinding.scalars_of(*side).values()]
+        numbers = [v for side in self._sides for v in plan_edits.scalars_of(*side).values()]
         derived = (size**power for power in (1, -1, 0.5, -0.5))
         floats = [each for each in numbers if isinstance(each, float)]
         if any(math.isclose(a, b, rel_tol=1e-3) for a, b in itertools.product(derived, floats)):
@@ -246,13 +246,15 @@ class Dimensions:
             is_recorded = any(isinstance(each.fill, Snapshot) for each in plan.buffers)
             if not (is_recorded and kernel.jit.general):
                 return None
-            kernel, found = kernel.general, rebinding.generalised(kernel, plan, scalars)
+            kernel, found = kernel.general, plan_edits.generalised(kernel, plan, scalars)
         else:
-            found = rebinding.with_scalars(kernel, plan, scalars)
+            found = plan_edits.with_scalars(kernel, plan, scalars)
 
         def resized(buffer: Buffer) -> Buffer:
             shape = (self._scaled(n, _factors(n, self._values), sizes) for n in buffer.shape)
-            return buffer if buffer.symbol else rebinding.reshaped(buffer, (*shape,), is_drawn=True)
+            return (
+                buffer if buffer.symbol else plan_edits.reshaped(buffer, (*shape,), is_drawn=True)
+            )
 
         buffers = tuple(map(resized, plan.buffers))
         if not found or any(each.nbytes > MAX_BUFFER_BYTES for each in buffers):
@@ -279,7 +281,7 @@ def _is_plain(sides: Sides) -> bool:
     before, after = ({e.name: e.shape for e in _resizable(plan)} for _, plan in sides)
     for kernel, plan in sides:
         is_view = any(any(plan.arguments[at : at + POINTER_BYTES]) for at, _ in plan.pointers)
-        has_object = any(each.handle for each in rebinding.parameters_of(kernel).values())
+        has_object = any(each.handle for each in plan_edits.parameters_of(kernel).values())
         is_laid_out = any(
             e.pointers or e.compare == "none" or _has_offsets(e) for e in plan.buffers
         )

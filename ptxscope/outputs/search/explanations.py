@@ -10,7 +10,7 @@ from ptxscope.errors import PtxscopeError
 from ptxscope.launch.dtypes import numpy_type
 from ptxscope.launch.expressions import Shape
 from ptxscope.outputs.observations import Observation, missing
-from ptxscope.outputs.search import contents, shrinking, sizes
+from ptxscope.outputs.search import contents, sizes
 from ptxscope.outputs.search.probe_order import PAST_INDEX_TYPES, WIDEST_ACCESS, most_elements
 from ptxscope.outputs.search.probes import (
     Found,
@@ -22,7 +22,7 @@ from ptxscope.outputs.search.probes import (
     old_plan,
 )
 from ptxscope.outputs.search.settings import is_alike
-from ptxscope.outputs.search.shrinking import Shrinker
+from ptxscope.outputs.search.shrinker import Shrinker, quoted_names
 from ptxscope.outputs.search.starts import Start
 from ptxscope.support.toml_writer import assignment
 
@@ -93,7 +93,7 @@ class Explainer:
     def demand_ties(self, names: Sequence[str]) -> None:
         if names:
             demand = f"{' and '.join(names)} to match the other inputs"
-            self.discoveries.stricter[demand] = f"give {shrinking.listed(names)} fixed data"
+            self.discoveries.stricter[demand] = f"give {quoted_names(names)} fixed data"
             self.discoveries.doubtful[demand] = _WAIVE
 
     def _demand_numbers(self, result: ProbeRun) -> None:
@@ -103,7 +103,7 @@ class Explainer:
         shrinker = Shrinker(self.prober, result)
         shrinker.fewer_buffers()
         names = list(shrinker.best.probe.patterns)
-        remedy = f"give {shrinking.listed(names)} a `low` or a `high`"
+        remedy = f"give {quoted_names(names)} a `low` or a `high`"
         self.discoveries.stricter[f"{' and '.join(names)} {_NO_NAN}"] = remedy
 
     def _fail_on_stride(self, result: ProbeRun) -> None:
@@ -244,5 +244,5 @@ def _named(result: ProbeRun) -> ProbeRun:
     probe = result.probe
     if not probe.patterns:
         return result
-    words = f"{shrinking.listed(list(probe.patterns))} {probe.words}"
+    words = f"{quoted_names(list(probe.patterns))} {probe.words}"
     return result._replace(probe=dataclasses.replace(probe, words=words))

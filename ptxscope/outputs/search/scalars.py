@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ptxscope.launch.plan import TRITON_ALIGNMENT, Plan
-from ptxscope.outputs import rebinding
+from ptxscope.outputs import plan_edits
 from ptxscope.outputs.execution import EmulatedRun
-from ptxscope.outputs.rebinding import Number
+from ptxscope.outputs.plan_edits import Number
 from ptxscope.outputs.search.probes import Found, Prober, SearchProbe, Sides, new_plan, old_plan
 from ptxscope.outputs.search.settings import assigned, is_alike, with_scalar
 
@@ -40,9 +40,9 @@ def probes(base: Sides, listed: Sequence[Sides], prober: Prober) -> Iterator[Sea
 
 def _fixed(base: Sides, listed: Sequence[Sides]) -> dict[str, Number]:
     """Those with one value on both sides and at every shape, but for sizes and their products."""
-    values = [rebinding.scalars_of(*side) for sides in (base, *listed) for side in sides]
+    values = [plan_edits.scalars_of(*side) for sides in (base, *listed) for side in sides]
     counts = [math.prod(each.shape) for each in old_plan(base).buffers]
-    found = rebinding.free_scalars(base[1][0], new_plan(base))
+    found = plan_edits.free_scalars(base[1][0], new_plan(base))
     return {
         name: value
         for name, value in found.items()
@@ -73,7 +73,7 @@ def _legal(
 
 
 def _roomy(plan: Plan) -> Plan:
-    return dataclasses.replace(plan, buffers=tuple(map(rebinding.doubled, plan.buffers)))
+    return dataclasses.replace(plan, buffers=tuple(map(plan_edits.doubled, plan.buffers)))
 
 
 def _does_as_much(first: EmulatedRun, second: EmulatedRun) -> bool:

@@ -11,10 +11,10 @@ from ptxscope.hardware.architectures import WARP_SIZE
 from ptxscope.launch.buffers import Array, Buffer
 from ptxscope.launch.patterns import Among
 from ptxscope.launch.plan import TRITON_ALIGNMENT
-from ptxscope.outputs import rebinding
+from ptxscope.outputs import plan_edits
 from ptxscope.outputs.execution import EmulatedRun
 from ptxscope.outputs.guessing.candidates import names_used
-from ptxscope.outputs.rebinding import Number
+from ptxscope.outputs.plan_edits import Number
 from ptxscope.outputs.search.probes import Prober, SearchProbe, Sides, old_plan, with_limits
 
 _MOST_LIMITS, _MOST_VALUES = 4, 3
@@ -23,7 +23,7 @@ _MARKER = -1
 
 def lowered_limits(base: Sides, prober: Prober) -> Iterator[SearchProbe]:
     """A window or a capacity that the launch never reaches, lowered until the old side heeds it."""
-    own, theirs = (rebinding.free_scalars(*side) for side in base)
+    own, theirs = (plan_edits.free_scalars(*side) for side in base)
     integers = {name: value for name, value in own.items() if isinstance(value, int) and value > 1}
     axes = {size for each in old_plan(base).buffers for size in each.shape}
     names = [name for name, value in integers.items() if theirs.get(name) == value]
@@ -50,7 +50,7 @@ def lowered_limits(base: Sides, prober: Prober) -> Iterator[SearchProbe]:
 
 
 def with_scalar(sides: Sides, name: str, value: Number) -> SearchProbe | None:
-    before, after = (rebinding.with_scalars(*side, {name: value}) for side in sides)
+    before, after = (plan_edits.with_scalars(*side, {name: value}) for side in sides)
     if not (before and after):
         return None
     shape = {key: each for key, each in before.shape.items() if key != name}
@@ -105,7 +105,7 @@ def smaller_blocks(base: Sides) -> Iterator[SearchProbe]:
     is_adaptive = all("%ntid.x" in names_used(each) for each in (old, new))
     if old.build.triton or before.block != after.block or not is_adaptive:
         return
-    if all(each < before.block[0] for each in rebinding.scalars_of(old, before).values()):
+    if all(each < before.block[0] for each in plan_edits.scalars_of(old, before).values()):
         return  # it is larger than the input already
     halves = (before.block[0] >> n for n in itertools.count(1))
     for threads in itertools.takewhile(lambda each: each and each % WARP_SIZE == 0, halves):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from ptxscope.compare.verdict import same_bytes
 from ptxscope.inputs.build import Kernel
 from ptxscope.launch.plan import Plan
-from ptxscope.outputs import rebinding
+from ptxscope.outputs import plan_edits
 from ptxscope.outputs.search.probes import SearchProbe, Sides
 
 _STRIDE = 2
@@ -17,10 +17,10 @@ def probes(sides: Sides) -> Iterator[SearchProbe]:
     (old, before), (new, after) = sides
     if same_bytes(old.general, new.general):
         return
-    theirs = rebinding.parameters_of(new.general)
-    own = rebinding.scalars_of(old, before)
+    theirs = plan_edits.parameters_of(new.general)
+    own = plan_edits.scalars_of(old, before)
     doubled = {name: _STRIDE * value for name, value in own.items() if "stride" in name.lower()}
-    is_alike = doubled.keys() <= theirs.keys() and own == rebinding.scalars_of(new, after)
+    is_alike = doubled.keys() <= theirs.keys() and own == plan_edits.scalars_of(new, after)
     for name in (each for each in old.ones if each in theirs):
         for others in [{}, doubled] if doubled and is_alike else [{}]:
             values = {**others, name: _STRIDE}
@@ -31,6 +31,6 @@ def probes(sides: Sides) -> Iterator[SearchProbe]:
 
 
 def _strided(kernel: Kernel, plan: Plan, values: Mapping[str, int | float]) -> Plan | None:
-    if not (found := rebinding.generalised(kernel, plan, values)):
+    if not (found := plan_edits.generalised(kernel, plan, values)):
         return None
-    return dataclasses.replace(found, buffers=tuple(map(rebinding.doubled, found.buffers)))
+    return dataclasses.replace(found, buffers=tuple(map(plan_edits.doubled, found.buffers)))

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ptxscope.compare.blame import located
 from ptxscope.errors import PtxscopeError
-from ptxscope.host import running
+from ptxscope.host import command_runs
 from ptxscope.host.session import Session
 from ptxscope.options import Options
 from ptxscope.outputs.observations import EXACT, Observation, missing
@@ -49,7 +49,7 @@ def verify(
     sizes = sizes_of(paths[0], [define] if isinstance(define, str) else define)
     read_bytes(paths[1])
     watcher = Watcher()
-    with running.session_for(chosen, watcher) as session:
+    with command_runs.session_for(chosen, watcher) as session:
         work = _Work(session, watcher, sizes, rtol, keep_sizes)
         if ended := workers.drive(session, *paths, work.run):
             work.end(*ended, is_candidate=ended[0] is paths[1])

@@ -15,7 +15,7 @@ import numpy as np
 
 from ptxscope.emulator.device import Array
 from ptxscope.errors import PtxscopeError
-from ptxscope.host import running
+from ptxscope.host import command_runs
 from ptxscope.host.server import serving
 from ptxscope.host.session import Session
 from ptxscope.launch.dtypes import RTOLS, numpy_type
@@ -141,9 +141,9 @@ def drive(
 
         # The command is supervised on this thread, where Ctrl-C arrives.
         working = stack.enter_context(ThreadPoolExecutor(1)).submit(work_and_close)
-        streams = running.Streams(stdin=subprocess.DEVNULL, stdout=_STANDARD_ERROR)
+        streams = command_runs.Streams(stdin=subprocess.DEVNULL, stdout=_STANDARD_ERROR)
         try:
-            ending = running.supervised(list(map(str, words)), session, environment, streams)
+            ending = command_runs.supervised(list(map(str, words)), session, environment, streams)
         finally:
             for each in listeners:
                 with contextlib.suppress(OSError):

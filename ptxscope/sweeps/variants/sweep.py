@@ -20,7 +20,7 @@ from ptxscope.results import VariantSweep
 from ptxscope.support.files import check_storable, read_bytes, write_atomically
 from ptxscope.sweeps import dependencies, runners, tasks
 from ptxscope.sweeps.variants import reader
-from ptxscope.sweeps.variants.building import Tunable
+from ptxscope.sweeps.variants.builds import Tunable
 from ptxscope.sweeps.variants.listing import Variant, VariantList, shuffled
 from ptxscope.sweeps.variants.records import FOLDER
 from ptxscope.sweeps.variants.variant_task import VariantTask

@@ -18,8 +18,8 @@ from ptxscope.speed.model import forecast
 from ptxscope.speed.sampling import sample
 from ptxscope.sweeps import tasks
 from ptxscope.sweeps.tasks import Machine
-from ptxscope.sweeps.variants import building
-from ptxscope.sweeps.variants.building import Tunable
+from ptxscope.sweeps.variants import builds
+from ptxscope.sweeps.variants.builds import Tunable
 from ptxscope.sweeps.variants.listing import Variant, show
 from ptxscope.sweeps.variants.records import VariantRecord, path_of
 from ptxscope.toolchain import cache
@@ -52,7 +52,7 @@ class VariantTask:
     def perform(self, machine: Machine) -> VariantRecord:
         metrics = counters = estimate = error = None
         try:
-            call, metrics = building.build(self.tunable, self.variant.parameters, self.options)
+            call, metrics = builds.build(self.tunable, self.variant.parameters, self.options)
             if not self.options.static:
                 counters, estimate = self._estimated(call)
         except Exception as failure:

@@ -184,7 +184,7 @@ struct BlockAllocator : Base {
 
 namespace c10::cuda::CUDACachingAllocator {
 
-// Its methods change with each release, so building.py writes one that raises for each.
+// Its methods change with each release, so backend_build.py writes one that raises for each.
 struct Lacking : CUDAAllocator {
 #include "allocator_methods.inc"
 };

@@ -16,7 +16,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import CompiledKernel
 from triton.runtime import JITFunction
 
-from . import caching, ones, tuning
+from . import general_kernels, kernel_cache, tuning
 from .arguments import TritonArgument, constant, flatten
 from .connection import GPU, ask, handles, refuse
 
@@ -70,7 +70,7 @@ class _Kernel(NamedTuple):
         # An autotuner's other configurations use their strides as the one that wins does.
         is_wanted = reply["wants_general"] and not tuning.state.is_runner_up
         given = self.source.fn, self.arguments, definition["variant"]
-        if is_wanted and (variant := ones.general(*given)):
+        if is_wanted and (variant := general_kernels.general(*given)):
             ask({"type": "Generalise", "kernel": number, "variant": variant})
         return number
 
@@ -109,7 +109,7 @@ class Launcher:
             refuse("Triton's kernels run on PyTorch's tensors; install torch for this Python")
         if not hasattr(self.source, "fn"):
             refuse("a kernel that was compiled from Triton's IR cannot be run; use @triton.jit")
-        from .launching import launch
+        from .launches import launch
 
         grid = [int(x), int(y), int(z)]
         given = list(flatten(self.source, self.metadata, values))
@@ -221,6 +221,6 @@ def install() -> None:
     backends = triton.backends.backends  # where torch.compile looks for a driver
     backends["nvidia"] = dataclasses.replace(backends["nvidia"], driver=Driver)
     triton.runtime.driver.set_active(Driver())
-    caching.install()
+    kernel_cache.install()
     tuning.install()
-    ones.install()
+    general_kernels.install()

@@ -102,7 +102,7 @@ def _allocator_methods(headers: Path) -> str:
 
 
 def _make_home(home: Path, libraries: list[Path], session: Session) -> None:
-    """Its compilers are compiling.py, and its libraries are ours."""
+    """Its compilers are compiler_wrapper.py, and its libraries are ours."""
     for name in ("bin", "lib64"):
         (home / name).mkdir(parents=True)
     (home / "include").symlink_to(toolkit.include_folder())
@@ -111,6 +111,13 @@ def _make_home(home: Path, libraries: list[Path], session: Session) -> None:
     use_cache = str(int(session.options.compiling.cache))
     settings = session.arch, use_cache, str(session.folder)
     for name, real in (("nvcc", tools.find_nvcc().path), ("g++", tools.host_compiler_path())):
-        words = sys.executable, "-P", "-m", "ptxscope.host.torch.compiling", *settings, str(real)
+        words = (
+            sys.executable,
+            "-P",
+            "-m",
+            "ptxscope.host.torch.compiler_wrapper",
+            *settings,
+            str(real),
+        )
         (script := home / "bin" / name).write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
         script.chmod(0o700)

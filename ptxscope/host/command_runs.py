@@ -75,7 +75,7 @@ def built(program: str, session: Session, folder: Path = Path()) -> str:
     """The executable of a `.cu` file; any other program as it is."""
     if not program.lower().endswith(".cu"):
         return program
-    from ptxscope.host.cudart.building import build_program
+    from ptxscope.host.cudart.source_programs import build_program
 
     return str(build_program(folder / program, session))
 

@@ -26,7 +26,7 @@ _TAME_FLOATS = ((-4, 4), (0, 4), (0.5, 4))
 _TAME_INTEGERS = ((0, 100), (1, 100))
 
 
-def listed(names: Sequence[str]) -> str:
+def quoted_names(names: Sequence[str]) -> str:
     return first_few([f"`{name}`" for name in names], 3)
 
 
@@ -99,7 +99,7 @@ class Shrinker:
         """The first ordinary range within which every kind of data passes."""
         probe = self.best.probe
         varied = [each for each in shared_buffers(probe.sides) if each.name in probe.patterns]
-        names = listed([each.name for each in varied])
+        names = quoted_names([each.name for each in varied])
         patterns = filter(None, (kind.patterns_for(varied) for kind in kinds if not kind.has_nan))
         probes = [probe, *(dataclasses.replace(probe, patterns=each) for each in patterns)]
         if any(each.varies for each in varied):
