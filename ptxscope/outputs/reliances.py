@@ -51,6 +51,7 @@ def observe(
                 place = located(new.build.sources, place_of(new, fault.instruction), "new")
                 what = execution.described(new, dataclasses.replace(fault, remedy=""))
                 yield missing("unproven-order", f"{what}; {question.why}", question.remedy, **place)
+        yield from _unfenced_tensor_memory(case)
         if not is_recorded:
             yield from _before_the_wait(case, stage)
     except idioms.Unfinished:
@@ -145,6 +146,14 @@ def _by_memory(
 def _text(kernel: Kernel, fault: Fault) -> str | None:
     place = place_of(kernel, fault.instruction)
     return kernel.build.sources.text(place) if place else None
+
+
+def _unfenced_tensor_memory(case: Case) -> Iterator[Observation]:
+    """The emulator lets a barrier alone order `tcgen05`, as Triton's code needs."""
+    old, new = case.old.kernel, case.new.kernel
+    if _opcodes(new, r"tcgen05\.(mma|cp|ld|st)") and _is_weakened(old, new, r"tcgen05\.fence"):
+        message = "a `tcgen05.fence` is gone or has moved, and no run can show that it is needless"
+        yield missing("unproven-order", message, "put it back, or waive this")
 
 
 def _before_the_wait(case: Case, stage: Stage) -> Iterator[Observation]:

@@ -260,3 +260,30 @@ def test_a_broken_change_does_not_pass(outputs, name):
 @pytest.mark.parametrize("name", [each for each in NAMES if each not in BROKEN])
 def test_its_twin_passes(outputs, name):
     assert (outputs[name].verdict, outputs[name].outcome) == ("same", "passed"), outputs[name]
+
+
+TENSOR_MEMORY = r"""
+__global__ void k(unsigned* y) {
+  __shared__ unsigned columns;
+  unsigned v, at = __cvta_generic_to_shared(&columns);
+  asm volatile("tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%0], 32;" :: "r"(at) : "memory");
+  __syncthreads();
+  asm volatile("tcgen05.st.sync.aligned.32x32b.x1.b32 [%0], {%1}; tcgen05.wait::st.sync.aligned;" :: "r"(columns), "r"(threadIdx.x));
+  __syncthreads();
+  asm volatile("tcgen05.fence::after_thread_sync;");
+  asm volatile("tcgen05.ld.sync.aligned.32x32b.x1.b32 {%0}, [%1]; tcgen05.wait::ld.sync.aligned;" : "=r"(v) : "r"(columns));
+  y[threadIdx.x] = v * 2;
+  asm volatile("tcgen05.dealloc.cta_group::1.sync.aligned.b32 %0, 32;" :: "r"(columns));
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "gaps"),
+    [("tcgen05.fence::after_thread_sync;", "", ["unproven-order"]), ("v * 2", "v % 32 * 2", [])],
+)
+def test_a_fence_of_tensor_memory_that_went(tmp_path, old, new, gaps):
+    launch = 'grid = 1\nblock = 32\nargs = [{ dtype = "uint32", shape = 32, output = true }]'
+    paths = write_pair(tmp_path, TENSOR_MEMORY.replace(old, f"«{old}¦{new}»"), launch)
+    (kernel,) = ptxscope.diff(*paths, arch="sm_100a", estimate=False, search=0).kernels
+    assert [each.kind for each in kernel.outputs.gaps] == gaps
