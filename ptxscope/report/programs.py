@@ -98,7 +98,8 @@ def _row(kernel: KernelRun) -> list[Cell]:
 
 
 def _of_kernel(kernel: KernelRun, everything: bool) -> Iterator[Block]:
-    counted = kernel.counted_lines if everything else traffic.wasteful(kernel.counted_lines)
+    wasteful = [] if kernel.faults else traffic.wasteful(kernel.counted_lines)
+    counted = kernel.counted_lines if everything else wasteful
     if not (kernel.faults or kernel.not_run or kernel.notes or kernel.never_ran or counted):
         return
     yield Heading(short(kernel.name), place_text(kernel.path, kernel))
