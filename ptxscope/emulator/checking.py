@@ -1,21 +1,19 @@
 """Runs a launch with every check on, and leaves its results on the device."""
 
-import functools
-import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from ptxscope.emulator import parallel, races, schedules, traffic
+from ptxscope.emulator import races, schedules, traffic
 from ptxscope.emulator.addresses import HEAP
 from ptxscope.emulator.device import Allocation, Array
 from ptxscope.emulator.faults import Fault, Obstacle, fault_of, obstacle_of, overtaking_of, race_of
 from ptxscope.emulator.lowering.modifiers import Unsupported
 from ptxscope.emulator.lowering.program import Op
 from ptxscope.emulator.native import CoreError
-from ptxscope.emulator.reports import CoreFault, FaultCode, Stop, Use, text_of
+from ptxscope.emulator.reports import CoreFault, FaultCode, Use, text_of
 from ptxscope.emulator.runs import MOST_BLOCKS, Launch, Run, Runner, Schedule, Tally, sites_run
 from ptxscope.ptx.decode import decode
 from ptxscope.ptx.model import Instruction
@@ -105,12 +103,6 @@ class _Examined(NamedTuple):
     verdict: races.Verdict
     variation: schedules.Variation | None = None
 
-    @property
-    def is_clean(self) -> bool:
-        has_race = self.verdict.harmful or self.verdict.unjudged or self.verdict.overtaken
-        has_fault = any(each.report.faults for each in self.judged)
-        return self.kept.is_complete and not (has_race or has_fault or self.verdict.unexplored)
-
 
 def check(launch: Launch, schedule: Schedule | None = None) -> CheckedRun:
     """With a `schedule`, it runs just that once, and looks for no races."""
@@ -119,13 +111,11 @@ def check(launch: Launch, schedule: Schedule | None = None) -> CheckedRun:
             return CheckedRun(
                 obstacle=Obstacle("steps", f"it has more than {MOST_BLOCKS:,} blocks")
             )
-        if not schedule and (outcome := _in_parts(launch)):
-            return outcome
         with Runner(launch) as runner:
             if not schedule:
-                return _outcome([_examine(runner)])
+                return _outcome(_examine(runner))
             run = runner.run(schedule)
-            return _outcome([_Examined(runner, run, [run], races.Verdict())])
+            return _outcome(_Examined(runner, run, [run], races.Verdict()))
     except (Unsupported, CoreError) as error:
         return CheckedRun(obstacle=Obstacle("unsupported", str(error)))
     except MemoryError:
@@ -145,19 +135,6 @@ def _examine(runner: Runner) -> _Examined:
         return _Examined(runner, first, [first, second, *faulty], verdict, variation)
     kept = runner.run(races.FORGIVING[0]) if verdict.harmful else first
     return _Examined(runner, kept if kept.is_complete else first, [first, second], verdict)
-
-
-def _in_parts(launch: Launch) -> CheckedRun | None:
-    """On several cores. That stands only if no part faults, or touches what another wrote."""
-    if len(parts := parallel.parts_of(launch)) < 2:
-        return None
-    with parallel.side_by_side(launch, parts, _examine) as done:
-        pairs = itertools.permutations([each.kept for each in done], 2)
-        if stopped := next((each for each in done if each.kept.report.stop == Stop.STEPS), None):
-            return _outcome([stopped])  # all in one would only run out of steps again
-        if all(each.is_clean for each in done) and not any(a.disturbs(b) for a, b in pairs):
-            return _outcome(done)
-    return None
 
 
 def _distinct(launch: Launch, found: Sequence[CoreFault]) -> list[CoreFault]:
@@ -208,48 +185,31 @@ def _obstacle(examined: _Examined, faults: Sequence[Fault]) -> Obstacle | None:
     return Obstacle(why.kind, words + why.message, race.instruction)
 
 
-def _joined(a: Use, b: Use) -> Use:
-    """Two parts never write the same bytes, but may both have read all that both span."""
-    overlap = max(min(a.end, b.end) - max(a.start, b.start), 0)
-    read = max(a.read + b.read - overlap, a.read, b.read)
-    end, start = max(a.end, b.end), min(a.start, b.start)
-    return Use(a.address, read, a.written + b.written, end, start, a.is_strong | b.is_strong)
-
-
-def _uses(parts: Sequence[_Examined]) -> dict[Allocation, Use]:
-    allocations = parts[0].runner.launch.device.allocations
-    totals: dict[Allocation, Use] = {}
-    for part in parts:
-        for use in part.kept.report.uses:
-            if (own := allocations.get(use.address)) and not part.runner.is_own(use.address):
-                totals[own] = _joined(totals[own], use) if own in totals else use
-    return totals
-
-
-def _outcome(parts: Sequence[_Examined]) -> CheckedRun:
-    """Where there are several parts, none has a fault."""
-    first = parts[0]
-    launch, reports = first.runner.launch, [each.kept.report for each in parts]
-    faults = _faults(first)
-    for each in parts:
-        each.kept.commit()
-    benign = next((each for each in parts if each.verdict.benign), first)
-    heap = [use for each in reports for use in each.uses if use.address in HEAP]
+def _outcome(examined: _Examined) -> CheckedRun:
+    runner, kept, verdict = examined.runner, examined.kept, examined.verdict
+    launch, report, faults = runner.launch, kept.report, _faults(examined)
+    kept.commit()
+    allocations = launch.device.allocations
+    heap = [use for use in report.uses if use.address in HEAP]
     return CheckedRun(
         faults=faults,
-        obstacle=_obstacle(first, faults),
-        is_complete=first.kept.is_complete,
-        benign_races=[race_of(benign.runner.launch, each) for each in benign.verdict.benign],
-        depends_on_order=any(each.verdict.depends_on_order for each in parts)
+        obstacle=_obstacle(examined, faults),
+        is_complete=kept.is_complete,
+        benign_races=[race_of(launch, each) for each in verdict.benign],
+        depends_on_order=verdict.depends_on_order
         and not any(each.kind in ("race", "deadlock") for each in faults),
-        variation=first.variation if len(parts) == 1 else None,
-        read_clock=any(each.read_clock for each in reports),
+        variation=examined.variation,
+        read_clock=bool(report.read_clock),
         reads_heap=any(use.read for use in heap),
         writes_heap=any(use.written for use in heap),
-        printed="".join(text_of(each.printed) for each in reports),
-        steps=sum(each.runner.steps for each in parts),
-        uses=_uses(parts),
+        printed=text_of(report.printed),
+        steps=runner.steps,
+        uses={
+            allocations[use.address]: use
+            for use in report.uses
+            if use.address in allocations and not runner.is_own(use.address)
+        },
         _ops=launch.kernel.program.ops,
-        _tallies=functools.reduce(np.add, [each.kept.tallies() for each in parts]),
-        _requests=[each.kept.requests() for each in parts],
+        _tallies=kept.tallies(),
+        _requests=[kept.requests()],
     )

@@ -26,14 +26,14 @@ def library() -> ctypes.CDLL:
         found = ctypes.CDLL(chosen or str(folder / "_core.so"))
         if not chosen and found.ptxscope_has_avx2():
             found = ctypes.CDLL(str(folder / "_core_avx2.so"))
-    except OSError as error:
+        for name, (result, *parameters) in core_interface.functions().items():
+            function = getattr(found, name)
+            function.restype, function.argtypes = result, parameters
+    except (OSError, AttributeError) as error:  # the latter, if it was built from other sources
         raise PtxscopeError(
             f"the emulator's core cannot be loaded ({error}); install ptxscope again with pip, "
             "which builds it with g++"
         ) from None
-    for name, (result, *parameters) in core_interface.functions().items():
-        function = getattr(found, name)
-        function.restype, function.argtypes = result, parameters
     return found
 
 

@@ -1,61 +1,52 @@
-"""Splits a long launch by its blocks, and runs the parts on a core each."""
+"""Splits a long launch by its blocks, so that each part can run on a core of its own."""
 
-import contextlib
-import dataclasses
 import itertools
-import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
 
-from ptxscope.emulator.runs import Launch, Runner
+from ptxscope.emulator.lowering.program import Op
 
 T = TypeVar("T")
-_LEAST_WORK = 1 << 22  # threads times operations: about a hundredth of a second
+Progress = Callable[[int], None]  # given the blocks done
+_LEAST_WORK = 1 << 22  # threads times operations: a few thousandths of a second
 
 
-def parts_of(launch: Launch) -> list[Sequence[int]]:
-    """There are none for a launch that is short, or whose blocks may work together."""
-    ops = launch.kernel.program.ops
-    if launch.workers < 2 or launch.blocks * math.prod(launch.block) * len(ops) < _LEAST_WORK:
+def _ties_blocks(op: Op) -> bool:
+    """An atomic whose result nobody reads does not; see core/execution/merging.cpp."""
+    is_update = op.name.startswith("atom.") and not op.results
+    is_strong = op.order != "weak" and op.space != "shared"
+    return (is_strong and not is_update) or op.name in ("malloc", "free", "clock")
+
+
+def parts_of(
+    ops: Sequence[Op], threads: int, blocks: int, cluster: int, workers: int
+) -> list[range]:
+    """Places in the launch. There are none if it is short, or its blocks may work together."""
+    count = min(workers, blocks // cluster)
+    if count < 2 or blocks * threads * len(ops) < _LEAST_WORK or any(map(_ties_blocks, ops)):
         return []
-    if any(
-        (op.order != "weak" and op.space != "shared") or op.name in ("malloc", "free") for op in ops
-    ):
-        return []
-    blocks, size = launch.order, launch.cluster_blocks
-    count = min(launch.workers, len(blocks) // size)
-    edges = [len(blocks) // size * part // count * size for part in range(count + 1)]
-    return [blocks[start:end] for start, end in itertools.pairwise(edges)]
+    edges = [blocks // cluster * part // count * cluster for part in range(count + 1)]
+    return [range(start, end) for start, end in itertools.pairwise(edges)]
 
 
-@contextlib.contextmanager
 def side_by_side(
-    launch: Launch, parts: Sequence[Sequence[int]], work: Callable[[Runner], T]
-) -> Iterator[list[T]]:
-    """The results last as long as the `with`, in which the device must not change."""
-    stop, finished = threading.Event(), [0] * len(parts)
+    parts: Sequence[range], work: Callable[[range, Progress], T], progress: Progress
+) -> list[T]:
+    stop, finished = threading.Event(), dict.fromkeys(parts, 0)
 
-    def progress_of(part: int) -> Callable[[int, int], None]:
-        def progress(done: int, _: int) -> None:
+    def work_on(part: range) -> T:
+        def report(done: int) -> None:
             if stop.is_set():
                 raise CancelledError
             finished[part] = done
-            if launch.progress:
-                launch.progress(sum(finished), launch.blocks)
+            progress(sum(finished.values()))
 
-        return progress
+        return work(part, report)
 
-    with contextlib.ExitStack() as stack:
-        launches = (
-            dataclasses.replace(launch, sample=each, progress=progress_of(n))
-            for n, each in enumerate(parts)
-        )
-        runners = [stack.enter_context(Runner(each)) for each in launches]
-        with ThreadPoolExecutor(len(runners)) as pool:
-            try:
-                results = list(pool.map(work, runners))
-            finally:
-                stop.set()
-        yield results
+    with ThreadPoolExecutor(len(parts)) as pool:
+        try:
+            return list(pool.map(work_on, parts))
+        finally:
+            stop.set()

@@ -47,7 +47,7 @@ class Use(Struct, frozen=True):
     """Of one allocation, in distinct bytes."""
 
     address: int
-    read: int  # at least, for a launch that ran on several cores
+    read: int
     written: int
     end: int  # of the furthest access
     start: int = 0  # of the nearest

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from ptxscope.emulator import native, traffic
+from ptxscope.emulator import native, parallel, traffic
 from ptxscope.emulator.device import Allocation, Array, Device
 from ptxscope.emulator.loaded_modules import LoadedModule
 from ptxscope.emulator.lowering import noise, specials
@@ -76,7 +76,7 @@ class Launch:
     sample: Sequence[int] | None = None  # the blocks to run, by their number in the grid
     budget: Budget = Budget()
     noise_seed: int = 0  # for a kernel that was lowered to round at random
-    workers: int = 1  # with more, bytes that several of them read are counted for each
+    workers: int = 1  # with more, a tally's distinct bytes are those of each part, summed
     progress: Callable[[int, int], None] | None = None  # given the blocks done, and all
     counts_traffic: bool = False
     cached_lines: int = 0  # of L1; with any, the lines that it touches are kept too
@@ -128,6 +128,13 @@ def _special_values(
     return known | {"%stack_bytes": stack_bytes} | noise.seeds(noise_seed)
 
 
+class _Part(NamedTuple):
+    blocks: range  # by their places in the launch
+    evidence: native.CoreHandle
+    progress: parallel.Progress
+    is_later: bool = False  # another part will absorb it
+
+
 class Runner:
     """Makes the runs of one launch, which share what each learns of its races.
 
@@ -138,6 +145,10 @@ class Runner:
         self.launch = launch
         self.evidence = native.CoreHandle("evidence")
         self.steps = 0
+        ops, threads = launch.kernel.program.ops, math.prod(launch.block)
+        self.parts = parallel.parts_of(
+            ops, threads, launch.blocks, launch.cluster_blocks, launch.workers
+        )
         self._own: dict[str, Allocation] = {}
 
     def __enter__(self) -> "Runner":
@@ -199,6 +210,40 @@ class Runner:
         self, schedule: Schedule, traced: Collection[int] | None = None, may_stop: bool = False
     ) -> "Run":
         """With `traced`, it follows the racy reads at those sites in place of unwritten memory."""
+        is_plain = schedule.interleaving == "warp" and not schedule.refused_idioms
+        if self.parts and is_plain and traced is None and not self.launch.cached_lines:
+            if merged := self._run_in_parts(schedule, may_stop):
+                return merged
+            self.parts = []  # its blocks depend on each other, or one has a fault
+        whole = _Part(range(self.launch.blocks), self.evidence, self._show_progress)
+        return self._run_part(whole, schedule, traced, may_stop)
+
+    def _show_progress(self, done: int) -> None:
+        if self.launch.progress:
+            self.launch.progress(done, self.launch.blocks)
+
+    def _run_in_parts(self, schedule: Schedule, may_stop: bool) -> "Run | None":
+        """Just what one core would give, or None."""
+        parts = self.parts[::-1] if schedule.is_reversed else self.parts
+        found = {each: native.CoreHandle("evidence") for each in parts}
+
+        def work(blocks: range, progress: parallel.Progress) -> Run:
+            native.call("evidence_absorb", found[blocks], self.evidence)
+            part = _Part(blocks, found[blocks], progress, is_later=blocks != parts[0])
+            return self._run_part(part, schedule, None, may_stop)
+
+        merged, *later = runs = parallel.side_by_side(parts, work, self._show_progress)
+        if stopped := next((each for each in runs if each.report.stop == Stop.STEPS), None):
+            return stopped  # all in one would only run out of steps again
+        if not all(map(merged.absorb, later)):
+            return None
+        for each in found.values():
+            native.call("evidence_absorb", self.evidence, each)
+        return merged
+
+    def _run_part(
+        self, part: "_Part", schedule: Schedule, traced: Collection[int] | None, may_stop: bool
+    ) -> "Run":
         launch, program = self.launch, self.launch.kernel.program
         extents = [[each.offset, each.size] for each in launch.kernel.layout.shared]
         if extents:
@@ -212,7 +257,8 @@ class Runner:
             "Settings",
             grid=launch.grid,
             block=launch.block,
-            blocks=launch.blocks,
+            first_block=part.blocks.start,
+            blocks=len(part.blocks),
             sample=None if sample is None else sample.ctypes.data,
             cluster_blocks=launch.cluster_blocks,
             uniforms=self._uniforms.ctypes.data,
@@ -231,6 +277,8 @@ class Runner:
             max_bytes=min(launch.budget.megabytes << 20, 2**62),
             heap_bytes=launch.device.heap_bytes,
             is_for_counts=launch.cached_lines > 0,
+            is_for_rounding=launch.noise_seed > 0,
+            logs_updates=part.is_later,
         )
         counters = None
         if launch.counts_traffic:
@@ -239,13 +287,12 @@ class Runner:
             "run",
             launch.device.handle,
             program.handle,
-            self.evidence,
+            part.evidence,
             counters,
             ctypes.byref(settings),
         )
         while not native.call("run_advance", handle, _SLICE):
-            if launch.progress:
-                launch.progress(native.call("run_finished_blocks", handle), launch.blocks)
+            part.progress(native.call("run_finished_blocks", handle))
         if error := launch.device.filler_error:
             launch.device.filler_error = None
             raise error
@@ -254,7 +301,7 @@ class Runner:
         if done.report.stop != Stop.RESTART:
             return done
         del done, handle  # their memory
-        return self.run(schedule, traced, may_stop)
+        return self._run_part(part, schedule, traced, may_stop)
 
     @property
     def racy_reads(self) -> int:
@@ -267,8 +314,11 @@ class Run:
     def __init__(
         self, launch: Launch, handle: native.CoreHandle, counters: native.CoreHandle | None
     ) -> None:
-        self.launch, self._handle, self._counters = launch, handle, counters
-        self.report = msgspec.json.decode(native.call("run_report", handle), type=RunReport)
+        self.launch, self._handle, self._counters = launch, handle, [counters] if counters else []
+        self.report = self._read_report()
+
+    def _read_report(self) -> RunReport:
+        return msgspec.json.decode(native.call("run_report", self._handle), type=RunReport)
 
     @property
     def is_complete(self) -> bool:
@@ -277,9 +327,13 @@ class Run:
     def commit(self) -> None:
         native.call("run_commit", self._handle)
 
-    def disturbs(self, other: "Run") -> bool:
-        """Whether it wrote any byte that the other read or wrote."""
-        return bool(native.call("run_disturbs", self._handle, other._handle))
+    def absorb(self, later: "Run") -> bool:
+        """Takes in the run of the next part, unless the two depend on each other or one faults."""
+        if not native.call("run_absorb", self._handle, later._handle):
+            return False
+        self._counters += later._counters
+        self.report = self._read_report()
+        return True
 
     def tallies(self) -> Array:
         """A row for each site, with the fields of a `Tally`."""
@@ -311,11 +365,10 @@ class Run:
         return self._rows("traffic_lines", traffic.LINE)
 
     def _rows(self, function: str, row: np.dtype[Any]) -> Array:
-        if not self._counters:
-            return np.zeros(0, row)
-        rows = np.zeros(native.call(function, self._counters, None), row)
-        native.call(function, self._counters, rows.ctypes.data)
-        return rows
+        parts = [np.zeros(native.call(function, each, None), row) for each in self._counters]
+        for each, rows in zip(self._counters, parts, strict=True):
+            native.call(function, each, rows.ctypes.data)
+        return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0, row), *parts])
 
     def written_pages(self, allocation: Allocation) -> Array:
         count = native.call("run_written_pages", self._handle, allocation.address, None)

@@ -12,7 +12,7 @@ import ptxscope
 from ptxscope import PtxscopeError
 from ptxscope.emulator import parallel
 from ptxscope.emulator.checking import check
-from ptxscope.emulator.runs import Budget
+from ptxscope.emulator.runs import Budget, Runner, Schedule
 from tests.emulator.running import ptx_kernel, ptx_launch
 from tests.support import write_pair
 
@@ -144,7 +144,7 @@ def on_two_cores(monkeypatch):
 
     def run(module, memory):
         launch = ptx_launch(module, memory, 32, 256, workers=2)
-        assert len(parallel.parts_of(launch)) == 2
+        assert len(Runner(launch).parts) == 2
         return check(launch)
 
     return run
@@ -163,6 +163,35 @@ def test_bytes_that_two_cores_both_read_count_once(on_two_cores):
     body = ".reg .b32 v; .reg .b64 at; mad.wide.u32 at, %tid.x, 4, p; ld.u32 v, [at];"
     outcome = on_two_cores(ptx_kernel(body), np.zeros(256, np.uint32))
     assert [use.read for use in outcome.uses.values()] == [1024]
+
+
+SCATTER = """.reg .b32 i, bin; .reg .f32 v; .reg .b64 at; .reg .pred last;
+mov.u32 i, %ctaid.x; mad.lo.u32 i, i, %ntid.x, %tid.x; mul.lo.u32 bin, i, i; rem.u32 bin, bin, 1511;
+mad.wide.u32 at, bin, 4, p; cvt.rn.f32.u32 v, i; sqrt.rn.f32 v, v; setp.eq.u32 last, i, 8191;"""
+
+
+@pytest.mark.parametrize(
+    ("update", "stays_apart", "kinds"),
+    [
+        ("red.add.f32 [at], v;", True, []),
+        (".reg .b32 unread; atom.exch.b32 unread, [at], i;", True, []),
+        ("red.add.f32 [at], v; @last st.f32 [p], 0.0;", False, ["race"]),
+        ("red.cta.add.f32 [at], v;", False, ["race"]),
+    ],
+)
+def test_atomics_end_alike_on_any_number_of_cores(monkeypatch, update, stays_apart, kinds):
+    monkeypatch.setattr(parallel, "_LEAST_WORK", 0)
+    endings = set()
+    for workers in (1, 2, 5):
+        memory = np.ones(1511, np.float32)
+        launch = ptx_launch(ptx_kernel(SCATTER + update), memory, 32, 256, workers=workers)
+        with Runner(launch) as runner:
+            runner.run(Schedule())
+            assert bool(runner.parts) == (stays_apart and workers > 1)
+        outcome = check(launch)
+        assert [each.kind for each in outcome.faults] == kinds
+        endings.add((memory.tobytes(), outcome.depends_on_order, *outcome.uses.values()))
+    assert len(endings) == 1
 
 
 def test_ctrl_c_ends_a_run_and_leaves_memory_as_it_was():

@@ -104,6 +104,9 @@ Evidence* ptxscope_evidence_new() {
   return guarded<Evidence*>(nullptr, [] { return new Evidence; });
 }
 void ptxscope_evidence_free(Evidence* evidence) { delete evidence; }
+int ptxscope_evidence_absorb(Evidence* evidence, const Evidence* other) {
+  return attempt([&] { evidence->absorb(*other); });
+}
 s64 ptxscope_evidence_racy_reads(const Evidence* evidence) {
   return s64(evidence->racy_reads.size());
 }
@@ -138,8 +141,8 @@ int ptxscope_run_commit(Run* run) {
   return attempt([&] { run->memory.commit(); });
 }
 
-int ptxscope_run_disturbs(const Run* run, const Run* other) {
-  return int(run->memory.disturbs(other->memory));
+int ptxscope_run_absorb(Run* run, Run* later) {
+  return guarded(-1, [&] { return int(run->absorb(*later)); });
 }
 
 s64 ptxscope_run_written_pages(const Run* run, u64 address, u64* numbers) {
@@ -147,7 +150,7 @@ s64 ptxscope_run_written_pages(const Run* run, u64 address, u64* numbers) {
   if (found == run->memory.buffers.end()) return 0;
   s64 total = 0;
   for (const auto& page : found->second.pages) {
-    if (page->own_data.empty()) continue;
+    if (!page->is_private) continue;
     if (numbers != nullptr) numbers[total] = (page->address - address) >> kPageShift;
     ++total;
   }

@@ -232,8 +232,9 @@ enum class Idiom : u8 {
 // What one launch and one run of it are given.
 struct Settings {
   std::array<u64, 3> grid, block;
+  u64 first_block;    // its place in the launch, for a run of a part
   u64 blocks;         // how many to run
-  const u64* sample;  // their numbers in the grid, cluster by cluster; null for all
+  const u64* sample;  // by place: their numbers in the grid, cluster by cluster; null for all
   u64 cluster_blocks;
   const u64* uniforms;  // for each rank in a cluster
   const u64* shared;    // the offset and size of each variable
@@ -252,6 +253,9 @@ struct Settings {
   u64 heap_bytes;
   // A sample for the estimate: warps take short turns, as on a GPU, and no race is looked for.
   u64 is_for_counts;
+  u64 is_for_rounding;  // only its values are wanted, so threads are not screened against each
+                        // other
+  u64 logs_updates;     // so that a run of earlier blocks can absorb it
 };
 
 enum class FaultCode : u8 {
@@ -366,6 +370,7 @@ void ptxscope_program_free(Program* program);
 
 Evidence* ptxscope_evidence_new();
 void ptxscope_evidence_free(Evidence* evidence);
+int ptxscope_evidence_absorb(Evidence* evidence, const Evidence* other);
 s64 ptxscope_evidence_racy_reads(const Evidence* evidence);
 
 Traffic* ptxscope_traffic_new(u64 sites, u64 cached_lines);
@@ -383,7 +388,8 @@ s64 ptxscope_run_finished_blocks(const Run* run);
 const char* ptxscope_run_report(const Run* run);  // JSON, which emulator/reports.py reads by name
 const Tally* ptxscope_run_tallies(const Run* run);
 int ptxscope_run_commit(Run* run);
-int ptxscope_run_disturbs(const Run* run, const Run* other);
+// Makes it the run of its own blocks and then the other's, unless those depend on each other.
+int ptxscope_run_absorb(Run* run, Run* later);
 // The numbers of the pages that it wrote in one allocation; with null `numbers`, just how many.
 s64 ptxscope_run_written_pages(const Run* run, u64 address, u64* numbers);
 // Those pages of an allocation as the run leaves them, each padded to a whole page.

@@ -13,12 +13,18 @@ constexpr u32 kRememberedPatterns = 512;
 
 // A request's offsets, moved so that the first lies in the first 16 bytes. That changes no count.
 struct Pattern {
-  PerLane<u32> offset{};
+  PerLane<u32> offset;
   Mask lanes = 0;
   u32 bytes = 0;
   Direction direction = Direction::load;
 
-  bool operator==(const Pattern&) const = default;
+  bool operator==(const Pattern& other) const {
+    Words apart{};
+    for (u32 n = 0; n < kEights; ++n)
+      apart |= eight_at(offset.data(), n) ^ eight_at(other.offset.data(), n);
+    return !any_bit(apart) && lanes == other.lanes && bytes == other.bytes &&
+           direction == other.direction;
+  }
 };
 
 struct BankConflicts {
@@ -27,14 +33,37 @@ struct BankConflicts {
   u32 most_at_one = 0;  // lanes at one address
 };
 
+// Calls `visit` with the first lane of each distinct key, and all the lanes that have it. Scattered
+// keys are mostly unique, which a small filter shows without a search.
+template <class Visit>
+void for_distinct(Mask lanes, const PerLane<u32>& keys, Visit visit) {
+  std::array<u8, 512> seen{};
+  auto filter = [&](u32 lane) -> u8& { return seen[keys[lane] * 0x9e3779b1 >> 23]; };
+  for_lanes(lanes, [&](u32 lane) { ++filter(lane); });
+  while (lanes != 0) {
+    const u32 lane = lowest(lanes);
+    if (filter(lane) == 1) {
+      visit(lane, bit(lane));
+      lanes &= lanes - 1;
+      continue;
+    }
+    const Mask alike =
+        lanes & lanes_of([&](u32 n) { return eight_at(keys.data(), n) == keys[lane]; });
+    visit(lane, alike);
+    lanes &= ~alike;
+  }
+}
+
 // Whether each lane reads what the lane at this distance does, or that lane is idle.
 bool reads_in_pairs(const Pattern& pattern, u32 width, u32 distance) {
-  Mask apart = 0;
-  for_lanes(pattern.lanes, [&](u32 lane) {
+  for (Mask left = pattern.lanes; left != 0; left &= left - 1) {
+    const u32 lane = lowest(left);
     const u32 other = lane ^ distance;
-    apart |= pattern.offset[lane] / width != pattern.offset[other] / width ? bit(other) : 0;
-  });
-  return (apart & pattern.lanes) == 0;
+    if ((pattern.lanes & bit(other)) != 0 &&
+        (pattern.offset[lane] ^ pattern.offset[other]) >= width)
+      return false;
+  }
+  return true;
 }
 
 // The wavefronts that it takes, and would take with no conflict. A wavefront has 128 bytes, so
@@ -44,22 +73,20 @@ std::pair<u32, u32> wavefronts_of(const Pattern& pattern, u32 width) {
   const bool is_paired = pattern.direction == Direction::load && width > kBankBytes &&
                          (reads_in_pairs(pattern, width, 1) || reads_in_pairs(pattern, width, 2));
   const u32 together = is_paired ? 2 * columns : columns;
-  u32 total = 0;
-  u32 ideal = 0;
-  for (u32 first = 0; first < kLanes; first += together) {
-    PerLane<u32> seen{};
-    PerLane<u32> depth{};
-    auto* end = seen.begin();
-    for_lanes(pattern.lanes & kAllLanes >> (kLanes - together) << first, [&](u32 lane) {
-      const u32 word = pattern.offset[lane] / width;
-      if (std::find(seen.begin(), end, word) != end) return;
-      *end++ = word;
-      ++depth[word % columns];
-    });
-    total += *std::max_element(depth.begin(), depth.end());
-    ideal += u32(end != seen.begin());
-  }
-  return {total, ideal};
+  PerLane<u32> words;
+  for (u32 lane = 0; lane < kLanes; ++lane) words[lane] = pattern.offset[lane] >> lowest(width);
+  PerLane<u8> deepest{};  // by the first lane of those that go together
+  std::array<u8, kLanes> depths{};
+  for_distinct(pattern.lanes, words, [&](u32 first, Mask alike) {
+    while (alike != 0) {
+      const u32 group = lowest(alike) & -together;
+      const u8 depth = ++depths[group + (words[first] & (columns - 1))];
+      deepest[group] = std::max(deepest[group], depth);
+      alike &= ~(kAllLanes >> (kLanes - together) << group);
+    }
+  });
+  return {std::accumulate(deepest.begin(), deepest.end(), 0U),
+          kLanes - std::count(deepest.begin(), deepest.end(), 0)};
 }
 
 BankConflicts work_out(const Pattern& pattern) {
@@ -67,11 +94,12 @@ BankConflicts work_out(const Pattern& pattern) {
   const std::array<u32, kWidths> least{kBankBytes, 2 * kBankBytes, kWidestBytes};
   for (u32 n = 0; n < kWidths; ++n) {
     const u32 whole = 1U << highest(2 * pattern.bytes - 1);  // a copy may be cut short
+    const bool is_as_before = n != 0 && whole >= least[n];
     std::tie(found.wavefronts[n], found.ideal[n]) =
-        wavefronts_of(pattern, std::max(whole, least[n]));
+        is_as_before ? std::pair(found.wavefronts[0], found.ideal[0])
+                     : wavefronts_of(pattern, std::max(whole, least[n]));
   }
-  auto offset_of = [&](u32 lane) { return pattern.offset[lane]; };
-  for_alike(pattern.lanes, offset_of, [&](u32 /*offset*/, Mask alike) {
+  for_distinct(pattern.lanes, pattern.offset, [&](u32 /*first*/, Mask alike) {
     ++found.addresses;
     found.most_at_one = std::max(found.most_at_one, count(alike));
   });
@@ -82,15 +110,24 @@ BankConflicts work_out(const Pattern& pattern) {
 const BankConflicts& conflicts_of(Direction direction, Mask lanes, const PerLane<u32>& offset,
                                   u32 bytes) {
   thread_local std::vector<std::pair<Pattern, BankConflicts>> remembered(kRememberedPatterns);
-  Pattern pattern{.lanes = lanes, .bytes = bytes, .direction = direction};
+  Pattern pattern;
+  pattern.lanes = lanes;
+  pattern.bytes = bytes;
+  pattern.direction = direction;
   const u32 origin = offset[lowest(lanes)] & -std::max(kWidestBytes, bytes & -bytes);
-  u32 digest = lanes + bytes;
-  for (u32 lane = 0; lane < kLanes; ++lane) {
-    pattern.offset[lane] = (offset[lane] - origin) & -u32((lanes & kLaneBits[lane]) != 0);
-    digest += pattern.offset[lane] * (2 * lane + 1);
+  Words digests{};
+#pragma GCC unroll 4
+  for (u32 n = 0; n < kEights; ++n) {
+    const Words own = (eight_at(offset.data(), n) - origin) & chosen(lanes, n);
+    put_eight(pattern.offset.data(), n, own);
+    digests = digests * 5 + own;
   }
   constexpr u64 kMixer = 0x9e3779b97f4a7c15;
-  auto& [known, conflicts] = remembered[(digest * kMixer >> 32) % kRememberedPatterns];
+  const auto parts = Longs(digests) * Longs{1, 3, 7, 11};
+  const u64 digest =
+      parts[0] + parts[1] + parts[2] + parts[3] + (u64{lanes} << 8 | bytes << 2 | u32(direction));
+  auto& [known, conflicts] =
+      remembered[(digest ^ digest >> 29) * kMixer >> 32 & (kRememberedPatterns - 1)];
   if (!(known == pattern)) {
     known = pattern;
     conflicts = work_out(pattern);
@@ -209,18 +246,21 @@ void Traffic::on_global(Requester by, Direction direction, Mask lanes, const Per
   PerLane<u32> low;
   std::copy(address.begin(), address.end(), low.begin());
   const BankConflicts& conflicts = conflicts_of(direction, lanes, low, bytes);
+  // A key is a line's number, with the bits that do not fit stirred in.
+  PerLane<u32> keys;
+  PerLane<u32> own_sectors;
+  for (u32 lane = 0; lane < kLanes; ++lane) {
+    keys[lane] = u32(address[lane] / kLineBytes) + u32(address[lane] >> 39) * 0x9e3779b1;
+    own_sectors[lane] = 1U << low[lane] % kLineBytes / kSectorBytes;
+  }
   PerLane<u64> starts;
-  PerLane<u32> sectors{};
+  PerLane<u32> sectors;
   u32 touched = 0;
-  u32 at = 0;
-  for_lanes(lanes, [&](u32 lane) {
-    const u64 start = address[lane] & -u64{kLineBytes};
-    if (touched == 0 || starts[at] != start) {
-      at = std::find(starts.begin(), starts.begin() + touched, start) - starts.begin();
-      starts[at] = start;
-      touched = std::max(touched, at + 1);
-    }
-    sectors[at] |= bit(address[lane] % kLineBytes / kSectorBytes);
+  for_distinct(lanes, keys, [&](u32 first, Mask alike) {
+    u32 all = 0;
+    for_lanes(alike, [&](u32 lane) { all |= own_sectors[lane]; });
+    starts[touched] = address[first] & -u64{kLineBytes};
+    sectors[touched++] = all;
   });
   Requests& own = row(by, false);
   bool has_waited = false;

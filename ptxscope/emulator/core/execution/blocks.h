@@ -97,6 +97,14 @@ struct Warp {
   [[nodiscard]] Mask lanes_at(u32 place) const {
     return lanes_of([&](u32 n) { return eight_at(site.data(), n) == place; });
   }
+  [[nodiscard]] u32 least_site(Mask lanes) const {
+    Words least{};  // inverted
+    for (u32 n = 0; n < kEights; ++n)
+      least = greater(least, ~eight_at(site.data(), n) & chosen(lanes, n));
+    for (const Words across : {Words{4, 5, 6, 7}, Words{2, 3}, Words{1}})
+      least = greater(least, permuted(least, across));
+    return ~least[0];
+  }
   // From an operation of Flow::wait: these lanes run it again in the next round.
   void stall(Mask lanes, Fault if_forever, u32 its_blame = 0) {
     stalled |= lanes;

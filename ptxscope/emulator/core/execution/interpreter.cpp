@@ -167,24 +167,13 @@ class Turn {
  private:
   void pick() {
     const Mask ready = warp_.ready();
-    auto least = [&](Mask lanes) {
-      Words sites = ~Words{};
-      for (u32 n = 0; n < kEights; ++n) {
-        const Words own = eight_at(warp_.site.data(), n) | ~chosen(lanes, n);
-        sites = own < sites ? own : sites;
-      }
-      for (const Words across : {Words{4, 5, 6, 7}, Words{2, 3}, Words{1}}) {
-        sites = permuted(sites, across) < sites ? permuted(sites, across) : sites;
-      }
-      return sites[0];
-    };
     site_ = warp_.site[first_of(ready)];
     group_ = ready & warp_.lanes_at(site_);
     join_ = ~0U;
     if (group_ == ready || interleaving_ == Interleaving::thread) return;
-    site_ = least(ready);
+    site_ = warp_.least_site(ready);
     group_ = ready & warp_.lanes_at(site_);
-    join_ = least(ready & ~group_);
+    join_ = warp_.least_site(ready & ~group_);
   }
 
   [[nodiscard]] u32 first_of(Mask lanes) const {
@@ -262,7 +251,8 @@ class Turn {
       } else if (op.flow == Flow::branch && lanes == group_) {
         site_ = op.table[0];
         if (site_ <= op.site && gives_way()) break;
-      } else if (op.flow == Flow::converge && lanes == warp_.live && op.immediate != 0) {
+      } else if (op.flow == Flow::converge && lanes == warp_.live &&
+                 (op.immediate != 0 || names_all(op))) {
         meet(run_, warp_, lanes, op.mode);
       } else {
         move_to(warp_, group_, site_);
@@ -280,6 +270,14 @@ class Turn {
     run_.tallies[op.site].warps -= u64(warp_.stalled == group_);
     ++warp_.block.cluster.polls;
     warp_.stalled = 0;
+  }
+
+  // Whether a `converge` names the whole warp, in a register.
+  bool names_all(const Op& op) {
+    const u32 slot = op.sources[0].slot;
+    const u32* members = warp_.registers.lanes(slot);
+    const Mask whole = lanes_of([&](u32 n) { return eight_at(members, n) == kAllLanes; });
+    return (warp_.live & (~whole | warp_.registers.tainted(slot))) == 0;
   }
 
   Mask guarded(const Op& op) {

@@ -80,6 +80,7 @@ Op decoded(const EncodedOp& given, std::span<const u64>& operands, const Operati
   op.pure = operation.pure;
   op.spread = operation.spread;
   op.handler = operation.handler;
+  op.update = operation.update;
   op.flow = operation.flow;
   op.guard = register_of(given.guard, slots).slot;
   op.negated = given.negated != 0;

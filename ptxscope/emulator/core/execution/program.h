@@ -26,6 +26,8 @@ enum class Spread : u8 { all, moves_one, moves_two, bit_and, bit_or, bit_xor };
 enum class Flow : u8 { next, access, branch, table, call, ret, exit, barrier, converge, wait };
 
 using Pure = void (*)(void* result, const void* a, const void* b, const void* c, const void* d);
+// What an atomic leaves, given what memory holds and its operands, with their upper bits clear.
+using Update = u64 (*)(u64 old, u64 a, u64 b);
 using Handler = void (*)(Run&, Warp&, const Op&, Mask);
 
 struct Operation {
@@ -38,6 +40,7 @@ struct Operation {
   u32 sources = 0;
   bool (*is_valid)(const Op&) = nullptr;
   Handler (*handler_for)(const Op&) = nullptr;  // in place of `handler`, for a valid one
+  Update update = nullptr;                      // of an atomic that its first operand decides
   bool is_agent = false;                        // see agents.h
 };
 
@@ -57,6 +60,7 @@ struct Op {
   u32 site = 0;      // its own index
   u32 straight = 0;  // how many from here on are pure and unguarded
   Handler handler = nullptr;
+  Update update = nullptr;
   s64 immediate = 0;
   std::vector<Register> results, sources;
   std::vector<u32> table;
@@ -94,8 +98,7 @@ std::vector<Operation> tcgen05_operations();
 std::vector<Operation> tensor_move_operations();
 std::vector<Operation> wgmma_operations();
 
-// What an atomic leaves, given what memory holds and its operands, with their upper bits clear.
-using Update = u64 (*)(u64 old, u64 a, u64 b);
-Update update_named(std::string_view name);  // as in `add.f32`; null if there is none
+Update update_named(std::string_view name);               // as in `add.f32`; null if there is none
+void repeat_update(const Op& op, u8* data, u64 operand);  // of global memory
 
 }  // namespace ptxscope

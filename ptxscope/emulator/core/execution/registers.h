@@ -15,7 +15,7 @@ struct Register {
   bool wide = false;
 };
 
-struct alignas(32) Slot {
+struct alignas(64) Slot {
   PerLane<u32> lanes;
 };
 

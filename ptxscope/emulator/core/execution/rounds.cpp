@@ -11,11 +11,7 @@ constexpr u32 kMostStreak = 256;
 // A wait that reads a clock to back off never comes back to the same state.
 constexpr u64 kMostStalledRounds = 1U << 14;
 
-u32 first_site(const Warp& warp) {
-  u32 least = ~0U;
-  for_lanes(warp.ready(), [&](u32 lane) { least = std::min(least, warp.site[lane]); });
-  return least;
-}
+u32 first_site(const Warp& warp) { return warp.least_site(warp.ready()); }
 
 // Whether each warp that took a turn ended it so. Both hold if none took one.
 struct Round {

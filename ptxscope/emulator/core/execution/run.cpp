@@ -79,17 +79,18 @@ Run::Run(Device& device, const Program& lowered, Evidence& found, MemoryObserver
       tallies(lowered.ops.size()),
       delays(given.seed, given.delayed, lowered.ops.size()),
       passes_(lowered.ops.size()),
-      end_unstarted_(given.blocks),
+      first_unstarted_(given.first_block),
+      end_unstarted_(given.first_block + given.blocks),
       has_fault_(lowered.ops.size()) {
   const u64 threads = volume(given.block);
   if (threads == 0 || threads > kBlockThreads || volume(given.grid) == 0 ||
-      given.blocks > ~0U >> kBlockShift || given.shared_variables > kSharedVariables ||
+      end_unstarted_ > ~0U >> kBlockShift || given.shared_variables > kSharedVariables ||
       given.cluster_blocks - 1 >= kMostClusterBlocks || given.blocks % given.cluster_blocks != 0) {
     throw std::invalid_argument("the launch is past the emulator's limits");
   }
   uniforms_.assign(given.uniforms, given.uniforms + given.cluster_blocks * lowered.uniforms.size());
   settings.uniforms = uniforms_.data();
-  if (given.sample != nullptr) sample_.assign(given.sample, given.sample + given.blocks);
+  if (given.sample != nullptr) sample_.assign(given.sample, given.sample + end_unstarted_);
   if (given.traced != nullptr) traced.assign(given.traced, given.traced + lowered.ops.size());
   for (u64 n = 0; n < given.shared_variables; ++n) {
     const u64 start = given.shared[2 * n];
@@ -327,11 +328,7 @@ void Run::finish() {
     tallies[site].warps += passed[1];
   }
   if (finished_ == settings.blocks) check_results();
-  for (const auto& [address, words] : suspects_) {
-    std::vector<bool>& watched = evidence.watched[address];
-    watched.resize(words.size());
-    for (size_t n = 0; n < words.size(); ++n) watched[n] = watched[n] || words[n];
-  }
+  for (const auto& [address, words] : suspects_) evidence.watch(address, words);
   resident_.clear();
   spare_.clear();
 }

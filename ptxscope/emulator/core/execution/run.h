@@ -16,6 +16,7 @@ class Run {
 
   // Takes about this many more steps, and says whether it has ended.
   bool advance(u64 slice);
+  bool absorb(Run& later);  // in merging.cpp; says whether it could
   [[nodiscard]] std::string report() const;
   [[nodiscard]] u64 finished() const { return finished_; }
 
@@ -73,6 +74,7 @@ class Run {
   // It made a strong access, or one to another block, so another schedule may show more.
   bool is_synchronising = false;
   bool used_atomic_result = false;
+  bool has_released = false;  // some page has `releases`
   std::vector<Tally> tallies;
   Delays delays;
   std::map<std::tuple<ConflictKind, u32, u32>, Conflict> conflicts;

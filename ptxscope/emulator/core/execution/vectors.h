@@ -27,6 +27,7 @@ inline Words blended(Words mask, Words chosen, Words other) {
 
 inline u32 top_bits(Words words) { return _mm256_movemask_ps(__m256(words)); }
 inline bool any_bit(Words words) { return _mm256_testz_si256(__m256i(words), __m256i(words)) == 0; }
+inline Words greater(Words a, Words b) { return Words(_mm256_max_epu32(__m256i(a), __m256i(b))); }
 // Only the low three bits of each place count.
 inline Words permuted(Words words, Words places) {
   return Words(_mm256_permutevar8x32_epi32(__m256i(words), __m256i(places)));
@@ -55,6 +56,7 @@ inline u32 top_bits(Words words) {
   return bits;
 }
 inline bool any_bit(Words words) { return top_bits(Words(words != 0)) != 0; }
+inline Words greater(Words a, Words b) { return a > b ? a : b; }
 inline Words permuted(Words words, Words places) {
   Words result{};
   for (u32 n = 0; n < kVectorLanes; ++n) result[n] = words[places[n] % kVectorLanes];

@@ -9,18 +9,53 @@
 namespace ptxscope {
 namespace {
 
+template <class T>
+struct Source {
+  explicit Source(const void* slot) : lanes(static_cast<const T*>(slot)) {}
+  T operator[](u32 lane) const { return lanes[lane]; }
+
+  const T* lanes;
+};
+
+// All lanes have the same seed, so what follows from it is worked out once.
+template <>
+struct Source<Noise> {
+  explicit Source(const void* slot) : noise(*static_cast<const Noise*>(slot)) {}
+  Noise operator[](u32 /*lane*/) const { return noise; }
+
+  Noise noise;
+};
+
 template <class F, class R, class... A>
 [[gnu::flatten]] void each_lane(void* result, const void* a, const void* b, const void* c,
                                 const void* d) {
-  auto apply = [result](const A*... sources) {
+  auto apply = [result](const Source<A>... sources) {
     auto* to = static_cast<R*>(result);
 #pragma GCC ivdep
     for (u32 lane = 0; lane < kLanes; ++lane) to[lane] = F{}(sources[lane]...);
   };
   [&]<size_t... N>(std::index_sequence<N...>) {
     const std::array<const void*, 4> sources{a, b, c, d};
-    apply(static_cast<const A*>(sources[N])...);
+    apply(Source<A>(sources[N])...);
   }(std::index_sequence_for<A...>{});
+}
+
+// Some operations take dozens of instructions, so they are worth a build for AVX-512 too.
+#if defined(__AVX2__)
+#define PTXSCOPE_WIDE gnu::target("avx512f,avx512dq,avx512vl,avx512bw,prefer-vector-width=512")
+bool has_wide_vectors() {
+  return __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+         __builtin_cpu_supports("avx512bw");
+}
+#else
+#define PTXSCOPE_WIDE gnu::noinline
+bool has_wide_vectors() { return false; }
+#endif
+
+template <class F, class R, class... A>
+[[gnu::flatten, PTXSCOPE_WIDE]] void each_lane_wide(void* result, const void* a, const void* b,
+                                                    const void* c, const void* d) {
+  each_lane<F, R, A...>(result, a, b, c, d);
 }
 
 class Table {
@@ -29,6 +64,11 @@ class Table {
   void add(const std::string& name, F /*compute*/, Spread spread = Spread::all) {
     add<F>(name, spread, &F::operator());
   }
+  template <class F>
+  void add_long(const std::string& name, F compute) {
+    add(name, compute);
+    if (has_wide_vectors()) operations.back().pure = wide<F>(&F::operator());
+  }
   std::vector<Operation> operations;
 
  private:
@@ -36,6 +76,10 @@ class Table {
   void add(const std::string& name, Spread spread, R (F::* /*signature*/)(A...) const) {
     static_assert(sizeof(R) >= sizeof(u32));
     append(name, each_lane<F, R, A...>, spread, sizeof...(A));
+  }
+  template <class F, class R, class... A>
+  static Pure wide(R (F::* /*signature*/)(A...) const) {
+    return each_lane_wide<F, R, A...>;
   }
   [[gnu::noinline]] void append(const std::string& name, Pure pure, Spread spread, u32 sources) {
     operations.push_back(
@@ -137,27 +181,30 @@ void add_floats(Table& t, const std::string& type) {
 // Each takes a seed after its operands.
 template <class F>
 void add_random_roundings(Table& t, const std::string& type) {
-  t.add("random_add" + type, [](F a, F b, u32 seed) { return sum_at_random(a, b, {seed}); });
-  t.add("random_sub" + type, [](F a, F b, u32 seed) { return sum_at_random(a, -b, {seed}); });
-  t.add("random_mul" + type,
-        [](F a, F b, u32 seed) { return at_random(a * b, std::fma(a, b, -(a * b)), {seed}); });
-  t.add("random_div" + type,
-        [](F a, F b, u32 seed) { return at_random(a / b, std::fma(-(a / b), b, a) / b, {seed}); });
-  t.add("random_sqrt" + type, [](F a, u32 seed) {
-    const F root = std::sqrt(a);
-    return at_random(root, std::fma(-root, root, a) / (2 * root), {seed});
+  t.add_long("random_add" + type, [](F a, F b, Noise noise) { return sum_at_random(a, b, noise); });
+  t.add_long("random_sub" + type,
+             [](F a, F b, Noise noise) { return sum_at_random(a, -b, noise); });
+  t.add_long("random_mul" + type, [](F a, F b, Noise noise) {
+    return at_random(a * b, std::fma(a, b, -(a * b)), noise);
   });
-  t.add("random_fma" + type, [](F a, F b, F c, u32 seed) {
+  t.add_long("random_div" + type, [](F a, F b, Noise noise) {
+    return at_random(a / b, std::fma(-(a / b), b, a) / b, noise);
+  });
+  t.add_long("random_sqrt" + type, [](F a, Noise noise) {
+    const F root = std::sqrt(a);
+    return at_random(root, std::fma(-root, root, a) / (2 * root), noise);
+  });
+  t.add_long("random_fma" + type, [](F a, F b, F c, Noise noise) {
     const F nearest = std::fma(a, b, c);
     const F product = a * b;
     const F lost = error_of_sum(product, c, product + c) + std::fma(a, b, -product);
-    return at_random(nearest, (product + c - nearest) + lost, {seed}, c);
+    return at_random(nearest, (product + c - nearest) + lost, noise, c);
   });
-  t.add("random_round" + type, [](F a, u32 format, u32 seed, u32 turn) {
-    return narrowed_at_random(a, format & 0xff, format >> 8 & 0xff, {seed}, turn);
+  t.add_long("random_round" + type, [](F a, u32 format, Noise noise, u32 turn) {
+    return narrowed_at_random(a, format & 0xff, format >> 8 & 0xff, noise, turn);
   });
-  t.add("shake" + type, [](F a, F size, u32 seed) {
-    const F moved = a + size * Noise{seed}.sign_for(a);
+  t.add("shake" + type, [](F a, F size, Noise noise) {
+    const F moved = a + size * noise.sign_for(a);
     return moved == moved ? moved : a;
   });
 }
@@ -186,22 +233,22 @@ float flush_result(float result, float doubled) {
 }
 
 void add_functions(Table& t) {
-  t.add("ex2.f32", [](float a) { return power_of_two(a); });
+  t.add_long("ex2.f32", [](float a) { return power_of_two(a); });
   t.add("lg2.f32", [](float a) { return float(std::log2(double(a))); });
   t.add("sin.f32", [](float a) { return float(std::sin(double(a))); });
   t.add("cos.f32", [](float a) { return float(std::cos(double(a))); });
   t.add("tanh.f32", [](float a) { return float(std::tanh(double(a))); });
-  t.add("odd_fma.f32", [](float a, float b, float c) { return fma_to_odd(a, b, c); });
+  t.add_long("odd_fma.f32", [](float a, float b, float c) { return fma_to_odd(a, b, c); });
   // Under --use_fast_math these are most of a kernel.
-  t.add("add.ftz.f32", [](float a, float b) { return flush(flush(a) + flush(b)); });
-  t.add("sub.ftz.f32", [](float a, float b) { return flush(flush(a) - flush(b)); });
-  t.add("mul.ftz.f32", [](float a, float b) {
+  t.add_long("add.ftz.f32", [](float a, float b) { return flush(flush(a) + flush(b)); });
+  t.add_long("sub.ftz.f32", [](float a, float b) { return flush(flush(a) - flush(b)); });
+  t.add_long("mul.ftz.f32", [](float a, float b) {
     return flush_result(flush(a) * flush(b), 2 * flush(a) * flush(b));
   });
-  t.add("div.ftz.f32", [](float a, float b) {
+  t.add_long("div.ftz.f32", [](float a, float b) {
     return flush_result(flush(a) / flush(b), 2 * flush(a) / flush(b));
   });
-  t.add("fma.ftz.f32", [](float a, float b, float c) {
+  t.add_long("fma.ftz.f32", [](float a, float b, float c) {
     return flush_result(std::fma(flush(a), flush(b), flush(c)),
                         std::fma(2 * flush(a), flush(b), 2 * flush(c)));
   });
@@ -222,12 +269,12 @@ void add_conversions(Table& t) {
   t.add("cvt.f32.bf16", [](u32 a) { return from_bf16(a & 0xffff); });
   t.add("cvt.f32.e4m3", [](u32 a) { return from_e4m3(a); });
   t.add("cvt.f32.e5m2", [](u32 a) { return from_f16(a << 8); });
-  t.add("cvt.f16.f32", [](float a) { return to_f16(a); });
+  t.add_long("cvt.f16.f32", [](float a) { return to_f16(a); });
   t.add("cvt.bf16.f32", [](float a) { return to_bf16(a); });
   t.add("cvt.e4m3.f32", [](float a) { return to_e4m3(a); });
   t.add("cvt.e5m2.f32", [](float a) { return to_f16(a) >> 8; });
   // `format` has the precision in its low byte, and minus the least exponent in the next.
-  t.add("round.f64", [](double a, u32 format, u32 mode) {
+  t.add_long("round.f64", [](double a, u32 format, u32 mode) {
     return round_to(a, int(format & 0xff), -int(format >> 8 & 0xff), mode);
   });
 }

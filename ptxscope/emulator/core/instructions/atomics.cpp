@@ -71,41 +71,59 @@ void update_lane(Run& run, Warp& warp, const Op& op, Transfer& transfer, u32 lan
   transfer.release(lane);
 }
 
-// For defined operands, where no lane has a history or synchronises. Gives the lanes that are left,
-// from the first that meets undefined bits.
-using PlainUpdate = Mask (*)(Run&, Registers&, const Op&, const Transfer&);
+// One lane's turn at an atomic, where nothing is undefined, has a history or synchronises.
+struct PlainTurn {
+  u8* data;
+  u64 a, b;  // the operands; `a` becomes what memory held
+};
+
+// Says whether memory changed.
+using PlainUpdate = bool (*)(std::span<PlainTurn> turns, bool flushes);
 
 template <class F, class Word>
-Mask update_plainly(Run& run, Registers& registers, const Op& op, const Transfer& transfer) {
-  std::array<PerLane<Word>, 2> operands;
-  for (u32 n : {0, 1}) {
-    const Register source = op.sources[n + 1];
-    if (source.wide) {
-      std::copy_n(registers.lanes<u64>(source.slot), kLanes, operands[n].begin());
-    } else {
-      std::copy_n(registers.lanes(source.slot), kLanes, operands[n].begin());
-    }
-  }
-  const bool flushes = flushing(op, transfer) != 0;
-  const bool is_reversed = run.settings.is_reversed != 0;
-  PerLane<Word> olds;
+bool update_plainly(std::span<PlainTurn> turns, bool flushes) {
   Word changed = 0;
-  Mask left = transfer.found;
-  while (left != 0) {
-    const u32 lane = is_reversed ? highest(left) : lowest(left);
+  for (auto& [data, a, b] : turns) {
+    const Word old = load<Word>(data);
+    const auto result = Word(updated<u64>(F{}, old, Word(a), Word(b), flushes));
+    store(data, result);
+    changed |= old ^ result;
+    a = old;
+  }
+  return changed != 0;
+}
+
+// Says whether it could.
+bool run_plainly(Run& run, Registers& registers, const Op& op, const Transfer& transfer,
+                 PlainUpdate update) {
+  auto reader = [&](Register source) {
+    return [wide = source.wide, values = registers.lanes(source.slot)](u32 lane) -> u64 {
+      return wide ? reinterpret_cast<const u64*>(values)[lane] : values[lane];
+    };
+  };
+  const auto a = reader(op.sources[1]);
+  const auto b = reader(op.sources[2]);
+  const u32 size = op.size;
+  PerLane<PlainTurn> turns;
+  PerLane<u8> lanes;
+  u32 length = 0;
+  u64 undefined = 0;
+  run.for_lanes_in_turn(transfer.found, [&](u32 lane) {
     const Page& page = transfer.page(lane);
     const u32 at = transfer.offset[lane];
-    if (page.undefined != nullptr && load<Word>(page.undefined + at) != 0) break;
-    const Word old = olds[lane] = load<Word>(page.data + at);
-    const auto result = Word(updated<u64>(F{}, old, operands[0][lane], operands[1][lane], flushes));
-    store(page.data + at, result);
-    changed |= old ^ result;
-    left &= ~bit(lane);
-  }
-  run.changes += u64(changed != 0);
-  for_lanes(op.results.empty() ? 0 : transfer.found & ~left,
-            [&](u32 lane) { registers.set(op.results[0], lane, olds[lane]); });
-  return left;
+    if (const u8* mask = page.undefined) {
+      undefined |= size == sizeof(u32)   ? load<u32>(mask + at)
+                   : size == sizeof(u64) ? load<u64>(mask + at)
+                                         : load<u16>(mask + at);
+    }
+    turns[length] = {page.data + at, a(lane), b(lane)};
+    lanes[length++] = lane;
+  });
+  if (undefined != 0) return false;
+  run.changes += u64(update({turns.data(), length}, flushing(op, transfer) != 0));
+  for (u32 n = 0; !op.results.empty() && n < length; ++n)
+    registers.set(op.results[0], lanes[n], turns[n].a);
+  return true;
 }
 
 // The sources are the address and two operands. With no result it is a `red`, and acquires nothing.
@@ -114,18 +132,27 @@ template <class T>
                                   UpdateOf<T> update, PlainUpdate plainly) {
   Transfer transfer(run, warp, op, op.size);
   transfer.is_atomic = true;
+  transfer.is_update = op.update != nullptr && op.results.empty() && op.scope == Scope::gpu;
   transfer.locate(op.sources[0], op.immediate, op.space, lanes, op.size);
   transfer.make_writable();
   transfer.announce(Direction::atomic);
   Mask awkward = transfer.check_writes();
   for (size_t n = 1; n < op.sources.size(); ++n)
     awkward |= warp.registers.tainted(op.sources[n].slot);
-  const bool is_plain = plainly != nullptr && (awkward & transfer.found) == 0 &&
-                        !transfer.may_synchronise() && !run.is_seeded() &&
-                        (transfer.global == 0 || transfer.global == transfer.found);
-  run.for_lanes_in_turn(is_plain ? plainly(run, warp.registers, op, transfer) : transfer.found,
-                        [&](u32 lane) { update_lane(run, warp, op, transfer, lane, update); });
+  const bool may_be_plain = plainly != nullptr && (awkward & transfer.found) == 0 &&
+                            !transfer.may_synchronise() &&
+                            (transfer.global == 0 || transfer.global == transfer.found);
+  if (!may_be_plain || !run_plainly(run, warp.registers, op, transfer, plainly)) {
+    run.for_lanes_in_turn(transfer.found,
+                          [&](u32 lane) { update_lane(run, warp, op, transfer, lane, update); });
+  }
   run.is_synchronising = true;
+  if (run.settings.logs_updates != 0 && transfer.is_update) {
+    run.for_lanes_in_turn(transfer.global, [&](u32 lane) {
+      run.memory.log_update(transfer.page(lane), {op.site, transfer.offset[lane],
+                                                  operand<u64>(warp.registers, op, 1, lane)});
+    });
+  }
   if (op.results.empty()) return;
   for_lanes(lanes & ~transfer.found, [&](u32 lane) {
     set_results(warp.registers, op, lane, T{0}, run.unwritten_bits != 0);
@@ -175,6 +202,7 @@ template <class F>
 void add(Atomics& all, const std::string& name, F update) {
   all.updates[name] = update;
   add_operation<u64>(all, name, update);
+  if (!name.starts_with("random") && name != "cas") all.operations.back().update = update;
 }
 
 template <float (*kWiden)(u32), u32 (*kNarrow)(float), u32 kPrecision, u32 kMinusLeastExponent>
@@ -234,6 +262,16 @@ Atomics all_atomics() {
 }  // namespace
 
 std::vector<Operation> atomic_operations() { return all_atomics().operations; }
+
+void repeat_update(const Op& op, u8* data, u64 operand) {
+  auto repeat = [&]<class Word> {
+    store(data, Word(updated<u64>(op.update, load<Word>(data), operand, 0,
+                                  (op.mode & kFlushesGlobal) != 0)));
+  };
+  if (op.size == sizeof(u32)) return repeat.operator()<u32>();
+  if (op.size == sizeof(u64)) return repeat.operator()<u64>();
+  op.size == sizeof(u16) ? repeat.operator()<u16>() : repeat.operator()<u8>();
+}
 
 Update update_named(std::string_view name) {
   static const auto updates = all_atomics().updates;

@@ -3,6 +3,7 @@
 #include "instructions/mbarriers.h"
 #include "instructions/tensor_memory.h"
 #include "instructions/tiles.h"
+#include "races/presence.h"
 
 namespace ptxscope {
 namespace {

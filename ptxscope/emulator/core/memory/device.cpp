@@ -25,6 +25,11 @@ std::vector<u8> Allocation::undefined(u64 page) const {
   return bits;
 }
 
+bool Allocation::has_undefined(u64 page) const {
+  const auto found = undefined_.find(page);
+  return found == undefined_.end() ? is(kUndefined) : !found->second.empty();
+}
+
 void Allocation::set_undefined(u64 page, std::vector<u8> bits) {
   u8 any = 0;
   for (const u8 each : bits) any |= each;

@@ -27,6 +27,7 @@ class Allocation {
   }
   // A page's undefined bits; empty if it has none.
   [[nodiscard]] std::vector<u8> undefined(u64 page) const;
+  [[nodiscard]] bool has_undefined(u64 page) const;
   void set_undefined(u64 page, std::vector<u8> bits);
   // For the host's own copies. With null `bits`, the range becomes defined.
   void read_undefined(u64 offset, u64 length, u8* bits) const;

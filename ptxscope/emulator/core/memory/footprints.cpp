@@ -5,14 +5,17 @@
 
 namespace ptxscope {
 
-void Transfer::note_footprint(Mask lanes, ByteSet GlobalPage::* bytes) {
+template <bool kReads, bool kWrites>
+void Transfer::note_footprint(Mask lanes) {
   Tally& sums = run_.tallies[op_.site];
   const u32 width = bytes_;
-  sums.requested += u64{width} * count(lanes);
+  sums.requested += u64{width} * count(lanes) * (u32{kReads} + u32{kWrites});
   u64 distinct = 0;
   // A vector's unused end may pass the buffer's.
   auto add_lane = [&](GlobalPage& own, u32 at) {
-    distinct += (own.*bytes).add_few(at, std::min(width, own.size - at));
+    const u32 length = kWrites ? width : std::min(width, own.size - at);
+    if (kReads) distinct += own.read.add_few(at, length);
+    if (kWrites) distinct += own.written.add_few(at, length);
   };
   if (count(page_starts_) > kLanes / 2) {
     for_lanes(lanes,
@@ -24,7 +27,8 @@ void Transfer::note_footprint(Mask lanes, ByteSet GlobalPage::* bytes) {
   bool has_joined = false;
   for_pages(lanes, [&](Page& each, Mask on_it) {
     auto& own = static_cast<GlobalPage&>(each);
-    if ((own.*bytes).size >= own.size) return;
+    if ((!kReads || own.read.size >= own.size) && (!kWrites || own.written.size >= own.size))
+      return;
     if (!std::exchange(has_joined, true)) {
       joined = lanes << 1 & lanes & ~page_starts_ & lanes_of([&](u32 n) {
                  const Words here = eight_at(offset.data(), n);
@@ -33,18 +37,26 @@ void Transfer::note_footprint(Mask lanes, ByteSet GlobalPage::* bytes) {
                  return here - before <= width;
                });
     }
+    if ((on_it & joined) == 0) {
+      return for_lanes(on_it, [&](u32 lane) { add_lane(own, offset[lane]); });
+    }
     for_lanes(on_it & ~joined, [&](u32 first) {
       const u32 last = first + lowest(~(joined >> first >> 1));
       const u32 length = std::min(offset[last] + width, own.size) - offset[first];
       if (length <= width) return add_lane(own, offset[first]);
-      distinct += (own.*bytes).add(offset[first], length);
+      if (kReads) distinct += own.read.add(offset[first], length);
+      if (kWrites) distinct += own.written.add(offset[first], length);
     });
   });
   sums.distinct += distinct;
 }
 
 void Transfer::note_reads() {
-  if (run_.settings.is_for_counts == 0 && global != 0) note_footprint(global, &GlobalPage::read);
+  if (run_.settings.is_for_counts == 0 && global != 0) note_footprint<true, false>(global);
+}
+
+void Transfer::note_writes() {
+  is_atomic ? note_footprint<true, true>(global) : note_footprint<false, true>(global);
 }
 
 }  // namespace ptxscope

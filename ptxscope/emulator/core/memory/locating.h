@@ -11,14 +11,10 @@ struct LowAddresses {
   // Whether each is aligned, as `origin` is, and lies from `least` to `room` past it.
   [[nodiscard, gnu::always_inline]] bool are_within(u32 least, u32 room, u32 alignment,
                                                     u32 origin) const {
-    Words furthest{};
-    Words bits{};
-#pragma GCC unroll 4
-    for (const Words own : eights) {
-      furthest = furthest > own - least ? furthest : own - least;
-      bits |= own;
-    }
-    return !any_bit(Words(furthest > room) | ((bits | origin) & (alignment - 1)));
+    const auto& [a, b, c, d] = eights;
+    const Words furthest = greater(greater(a - least, b - least), greater(c - least, d - least));
+    const Words past = greater(furthest, Words{} + room) ^ room;
+    return !any_bit(past | ((a | b | c | d | origin) & (alignment - 1)));
   }
   [[gnu::always_inline]] void store_from(u32 origin, PerLane<u32>& offsets) const {
 #pragma GCC unroll 4

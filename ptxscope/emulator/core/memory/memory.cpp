@@ -4,7 +4,35 @@
 
 namespace ptxscope {
 
+namespace {
+
 constexpr u32 kHostLineBytes = 64;
+
+bool is_all_zero(const u8* bytes, u32 size) {
+  u8 any = 0;
+  for (u32 n = 0; n < size; ++n) any |= bytes[n];
+  return any == 0;
+}
+
+}  // namespace
+
+void ByteSet::add(const ByteSet& other) {
+  for (size_t n = 0; other.size != 0 && n < words.size(); ++n) {
+    size += __builtin_popcountll(other.words[n] & ~words[n]);
+    words[n] |= other.words[n];
+  }
+}
+
+void ByteSet::copy(u8* to, const u8* from) const {
+  for (size_t n = 0; n < words.size(); ++n) {
+    for (u64 left = words[n]; left != 0;) {
+      const u64 later = left & (left + (left & -left));  // all but the first run of ones
+      const size_t first = n * kWordBits + __builtin_ctzll(left);
+      std::memcpy(to + first, from + first, __builtin_popcountll(left ^ later));
+      left = later;
+    }
+  }
+}
 
 bool ByteSet::meets(const ByteSet& other) const {
   u64 common = 0;
@@ -49,6 +77,11 @@ void Memory::reserve(u64 bytes) {
   if (used_ > budget_) throw Stop::memory;
 }
 
+u8* Memory::take(u64 bytes) {
+  reserve(bytes);
+  return arenas_.front().allocate(bytes);
+}
+
 const std::vector<bool>* Memory::watched(u64 page_address) const {
   const auto found = evidence_.watched.find(page_address);
   return found == evidence_.watched.end() ? nullptr : &found->second;
@@ -85,9 +118,12 @@ Page& Memory::open(Buffer& buffer, u64 number) {
   page.buffer = &buffer;
   page.watched = watched(page.address);
   buffer.has_watched_pages = buffer.has_watched_pages || page.watched != nullptr;
-  if (tracks_unwritten_) page.own_undefined = allocation.undefined(number);
-  if (!page.own_undefined.empty()) page.undefined = page.own_undefined.data();
-  reserve(sizeof(GlobalPage) + page.own_undefined.size());
+  if (tracks_unwritten_ && allocation.has_undefined(number)) {
+    page.undefined = take(page.size);
+    allocation.read_undefined(offset, page.size, page.undefined);
+  }
+  reserve(sizeof(GlobalPage));
+  opened_bytes_ += page.size;
   return *(buffer.table.get()[number] = &page);
 }
 
@@ -97,12 +133,12 @@ void Memory::make_writable(Page& page) {
   if (buffer.has_unscreened_reads) throw Stop::restart;
   buffer.is_screened = true;
   ++buffer.writable_pages;
-  reserve(page.size);
-  page.own_data.assign(page.data, page.data + page.size);
-  page.data = page.own_data.data();
+  page.data = static_cast<u8*>(std::memcpy(take(page.size), page.data, page.size));
+  page.is_private = true;
 }
 
 void Memory::admit_agents(Buffer& buffer) {
+  buffer.is_only_updated = false;
   buffer.has_unscreened_reads = buffer.has_unscreened_reads || !buffer.is_screened;
   if (!buffer.is_screened || buffer.is_marked) return;
   evidence_.marked_buffers.insert(buffer.allocation->address);
@@ -112,9 +148,8 @@ void Memory::admit_agents(Buffer& buffer) {
 
 void Memory::record_undefined(Page& page, const UndefinedStore& store) {
   if (page.undefined == nullptr) {
-    reserve(page.size);
-    page.own_undefined.resize(page.size);
-    page.undefined = page.own_undefined.data();
+    page.undefined = take(page.size);
+    std::fill_n(page.undefined, page.size, 0);
   }
   if (page.buffer != nullptr && page.undefined_stores.size() < kPageBytes) {
     reserve(sizeof(UndefinedStore));
@@ -123,9 +158,18 @@ void Memory::record_undefined(Page& page, const UndefinedStore& store) {
 }
 
 void Memory::fit_cells(Page& page, u32 access_bytes, bool for_writes) {
-  release(page.cells.footprint());
-  page.cells.refit(page.size, access_bytes, for_writes);
-  reserve(page.cells.footprint());
+  Cells& cells = page.cells;
+  const u32 finer = std::min(cells.shift, lowest(access_bytes));
+  const size_t size = (page.size >> finer) + 1;
+  for (Summary** kind : {&cells.reads, &cells.writes}) {
+    const Summary* old = *kind;
+    const bool is_wanted = kind == (for_writes ? &cells.writes : &cells.reads);
+    if (old == nullptr ? !is_wanted : finer == cells.shift) continue;
+    auto* split = *kind = reinterpret_cast<Summary*>(take(size * sizeof(Summary)));
+    if (old == nullptr) std::fill_n(split, size, Summary());
+    for (size_t n = 0; old != nullptr && n < size; ++n) split[n] = old[n >> (cells.shift - finer)];
+  }
+  cells.shift = finer;
 }
 
 u64 Memory::allocate(u64 bytes, u64 limit) {
@@ -156,36 +200,24 @@ void Memory::commit() {
     for (const auto& page : buffer.pages) {
       if (page->written.size == 0) continue;
       const u64 start = page->address - address;
-      std::vector<u8> undefined = page->own_undefined;
+      std::vector<u8> undefined;
+      const bool has_undefined =
+          page->undefined != nullptr && !is_all_zero(page->undefined, page->size);
       if (page->written.size == page->size) {
         std::memcpy(whole.data + start, page->data, page->size);
+        if (has_undefined) undefined.assign(page->undefined, page->undefined + page->size);
       } else {
+        page->written.copy(whole.data + start, page->data);
         undefined = whole.undefined(start >> kPageShift);
-        undefined.resize(page->size);
-        for (u32 at = 0; at < page->size; ++at) {
-          if (!page->written.holds(at)) continue;
-          whole.data[start + at] = page->data[at];
-          undefined[at] = page->undefined == nullptr ? 0 : page->undefined[at];
+        if (has_undefined || !undefined.empty()) {
+          undefined.resize(page->size);
+          page->written.copy(undefined.data(), page->mask());
         }
       }
       whole.set_undefined(start >> kPageShift, std::move(undefined));
     }
   }
   device_.heap = heap;
-}
-
-bool Memory::disturbs(const Memory& other) const {
-  for (const auto& [address, buffer] : buffers) {
-    const auto theirs = other.buffers.find(address);
-    if (theirs == other.buffers.end()) continue;
-    for (const auto& page : buffer.pages) {
-      const GlobalPage* same = theirs->second.table.get()[(page->address - address) >> kPageShift];
-      if (same != nullptr &&
-          (page->written.meets(same->read) || page->written.meets(same->written)))
-        return true;
-    }
-  }
-  return false;
 }
 
 }  // namespace ptxscope

@@ -2,6 +2,9 @@
 // launch can be run again under another schedule, and an interrupted one changes nothing.
 #pragma once
 
+#include <list>
+
+#include "memory/arena.h"
 #include "memory/device.h"
 #include "races/history.h"
 #include "races/marks.h"
@@ -58,9 +61,8 @@ class ByteSet {
     size += added;
     return added;
   }
-  [[nodiscard]] bool holds(u32 offset) const {
-    return (words[offset / kWordBits] >> offset % kWordBits & 1) != 0;
-  }
+  void add(const ByteSet& other);
+  void copy(u8* to, const u8* from) const;  // just these bytes of a page
   [[nodiscard]] bool meets(const ByteSet& other) const;
   [[nodiscard]] u32 start() const;  // of the first; a whole page if it is empty
   [[nodiscard]] u32 end() const;    // of the last; 0 if it is empty
@@ -76,22 +78,34 @@ struct Page {
   u8* data = nullptr;
   u8* undefined = nullptr;  // a set bit is one that nothing has written; null for none
   Cells cells;
+  u32 size = 0;
+  bool is_private = false;   // a global one has been copied, so that it can be written
+  Buffer* buffer = nullptr;  // null unless it is global
   const std::vector<bool>* watched = nullptr;  // the words whose history is kept
   u64 address = 0;
-  u32 size = 0;
-  Buffer* buffer = nullptr;  // null unless it is global
-  std::vector<u8> own_data, own_undefined;
+  std::vector<u8> own_data, own_undefined;  // of shared and local memory
   std::unordered_map<u32, History> histories;
   std::unordered_map<u32, Released> releases;
   std::vector<UndefinedStore> undefined_stores;
   std::vector<Marks> marks;  // by granule; empty until needed
 
+  [[nodiscard]] const u8* mask() const {  // `undefined`, but never null
+    static constexpr std::array<u8, kPageBytes> kDefined{};
+    return undefined != nullptr ? undefined : kDefined.data();
+  }
   // For shared and local memory: all from `start` on becomes zeros with these undefined bits.
   void renew(u32 start, u32 end, u8 undefined_bits);
 };
 
+// An atomic whose result nobody reads, kept so that it can be made again after earlier blocks'.
+struct LoggedUpdate {
+  u32 site, offset;
+  u64 operand;
+};
+
 struct GlobalPage : Page {
   ByteSet read, written;
+  std::vector<LoggedUpdate> updates;
 };
 
 // An allocation that the run has touched.
@@ -109,7 +123,8 @@ struct Buffer {
   // Likewise, threads leave marks only on a screened one that agents touch.
   bool is_marked = false;
   bool has_unmarked_accesses = false;
-  u32 widest_store = 0;  // in bytes
+  u32 widest_store = 0;         // in bytes
+  bool is_only_updated = true;  // by atomics with no result, at the scope of the GPU
   u64 writable_pages = 0;
   bool has_watched_pages = false;
   bool is_strong = false;  // some access to it is atomic or volatile
@@ -146,8 +161,11 @@ class Memory {
   u64 allocate(u64 bytes, u64 limit);  // 0 if the heap is full
   bool free(u64 address);
   void commit();
-  // Whether it wrote any byte that another run, of other blocks, touched.
-  [[nodiscard]] bool disturbs(const Memory& other) const;
+
+  // In execution/merging.cpp, for the memory of a run of later blocks.
+  void log_update(Page& page, const LoggedUpdate& update);
+  [[nodiscard]] bool can_absorb(const Memory& later) const;
+  void absorb(Memory& later, const Program& program);
 
   std::map<u64, Buffer> buffers;
   Heap heap;
@@ -155,6 +173,7 @@ class Memory {
  private:
   static constexpr u32 kRecentShift = 40;  // the spacing of the buffers that Python places
 
+  u8* take(u64 bytes);
   Buffer* look_up(u64 address);
   Page& open(Buffer& buffer, u64 number);
 
@@ -162,6 +181,9 @@ class Memory {
   Evidence& evidence_;
   u64 budget_;
   u64 used_ = 0;
+  u64 opened_bytes_ = 0, logged_bytes_ = 0;
+  std::list<Arena> arenas_ =
+      std::list<Arena>(1);  // its own, and those of the runs that it absorbed
   bool tracks_unwritten_;
   std::array<Buffer*, 16> recent_{};
 };

@@ -67,11 +67,6 @@ inline void copy_bytes(u8* to, const u8* from) {
   for (u32 n = 0; n < kBytes / sizeof(Words); ++n) put_eight(to, n, eight_at(from, n));
 }
 
-inline const u8* mask_of(const Page& page) {
-  static constexpr std::array<u8, kPageBytes> kDefined{};
-  return page.undefined != nullptr ? page.undefined : kDefined.data();
-}
-
 // Reads for every lane, found or not. Says whether any bit is undefined; if none is, `undefined`
 // may be left as it was.
 template <u32 kBytes>
@@ -89,7 +84,7 @@ bool collect(const Transfer& transfer, Packed<kBytes>& data, Packed<kBytes>& und
     if (any_mask == 0) return false;
     for (u32 first = 0; first < kLanes; first += kVectorLanes) {
       collect_lanes<kBytes>(undefined.bytes.data(), first, [&](u32 lane) {
-        return mask_of(transfer.own_page(lane)) + offset[lane];
+        return transfer.own_page(lane).mask() + offset[lane];
       });
     }
     return undefined.any();
@@ -110,26 +105,35 @@ bool collect(const Transfer& transfer, Packed<kBytes>& data, Packed<kBytes>& und
   }
   if (!has_mask) return false;
   for (u32 first = 0; first < kLanes; first += kVectorLanes)
-    take(undefined, first, mask_of(transfer.page(first)));
+    take(undefined, first, transfer.page(first).mask());
   return undefined.any();
 }
 
 // Each eight lanes mostly read within eight words: the same one, or one each. If so, and all are
 // defined, this gives every lane its word, and says so.
 [[gnu::always_inline]] inline bool collect_nearby(const Transfer& transfer, u32* into) {
-  if (!transfer.is_paged_by_eights()) return false;
   std::array<Words, kEights> words;
   Words wrong{};
-#pragma GCC unroll 4
-  for (u32 n = 0; n < kEights; ++n) {
-    const Page& page = transfer.page(n * kVectorLanes);
-    if (page.size < sizeof(Words)) return false;
-    const u32 start =
-        std::min<u32>(transfer.offset[n * kVectorLanes], (page.size - sizeof(Words)) & ~3U);
+  auto take = [&](u32 n, const Page& page) __attribute__((always_inline)) {
+    const u32 last = (page.size - sizeof(Words)) & ~3U;
+    const u32 start = std::min(transfer.offset[n * kVectorLanes], last);
     const Words places = (eight_at(transfer.offset.data(), n) - start) / u32{sizeof(u32)};
     words[n] = permuted(eight_at(page.data + start), places);
-    wrong |= places / kVectorLanes;
-    if (page.undefined != nullptr) wrong |= permuted(eight_at(page.undefined + start), places);
+    wrong |= (places & ~(kVectorLanes - 1)) | permuted(eight_at(page.mask() + start), places);
+  };
+  if (transfer.is_in_one_page()) {
+    const Page& page = transfer.own_page(0);
+    if (page.size < sizeof(Words)) return false;
+#pragma GCC unroll 4
+    for (u32 n = 0; n < kEights; ++n) take(n, page);
+  } else {
+    if (!transfer.is_paged_by_eights()) return false;
+#pragma GCC unroll 4
+    for (u32 n = 0; n < kEights; ++n) {
+      const Page& page = transfer.own_page(n * kVectorLanes);
+      if (page.size < sizeof(Words)) return false;
+      take(n, page);
+    }
   }
   if (any_bit(wrong)) return false;
 #pragma GCC unroll 4

@@ -133,7 +133,7 @@ void Transfer::make_writable() {
     for_lanes(whole.viewed == nullptr ? 0 : lanes, [&](u32 lane) {
       if (!whole.is_viewed(address(lane), bytes_)) note(FaultCode::outside_views, lane);
     });
-    if (!own.own_data.empty()) return;
+    if (own.is_private) return;
     if (!whole.is(kReadOnly)) return run_.memory.make_writable(own);
     note(FaultCode::read_only, lowest(lanes));
     found &= ~lanes;
@@ -146,7 +146,12 @@ void Transfer::announce_to(MemoryObserver& observer, Direction direction) const 
   if (shared != 0) observer.on_shared(by, direction, shared, offset, bytes_);
   if (global == 0) return;
   PerLane<u64> addresses;
-  for (u32 lane = 0; lane < kLanes; ++lane) addresses[lane] = address(lane);
+  for (u32 first = 0; is_paged_by_eights() && first < kLanes; first += kVectorLanes) {
+    const u64 start = page(first).address;
+    for (u32 n = 0; n < kVectorLanes; ++n) addresses[first + n] = start + offset[first + n];
+  }
+  for (u32 lane = 0; !is_paged_by_eights() && lane < kLanes; ++lane)
+    addresses[lane] = address(lane);
   observer.on_global(by, direction, global, addresses, bytes_);
 }
 
@@ -260,6 +265,7 @@ void Transfer::release(u32 lane) {
     all.erase(offset[lane]);
     return;
   }
+  run_.has_released = true;
   warp_.order.write({lane, address(lane), op_.order, op_.scope}, is_atomic, all[offset[lane]],
                     run_.tick());
 }

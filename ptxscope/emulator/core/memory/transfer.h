@@ -49,15 +49,17 @@ class Transfer {
   void acquire(u32 lane, Order order);
   void release(u32 lane);
   [[nodiscard]] bool may_synchronise() const {  // if not, those two do nothing
-    return run_.program.acquires ||
-           (op_.order != Order::weak && run_.refuses(Idiom::program_order));
+    if (op_.order != Order::weak && run_.refuses(Idiom::program_order)) return true;
+    return run_.program.acquires &&
+           (run_.has_released || releases(op_.order) || warp_.order.has_any_state());
   }
   void note_poll();
 
   // For lanes that were found.
   [[nodiscard]] Page& page(u32 lane) const { return *pages_[lane & page_lanes_]; }
-  [[nodiscard]] Page& own_page(u32 lane) const { return *pages_[lane]; }  // unless paged by eights
-  [[nodiscard]] u64 address(u32 lane) const {                             // generic
+  // For the first lane of a page, or for any if they are not paged by eights.
+  [[nodiscard]] Page& own_page(u32 lane) const { return *pages_[lane]; }
+  [[nodiscard]] u64 address(u32 lane) const {  // generic
     return has_addresses_ ? addresses_[lane] : page(lane).address + variable_ + offset[lane];
   }
   // Calls `visit` with each run of these lanes that lies in one page, and that page.
@@ -71,6 +73,7 @@ class Transfer {
       lanes &= ~same;
     }
   }
+  [[nodiscard]] bool is_in_one_page() const { return page_lanes_ == 0; }
   // Whether each eight lanes lie in one page.
   [[nodiscard]] bool is_paged_by_eights() const { return page_lanes_ != kLanes - 1; }
   // Whether all lanes were found, and the bytes of each eight follow each other.
@@ -93,6 +96,7 @@ class Transfer {
   Mask global = 0;
   bool is_store = false;  // of the registers that are its sources
   bool is_atomic = false;
+  bool is_update = false;  // an atomic with no result, which any thread of the GPU may join
   bool is_cached = false;  // a read through the read-only cache
   // Triton and CUTLASS pass on what cp.async and tcgen05.alloc write with none.
   bool needs_proxy_fence = true;
@@ -133,7 +137,9 @@ class Transfer {
   void screen_cell(const Screen& screen, Page& own, u32 cell, u32 lane);
 
   // In footprints.cpp: adds to the bytes that the run has read or written.
-  void note_footprint(Mask lanes, ByteSet GlobalPage::* bytes);
+  template <bool kReads, bool kWrites>
+  void note_footprint(Mask lanes);
+  void note_writes();
 
   template <class Visit>
   void for_words(u32 lane, Visit visit);

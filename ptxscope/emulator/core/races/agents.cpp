@@ -262,7 +262,7 @@ bool Agent::for_global_pages(u64 address, u32 bytes, Touch touch, Visit visit) {
     auto& page = static_cast<GlobalPage&>(run_.memory.page_at(*buffer, start + done));
     const u32 offset = (start + done) % kPageBytes;
     const u32 length = std::min(kPageBytes - offset, bytes - done);
-    if (writes && page.own_data.empty()) run_.memory.make_writable(page);
+    if (writes && !page.is_private) run_.memory.make_writable(page);
     run_.memory.admit_agents(*buffer);
     const u32 distinct = (touch != Touch::write ? page.read.add(offset, length) : 0) +
                          (writes ? page.written.add(offset, length) : 0);

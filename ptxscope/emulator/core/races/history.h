@@ -36,6 +36,8 @@ struct Evidence {
   std::unordered_set<u64> racy_reads;
   std::unordered_set<u64> written_buffers, marked_buffers;
 
+  void watch(u64 page, const std::vector<bool>& words);
+  void absorb(const Evidence& other);
   static u64 key(u32 site, u32 thread, u64 address) {
     constexpr u64 kOdd = 0x9e3779b97f4a7c15;  // multiplying by it spreads the bits
     const u64 mixed = (u64{site} << 32 | thread) * kOdd;

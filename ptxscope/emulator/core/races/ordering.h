@@ -135,6 +135,7 @@ class WarpOrder {
   void fence(u32 lane, Order order, Scope scope, u32 now);
   void read(const Synchronising& access, const Released& released);
   void write(const Synchronising& access, bool is_atomic, Released& released, u32 now);
+  [[nodiscard]] bool has_any_state() const { return with_state_ != 0 || block_->has_fenced; }
   [[nodiscard]] bool has_state(u32 lane) const {
     return threads_[lane] != nullptr || block_->has_fenced;
   }

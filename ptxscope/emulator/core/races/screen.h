@@ -2,8 +2,6 @@
 // access ordered. Where it cannot, the launch is run again with that word's whole history kept.
 #pragma once
 
-#include <vector>
-
 #include "races/ordering.h"
 
 namespace ptxscope {
@@ -29,26 +27,12 @@ struct Summary {
 // A cell is as wide as the narrowest access so far. Many pages are only written, so reads and
 // writes are kept apart.
 struct Cells {
-  std::vector<Summary> reads, writes;  // each is empty until the first of its kind
-  u32 shift = kLanes - 1;              // wider than any access
+  Summary* reads = nullptr;  // each is null until the first of its kind
+  Summary* writes = nullptr;
+  u32 shift = kLanes - 1;  // wider than any access
 
-  [[nodiscard]] size_t footprint() const {
-    return (reads.size() + writes.size()) * sizeof(Summary);
-  }
   [[nodiscard]] bool fit(u32 access_bytes, bool for_writes) const {
-    return access_bytes >> shift != 0 && !(for_writes ? writes : reads).empty();
-  }
-  void refit(u32 page_bytes, u32 access_bytes, bool for_writes) {
-    const u32 finer = std::min(shift, lowest(access_bytes));
-    for (std::vector<Summary>* kind : {&reads, &writes}) {
-      const bool is_wanted = kind == (for_writes ? &writes : &reads);
-      if (kind->empty() ? !is_wanted : finer == shift) continue;
-      std::vector<Summary> split((page_bytes >> finer) + 1);
-      for (size_t n = 0; !kind->empty() && n < split.size(); ++n)
-        split[n] = (*kind)[n >> (shift - finer)];
-      *kind = std::move(split);
-    }
-    shift = finer;
+    return access_bytes >> shift != 0 && (for_writes ? writes : reads) != nullptr;
   }
 };
 
@@ -104,6 +88,15 @@ class Claim {
     };
     if (!is_clear(cell) || !is_clear(other)) return false;
     cell = bit_cast<Summary>(first_ + lane);
+    return true;
+  }
+  // For an atomic, whose cell most often has only the atomics of all who can reach it, or nothing.
+  bool joins(Summary& cell, Group all, u32 lane) const {
+    const u32 is_old = u32(cell.time() < horizon_);
+    const u32 is_full = u32(cell.is_atomic()) & u32(cell.group() == all);
+    if ((is_old | is_full) == 0) return false;
+    const auto own = bit_cast<Summary>(first_ + lane);
+    cell = {own.who, Group(u32(all) & (is_old - 1)), own.time(), true};
     return true;
   }
   // All these cells or none. From one to the next, the lane goes up by `step`.

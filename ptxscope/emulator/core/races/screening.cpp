@@ -29,10 +29,10 @@ template <bool kWrites>
 [[gnu::always_inline]] inline void Transfer::screen_cell(const Screen& screen, Page& own, u32 cell,
                                                          u32 lane) {
   auto& [reads, writes, shift] = own.cells;
-  const Summary written = kWrites || !writes.empty() ? writes[cell] : Summary();
+  const Summary written = kWrites || writes != nullptr ? writes[cell] : Summary();
   bool is_safe = screen.is_safe_after(written, lane);
   if constexpr (kWrites) {
-    is_safe = is_safe && (reads.empty() || screen.is_safe_after(reads[cell], lane));
+    is_safe = is_safe && (reads == nullptr || screen.is_safe_after(reads[cell], lane));
     writes[cell] = screen.with(written, lane);
   } else {
     if (is_cached && !written.empty()) note(FaultCode::stale_read, lane);
@@ -43,6 +43,7 @@ template <bool kWrites>
 
 template <bool kWrites>
 void Transfer::screen(Mask lanes, bool is_shared) {
+  if (run_.settings.is_for_rounding != 0) return;
   const bool reaches_all =
       op_.scope == Scope::gpu ||
       (is_shared && (op_.scope == Scope::cluster || run_.settings.cluster_blocks == 1));
@@ -54,18 +55,27 @@ void Transfer::screen(Mask lanes, bool is_shared) {
     if (!own.cells.fit(widest, kWrites)) run_.memory.fit_cells(own, widest, kWrites);
     return own.cells;
   };
-  if (!is_paged_by_eights()) {
+  if (screen.is_atomic || is_cached || !is_paged_by_eights()) {
+    // Scattered cells are all asked for before the first is needed.
+    PerLane<Summary*> firsts;
+    Mask lone = 0;  // with one cell, and none of the other kind since the horizon
     for_lanes(lanes, [&](u32 lane) {
-      Cells& cells = fitted(own_page(lane));
-      __builtin_prefetch(&(kWrites ? cells.writes : cells.reads)[offset[lane] >> cells.shift]);
+      const Cells& cells = fitted(page(lane));
+      const u32 cell = offset[lane] >> cells.shift;
+      __builtin_prefetch(firsts[lane] = (kWrites ? cells.writes : cells.reads) + cell);
+      const Summary* others = kWrites ? cells.reads : cells.writes;
+      const bool is_clear = others == nullptr || others[cell].time() < screen.horizon;
+      lone |= u32(is_clear && bytes >> cells.shift == 1) << lane;
     });
-  }
-  if (screen.is_atomic || is_cached) {
+    const Claim claim(screen);
+    const Group all = is_shared && run_.settings.cluster_blocks == 1 ? Group::block : Group::grid;
     return for_lanes(lanes, [&](u32 lane) {
+      if ((lone & bit(lane)) != 0 && (screen.is_atomic ? claim.joins(*firsts[lane], all, lane)
+                                                       : claim.takes(*firsts[lane], {}, lane)))
+        return;
       Page& own = page(lane);
-      const u32 shift = fitted(own).shift;
-      const u32 end = (offset[lane] + bytes) >> shift;
-      for (u32 cell = offset[lane] >> shift; cell < end; ++cell)
+      const u32 end = (offset[lane] + bytes) >> own.cells.shift;
+      for (u32 cell = offset[lane] >> own.cells.shift; cell < end; ++cell)
         screen_cell<kWrites>(screen, own, cell, lane);
     });
   }
@@ -75,9 +85,9 @@ void Transfer::screen(Mask lanes, bool is_shared) {
     Cells& cells = fitted(own);
     const u32 shift = cells.shift;
     const u32 each = bytes >> shift;  // cells for each lane
-    Summary* mine = (kWrites ? cells.writes : cells.reads).data();
-    const std::vector<Summary>& others = kWrites ? cells.reads : cells.writes;
-    const Summary* theirs = others.empty() ? mine : others.data();
+    Summary* mine = kWrites ? cells.writes : cells.reads;
+    const Summary* others = kWrites ? cells.reads : cells.writes;
+    const Summary* theirs = others == nullptr ? mine : others;
     for (Mask rows = may_take_rows && each == 1 ? on_it : 0; rows != 0;
          rows &= rows << kVectorLanes) {
       const u32 lane = lowest(rows);
@@ -102,6 +112,7 @@ void Transfer::screen(Mask lanes, bool is_shared) {
 void Transfer::screen_deferred() {
   Block& block = warp_.block;
   Cells& cells = block.shared.cells;
+  if (run_.settings.is_for_rounding != 0) block.deferred.clear();
   for (const DeferredRead& read : block.deferred.all()) {
     const u32 widest = std::min(read.bytes, kWidestCell);
     if (!cells.fit(widest, false)) run_.memory.fit_cells(block.shared, widest, false);
@@ -119,6 +130,7 @@ template <bool kWrites>
 inline Mask Transfer::check_buffer(Buffer& buffer, Mask lanes) {
   if constexpr (kWrites) buffer.widest_store = std::max(buffer.widest_store, bytes_);
   if (op_.order != Order::weak) buffer.is_strong = true;
+  if (!is_update) buffer.is_only_updated = false;
   if (!buffer.is_screened) {
     buffer.has_unscreened_reads = true;
     return 0;
@@ -136,8 +148,8 @@ inline Mask Transfer::check_buffer(Buffer& buffer, Mask lanes) {
 
 template <bool kWrites>
 inline Mask Transfer::check_global(Mask lanes) {
-  if (kWrites ? is_atomic : !is_part_) note_footprint(lanes, &GlobalPage::read);
-  if (kWrites) note_footprint(lanes, &GlobalPage::written);
+  if (kWrites) note_writes();
+  if (!kWrites && !is_part_) note_reads();
   if (buffer_ != nullptr) return check_buffer<kWrites>(*buffer_, lanes);
   Mask watched = 0;
   for_pages(lanes,
