@@ -12,7 +12,7 @@ import pandas as pd
 
 import ptxscope
 from ptxscope.toolchain import tools
-from studies.benchmarks import emulator, estimate, programs, static
+from studies.benchmarks import emulator, estimate, programs, reviews, static
 from studies.tables import markdown_table, publish
 
 PARTS = (
@@ -26,6 +26,10 @@ PARTS = (
     emulator.growth,
     emulator.corpus,
     estimate.estimates,
+    reviews.gross_difference,
+    reviews.tenfold,
+    reviews.builds,
+    programs.tiny_launches,
     programs.launches,
 )
 

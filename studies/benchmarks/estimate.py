@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ptxscope.sweeps.corpus import bundled, find_pairs
-from studies.benchmarks.timers import PTXSCOPE, Row, run, seconds
+from studies.benchmarks.timers import PTXSCOPE, Row, cpu_seconds, run
 
-_EVERY = 8  # of the corpus's pairs, one in this many is timed
+_EVERY = 16  # of the corpus's pairs, one in this many is timed
 _MATMUL = "tiled_matmul_missing_barrier"
 
 
@@ -15,8 +15,8 @@ def _added(words: list[object], cache: Path) -> tuple[float, float]:
     """The seconds with the estimate and without. The first time, nvdisasm is not yet cached."""
     command = [*PTXSCOPE, "diff", *words]
     run(*command, "--no-estimate", cache=cache)
-    without = seconds(lambda: run(*command, "--no-estimate", cache=cache))
-    return seconds(lambda: run(*command, cache=cache)), without
+    without = cpu_seconds(lambda: run(*command, "--no-estimate", cache=cache))
+    return cpu_seconds(lambda: run(*command, cache=cache)), without
 
 
 def estimates(scratch: Path) -> Iterator[Row]:

@@ -23,29 +23,26 @@ class Row(NamedTuple):
     target: str
 
 
-def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+def cpu_seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    """The median, with all that it starts. A busy machine moves it less than the clock."""
+
+    def now() -> float:
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return time.process_time() + children.ru_utime + children.ru_stime
+
     def once() -> float:
-        start = time.perf_counter()
+        start = now()
         work()
-        return time.perf_counter() - start
+        return now() - start
 
     return statistics.median(once() for _ in range(repeats))
 
 
-def cpu_seconds(*words: object, env: dict[str, str]) -> float:
-    """A command's processor time, with its tools'. A busy machine moves it less than the clock."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    command = list(map(str, words))
-    subprocess.run(command, stdout=subprocess.DEVNULL, env=os.environ | env, check=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-
-def run(*words: object, cache: Path | None = None) -> int:
+def run(*words: object, cache: Path | None = None, cwd: Path | None = None) -> int:
     """Runs a command; gives its own peak memory in MB, without that of the tools it starts."""
     env = os.environ | ({"PTXSCOPE_CACHE": str(cache)} if cache else {})
-    peak = 0
-    with subprocess.Popen(list(map(str, words)), stdout=subprocess.DEVNULL, env=env) as process:
+    command, peak = list(map(str, words)), 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=env, cwd=cwd) as process:
         ended = os.pidfd_open(process.pid)
         while not select.select([ended], [], [], 0.05)[0]:
             status = Path(f"/proc/{process.pid}/status").read_text()
