@@ -225,7 +225,7 @@ class Buffer:
         elif fill == "poison":
             values = np.full(size * dtype.itemsize, self.poison_byte, np.uint8).view(dtype)
         elif fill == "normal":
-            values = np.random.default_rng(seeds).standard_normal(size, draw)
+            values = _normal(tuple(seeds), size, draw)
             if self.limits not in (None, UNBOUNDED):
                 values = self._within_limits(values)
         elif fill == "uniform":
@@ -243,6 +243,14 @@ class Buffer:
         else:
             values = np.full(size, fill == "ones")
         return np.array(values, dtype, order="C").reshape(size)
+
+
+@functools.lru_cache(4)
+def _normal(seeds: tuple[int, ...], size: int, dtype: Any) -> Array:
+    """Both sides, and each run under random rounding, draw the same."""
+    values = np.random.default_rng(seeds).standard_normal(size, dtype)
+    values.flags.writeable = False
+    return values
 
 
 def link(data: Array | bytearray, pointers: Pointers, addresses: Mapping[str, int]) -> None:

@@ -46,13 +46,18 @@ _lowered: weakref.WeakKeyDictionary[Kernel, dict[LoweringMode, Lowered]] = (
 
 class EmulatedRun(NamedTuple):
     run: SideRun
-    work: Work | None  # None unless it ran cleanly to its end, with ordinary rounding
+    count_work: Callable[[], Work] | None  # None unless it ran cleanly to its end
     steps: int
     extents: Mapping[str, int] = {}  # how many elements of each buffer it reached into
     distinct: Mapping[tuple[str, str], int] = {}  # bytes, by buffer and "read" or "written"
     reached: Callable[[], Iterable[tuple[Instruction, tuple[bool, ...]]]] = tuple
     blocks: int = 0  # that it was to run; a sample takes in whole clusters
     has_benign_races: bool = False
+
+    @property
+    def work(self) -> Work | None:
+        """Summed when it is asked for, since that takes as long as a small run."""
+        return self.count_work() if self.count_work else None
 
 
 def lowered(kernel: Kernel, variant: LoweringMode = PLAIN) -> Lowered:
@@ -147,7 +152,7 @@ def execute(
         run.noisy = noisy_runs(kernel, plan, seed, budget, sample, plain)
     return EmulatedRun(
         run,
-        None if outcome.faults or variant.is_noisy else work_of(kernel, outcome, plan.shape),
+        None if outcome.faults else functools.partial(work_of, kernel, outcome, plan.shape),
         outcome.steps,
         {
             name: use.end // (each.dtype.itemsize if each.dtype else 1)

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Iterable
-from pathlib import Path
 
 import msgspec
 
@@ -61,7 +60,8 @@ def changed_since(paths: Iterable[str], nanoseconds: int) -> bool:
 
 def _content(path: str) -> str:
     try:
-        return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+        with open(path, "rb", buffering=0) as stream:
+            return hashlib.sha256(stream.readall()).hexdigest()
     except OSError:
         return "unreadable"
 
