@@ -1,6 +1,5 @@
 """Triton's driver for the emulated GPU. Triton's own JIT specialises and compiles every kernel."""
 
-import ast
 import base64
 import dataclasses
 import importlib.util
@@ -9,6 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 import triton
@@ -27,20 +27,27 @@ def _source_files(kernel: Any) -> list[str]:
     """The kernel's own, then its callees'. A cached PTX may name other copies of them."""
     functions = [kernel]
     for function in functions:
-        code, scope = function.fn.__code__, function.fn.__globals__
-        cells = zip(code.co_freevars, function.fn.__closure__ or (), strict=True)
-        scope = scope | {name: cell.cell_contents for name, cell in cells}
-        for node in ast.walk(function.parse()):
-            callee = _named(node, scope)
+        for callee in _named_by(function.fn):
             if isinstance(callee, JITFunction) and not any(callee is each for each in functions):
                 functions.append(callee)
     return list(dict.fromkeys(os.path.realpath(f.fn.__code__.co_filename) for f in functions))
 
 
-def _named(node: ast.AST, scope: dict[str, Any]) -> Any:
-    if isinstance(node, ast.Attribute):
-        return getattr(_named(node.value, scope), "__dict__", {}).get(node.attr)
-    return scope.get(node.id) if isinstance(node, ast.Name) else None
+def _named_by(function: Any) -> list[Any]:
+    """The values that its names could mean, as variables or as attributes of those."""
+    codes = [function.__code__]
+    for code in codes:
+        codes += (each for each in code.co_consts if isinstance(each, CodeType))
+    names = list(dict.fromkeys(name for code in codes for name in code.co_names))
+    values = [cell.cell_contents for cell in function.__closure__ or ()]
+    values += map(function.__globals__.get, names)
+    seen: set[int] = set()
+    for value in values:
+        if id(value) not in seen:
+            seen.add(id(value))
+            members = getattr(value, "__dict__", {})
+            values += (members[name] for name in names if name in members)
+    return values
 
 
 class _Binary(NamedTuple):
