@@ -16,12 +16,17 @@ BACKEND := $(wildcard ptxscope/host/torch/backend/*) $(shell find ptxscope/toolc
 CORE := setup.py $(shell find $(CORE_DIR) -type f)
 SANITIZED := build/sanitized
 
-.PHONY: demo test test-corpus test-conformance test-browser test-torch test-jit test-sanitizers tidy tidy-torch lint gpu add-gpu paper bench clean
+.PHONY: demo quick test test-corpus test-conformance test-browser test-torch test-jit test-sanitizers tidy tidy-torch lint gpu add-gpu paper bench clean
 
 demo: .venv/.base
 	$(BIN)/ptxscope diff examples/softmax/correct.cu examples/softmax/buggy.cu
 	@echo
 	$(BIN)/ptxscope diff corpus/uncoalesced_add_bias/correct.cu corpus/uncoalesced_add_bias/buggy.cu
+
+# For daily work: the tests that are marked `quick`, which every package has.
+quick: .venv/.dev
+	$(BIN)/python -m compileall -q ptxscope
+	$(BIN)/pytest -q -n auto --dist loadfile -m quick
 
 test: lint
 	-$(MAKE) -s $(OLD_TRITON)/.done

@@ -11,6 +11,7 @@ from tests.support import WHEELS, cli, cli_json, pair, write_pair
 SOFTMAX, GELU = pair("softmax"), pair("gelu")
 
 
+@pytest.mark.quick
 def test_json_holds_the_contract():
     result = cli_json("diff", *SOFTMAX, "--static", "--arch", "sm_80,90")
     assert result["schema"] == 1

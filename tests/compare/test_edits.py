@@ -23,6 +23,7 @@ def kernels(paths):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.quick
 def test_case(name, kernels, paths):
     kernel = kernels[name]
     verdict, *expected = CASES[name].split("; ")

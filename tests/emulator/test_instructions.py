@@ -11,6 +11,8 @@ from ptxscope.emulator.checking import check
 from ptxscope.emulator.lowering.formats import FLOATS
 from tests.emulator.running import ptx_kernel, ptx_launch
 
+pytestmark = pytest.mark.quick
+
 THREADS = 1024
 FORMATS = {
     "f16": np.float16,

@@ -191,6 +191,7 @@ RECEIVES = {
 
 
 @pytest.mark.parametrize("across_blocks", [False, True])
+@pytest.mark.quick
 def test_message_passing_with_each_order_and_scope(across_blocks):
     too_narrow = {None, "cta"} if across_blocks else {None}
     for (send, sent), (receive, received) in itertools.product(SENDS.items(), RECEIVES.items()):

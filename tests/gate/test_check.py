@@ -95,6 +95,7 @@ def violations(root, *words, status):
     return {(v["state"], v["rule"], v["path"], v["line"]) for v in result["violations"]}
 
 
+@pytest.mark.quick
 def test_a_comment_only_commit_passes_and_nothing_is_touched(repo):
     for name, mark in (("src/kernels.cu", "//"), ("ops/leaky.py", "#")):
         (repo / name).write_text(f"{mark} a comment\n" + (repo / name).read_text())

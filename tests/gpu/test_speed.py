@@ -11,6 +11,8 @@ from ptxscope.gpu import speed
 from ptxscope.results import STATUSES, KernelDiff, Outputs, Speed
 from ptxscope.speed.statistics import agreement
 
+pytestmark = pytest.mark.quick
+
 
 def rounds(arms, noise=0.01, tick=0.0, spikes=0.0):
     random = np.random.default_rng(0)

@@ -11,6 +11,8 @@ from ptxscope.review import diff as review
 from ptxscope.speed.products import rated_as
 from tests.support import cli, cli_json, pair
 
+pytestmark = pytest.mark.quick
+
 LAPTOP = """name: Laptop
 freq_GHz: 2.497
 DRAM_byte_per_cycle: 153.8

@@ -48,6 +48,7 @@ def is_running(process):
     return os.path.exists(f"/proc/{process}")
 
 
+@pytest.mark.quick
 def test_a_repeat_is_not_run_again_and_a_change_is(run, habits):
     result, printed = run(habits, "repeats")
     kernels = by_name(result)

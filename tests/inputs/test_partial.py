@@ -70,6 +70,7 @@ def test_an_empty_shape_launches_nothing(paths, tmp_path):
         under((LAUNCH % "").replace("n = 100", "n = 0"), paths, tmp_path)
 
 
+@pytest.mark.quick
 def test_each_launch_of_a_kernel_is_run(paths, tmp_path):
     launch = LAUNCH % "" + "kernels = [{}, { grid = 2, new = { grid = 1 } }]"
     assert under(launch, paths, tmp_path).kernels[0].outputs.witness.shape["launch"] == 2

@@ -16,6 +16,8 @@ from ptxscope.launch.expressions import evaluate
 from ptxscope.launch.plan import bind
 from tests.support import cli, write_pair
 
+pytestmark = pytest.mark.quick
+
 SOURCE = """__constant__ int steps[4];
 __global__ void __launch_bounds__(128) scale(const float* x, float* y, float a, int n) {
   int i = blockIdx.x * 128 + threadIdx.x;

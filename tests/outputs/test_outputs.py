@@ -9,6 +9,8 @@ from ptxscope.outputs.cases import RunPair
 from ptxscope.outputs.values import observe
 from ptxscope.outputs.verdict import verdict as verdict_of
 
+pytestmark = pytest.mark.quick
+
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
 
 

@@ -10,6 +10,8 @@ from ptxscope.outputs.observations import Observation, SideFault, missing
 from ptxscope.outputs.verdict import verdict
 from ptxscope.results import OUTCOMES_WORST_FIRST, Witness
 
+pytestmark = pytest.mark.quick
+
 WITNESS = Witness(shape={}, seed=0, buffer="y", index=(1,), old=1, new=2, differing=1, values=4)
 GAP = missing("never-ran", "an edit never ran", "add a test")
 NOTHING = Observation(reason="the kernel is new")

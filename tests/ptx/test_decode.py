@@ -8,6 +8,8 @@ from ptxscope.ptx.decode import decode, reads, writes
 from ptxscope.ptx.flow import Loop, flow_of
 from ptxscope.ptx.parser import parse_ptx
 
+pytestmark = pytest.mark.quick
+
 
 def function(body):
     registers = ".reg .b32 %r<9>; .reg .pred %p<3>; .reg .v2 .b32 v;"

@@ -9,6 +9,8 @@ from ptxscope.ptx.model import Compound, Float
 from ptxscope.toolchain import tools
 from tests.support import KERNELS, WHEELS, nvcc
 
+pytestmark = pytest.mark.quick
+
 HEAD = ".version 8.0\n.target sm_90a, debug\n.address_size 64\n"
 
 

@@ -38,6 +38,7 @@ def diff(programs):
     return diff
 
 
+@pytest.mark.quick
 def test_one_bug_is_one_report(diff):
     first, second, third = diff("chain", "first", "second", "third")
     assert (first.verdict, first.launch, first.witness.buffer) == ("differ", "recorded", "y")

@@ -1,7 +1,11 @@
 import re
 
+import pytest
+
 import ptxscope
 from tests.support import ROOT
+
+pytestmark = pytest.mark.quick
 
 
 def test_the_api_reference_shows_every_export():

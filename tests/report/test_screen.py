@@ -8,6 +8,8 @@ from ptxscope.gate.diff import judged
 from ptxscope.report import markdown, reviews, text
 from tests.support import write_pair
 
+pytestmark = pytest.mark.quick
+
 OTHERS = "".join(
     f"__global__ void other{n}(int* y) {{\n  y[threadIdx.x] ^= «{n + 3}¦{n + 77}»;\n}}\n"
     for n in range(30)

@@ -38,6 +38,7 @@ def source(tmp_path_factory):
     return path
 
 
+@pytest.mark.quick
 def test_it_runs_in_place_and_counts(source):
     x, y = np.arange(100, dtype=np.float32), np.ones(100, np.float32)
     done = ptxscope.execute(source, "saxpy", 4, 32, [2, x, y, 100])

@@ -9,6 +9,8 @@ from ptxscope.sass.cubin import Cubin
 from ptxscope.toolchain import tools
 from tests.support import KERNELS, nvcc, write_pair
 
+pytestmark = pytest.mark.quick
+
 REPORT = re.compile(
     r"entry function '(\S+)'.*?(\d+) bytes stack frame, (\d+) bytes spill stores, "
     r"(\d+) bytes spill loads.*?Used (\d+) registers([^\n]*)",

@@ -38,6 +38,7 @@ def kernels(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("number", "mark"), MARKED, ids=[str(number) for number, _ in MARKED])
+@pytest.mark.quick
 def test_a_line_has_the_counts_on_paper(kernels, number, mark):
     (line,) = (line for k in kernels.values() for line in k.traffic.lines if line.line == number)
     own = line.counters

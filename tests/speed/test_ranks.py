@@ -7,6 +7,8 @@ from ptxscope.speed.statistics import ranks
 from ptxscope.sweeps import analysis
 from studies.paper import published_timings
 
+pytestmark = pytest.mark.quick
+
 
 def test_the_published_table_gives_the_known_rho_and_w():
     timings = published_timings()

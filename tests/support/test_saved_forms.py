@@ -11,6 +11,8 @@ from tests.cli.in_process import cli
 from tests.fuzz import readers
 from tests.support import commit_all, write_pair
 
+pytestmark = pytest.mark.quick
+
 FORMS = {
     "CRLF and a BOM": lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
     "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),

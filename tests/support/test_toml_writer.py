@@ -7,6 +7,8 @@ import pytest
 
 from ptxscope.support import toml_writer
 
+pytestmark = pytest.mark.quick
+
 AWKWARD = {
     "kernel": 'scale<"é", \\\x7f\x1b>',
     "args": [{"name": "x", "fields": [{"value": [-math.inf, 1e-9, True]}]}, {"name": "n"}],

@@ -81,6 +81,7 @@ def test_only_what_is_outdated_is_done_again(tmp_path):
     assert "newer ptxscope" in cli("sweep", corpus, "--out", out, status=2).stderr
 
 
+@pytest.mark.quick
 def test_a_broken_pair_is_recorded_and_the_rest_go_on(tmp_path):
     corpus, out = make_corpus(tmp_path / "corpus", 4), tmp_path / "out"
     (corpus / "pair 0/buggy.ptx").write_text("nonsense")
@@ -254,6 +255,7 @@ def holds(whole, part):
     return whole == part
 
 
+@pytest.mark.quick
 def test_a_record_of_format_1_still_opens_whole():
     stored = Path(__file__).with_name("format_1")
     (path,) = (stored / "records").iterdir()

@@ -48,6 +48,7 @@ def test_everything_that_a_compile_reads_is_in_the_key(project, tmp_path, monkey
     assert ", 555;" in project()[0]
 
 
+@pytest.mark.quick
 def test_a_damaged_entry_is_rebuilt(project):
     good, _ = project()
     for entry in cache.folder().glob("*.entry"):
