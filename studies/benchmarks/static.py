@@ -1,5 +1,6 @@
 """The static diff, the parser, sweeps and libraries."""
 
+import functools
 import gc
 import itertools
 import shutil
@@ -154,9 +155,8 @@ def libraries(scratch: Path) -> Iterator[Row]:
         )
         found.append(next((scratch / release).rglob("libnvjpeg.so*")))
     cuobjdump = tools.find_newest("cuobjdump").path
-    dumps = [
-        cpu_seconds(lambda p=path: run(cuobjdump, "-sass", "-arch", "sm_90", p)) for path in found
-    ]  # type: ignore[misc]
+    dump = functools.partial(run, cuobjdump, "-sass", "-arch", "sm_90")
+    dumps = [cpu_seconds(functools.partial(dump, path)) for path in found]
     peaks: list[int] = []
 
     def compare(old: Path, new: Path) -> float:
