@@ -50,7 +50,8 @@ _RULES = {
         "The kernel no longer uses tensor cores", "restore the types and tiles that they take"
     ),
     "lost-barrier": Rule(
-        "A barrier, fence or wait is gone", "restore it, unless no thread reads another's data"
+        "A barrier, fence or wait is gone",
+        "put back the barrier, fence or wait that went, unless no thread reads another's data",
     ),
     "uncoalesced": Rule(
         "Global accesses take more sectors than their bytes need",

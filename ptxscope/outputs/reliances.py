@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from ptxscope.compare import features
 from ptxscope.compare.blame import located
 from ptxscope.emulator import idioms, prologues
 from ptxscope.emulator.faults import Fault, Obstacle
@@ -32,6 +33,7 @@ class _Question(NamedTuple):
     is_weakened: bool  # the change has taken a safeguard away
     why: str
     remedy: str
+    is_ordered_by_hand: bool = False  # a Triton kernel had barriers in its source
 
 
 def observe(
@@ -62,11 +64,13 @@ def observe(
 def _questions(case: Case, has_benign_races: bool) -> Iterator[_Question]:
     old, new = case.old.kernel, case.new.kernel
     if has_benign_races:
-        with_peeks = not new.build.triton and _is_weakened(old, new, _BARRIERS)
-        find = functools.partial(idioms.steering_races, with_peeks=with_peeks)
+        is_weakened = not new.build.triton and _is_weakened(old, new, _BARRIERS)
+        # Triton does not order a program's global accesses, which is what such a barrier is for.
+        by_hand = bool(new.build.triton and features.of_ptx(old)["written-barrier"])
+        find = functools.partial(idioms.steering_races, with_peeks=is_weakened or by_hand)
         why = "it reaches a branch, which other data may turn"
         remedy = "put them in order, or waive this if either value will do"
-        yield _Question(find, with_peeks, why, remedy)
+        yield _Question(find, is_weakened, why, remedy, by_hand)
     # Triton itself puts a program's threads in order, and may rightly do so in a new way.
     for idiom in [Idiom.PROGRAM_ORDER] if new.build.triton else Idiom:
         uses, safeguards, remedy = idioms.DESCRIPTIONS[idiom]
@@ -108,7 +112,7 @@ def _only_new(case: Case, stage: Stage, question: _Question) -> Fault | None:
     """Lines move, so the sides are compared by how many do it to each buffer or variable."""
 
     def found(side: Runnable) -> dict[str, list[Fault]]:
-        return _by_memory(side.kernel, question.find(stage(side)), question.is_weakened)
+        return _by_memory(side.kernel, question.find(stage(side)), question)
 
     if not (after := found(case.new)):
         return None
@@ -127,15 +131,16 @@ def _total(found: dict[str, list[Fault]]) -> int:
 
 
 def _by_memory(
-    kernel: Kernel, faults: Iterable[Fault], is_weakened: bool
+    kernel: Kernel, faults: Iterable[Fault], question: _Question
 ) -> dict[str, list[Fault]]:
     """One for each pair of instructions; or of places in the source, which unrolling keeps."""
     firsts: dict[object, Fault] = {}
     for each in faults:
-        if kernel.build.triton and each.other_block == each.block:
+        is_left_to_triton = kernel.build.triton and not question.is_ordered_by_hand
+        if is_left_to_triton and each.other_block == each.block:
             continue
         pair = filter(None, (each.instruction, each.other))
-        places = frozenset(e.line if is_weakened else e.location or e.line for e in pair)
+        places = frozenset(e.line if question.is_weakened else e.location or e.line for e in pair)
         firsts.setdefault((each.label, places), each)
     found = defaultdict(list)
     for each in firsts.values():

@@ -287,3 +287,39 @@ def test_a_fence_of_tensor_memory_that_went(tmp_path, old, new, gaps):
     paths = write_pair(tmp_path, TENSOR_MEMORY.replace(old, f"«{old}¦{new}»"), launch)
     (kernel,) = ptxscope.diff(*paths, arch="sm_100a", estimate=False, search=0).kernels
     assert [each.kind for each in kernel.outputs.gaps] == gaps
+
+
+FLAGS = """
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def k(flags, y):
+    i = tl.arange(0, 128)
+    «¦BEFORE»
+    tl.store(flags + i, 1)
+    «tl.debug_barrier()¦AFTER»
+    if tl.load(flags + 100) == 7:
+        tl.atomic_add(y + i, 1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "gaps"),
+    [
+        ("tl.debug_barrier()", "", ["unproven-order"]),
+        ("tl.debug_barrier()", "tl.debug_barrier()", []),
+    ],
+)
+def test_a_barrier_that_moved_in_triton(tmp_path, before, after, gaps):
+    launch = """grid = 1
+num_warps = 4
+args = [
+  { name = "flags", dtype = "int32", shape = 128, fill = "zeros" },
+  { name = "y", dtype = "int32", shape = 128, fill = "zeros" },
+]"""
+    source = FLAGS.replace("BEFORE", before).replace("AFTER", after)
+    paths = write_pair(tmp_path, source, launch, ".py")
+    (kernel,) = ptxscope.diff(*paths, cpu=True, estimate=False, search=0).kernels
+    assert [each.kind for each in kernel.outputs.gaps] == gaps
