@@ -108,7 +108,7 @@ class SideScope:
                 f"{first_few(elsewhere, 3)}; if that is an installed copy, install the project "
                 "with `pip install -e`, or put its folder on PYTHONPATH"
             )
-        why = "".join(f"\n{each.message}" for each in run.not_run)
+        why = "".join(f"\n{each}" for each in (*(e.message for e in run.not_run), *run.notes))
         printed = "".join(f"\n  {line}" for line in recording.tail.splitlines())
         raise PtxscopeError(
             f"{place}: the command {run.ending}, and launched no kernel; "

@@ -310,6 +310,26 @@ def test_a_program_with_a_static_runtime_is_told_how_to_rebuild(run, tmp_path, t
     assert "nvcc -cudart shared" in problem.message
 
 
+@pytest.mark.parametrize("runtime", ["-lcudart_static", WHEELS / "lib/libcudart_static.a"])
+def test_a_link_that_names_the_static_runtime_gets_the_shared_one(run, tmp_path, trapping, runtime):
+    program = tmp_path / "small"
+    script = f"g++ {trapping} -L{WHEELS}/lib {runtime} -o {program} && {program}"
+    assert [each.kind for each in run("sh", "-c", script, status=1).result.all_faults] == ["assert"]
+
+
+def test_cmake_finds_the_libraries_that_the_wheels_lack(run, tmp_path, monkeypatch):
+    (script := tmp_path / "find.cmake").write_text(
+        "set(CMAKE_FIND_LIBRARY_PREFIXES lib)\nset(CMAKE_FIND_LIBRARY_SUFFIXES .so)\n"
+        "find_library(found curand REQUIRED)\n"
+    )
+    monkeypatch.setenv("PATH", os.defpath)
+    monkeypatch.setattr(
+        shutil, "which", lambda name, which=shutil.which: name != "nvcc" and which(name)
+    )
+    cmake = Path(sys.executable).with_name("cmake")
+    assert run(cmake, "-P", script).result.ending.is_success
+
+
 def test_a_stripped_program_that_was_built_elsewhere_runs(run, tmp_path, trapping):
     nvcc(trapping, "-cudart=none", SHARED_RUNTIME, "-Xlinker=-s", "-o", tmp_path / "small")
     result = run(tmp_path / "small", status=1).result

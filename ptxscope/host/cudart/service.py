@@ -59,6 +59,8 @@ def environment(session: Session) -> dict[str, str]:
         "PTXSCOPE_LIBRARIES": folder,
         "LD_LIBRARY_PATH": joined(":", folder, own("LD_LIBRARY_PATH")),
         "LIBRARY_PATH": joined(":", folder, own("LIBRARY_PATH")),
+        # The wheels hold no library by a name that CMake looks for.
+        "CMAKE_LIBRARY_PATH": joined(":", own("CMAKE_LIBRARY_PATH"), folder if wheels else None),
         "LD_AUDIT": joined(":", f"{folder}/{library.AUDIT_FILE}", own("LD_AUDIT")),
         "GLIBC_TUNABLES": joined(":", _TUNABLES, own("GLIBC_TUNABLES")),
         # What these hold from an earlier run may have no PTX.

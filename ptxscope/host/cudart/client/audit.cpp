@@ -86,6 +86,25 @@ __attribute__((constructor)) void hand_over_nvcc(int count, char** arguments, ch
   static_tls::system_call(SYS_execve, cache, words, variables);
 }
 
+const char* base_name(const char* path) {
+  for (const char* at = path; *at != 0; ++at) {
+    if (*at == '/') path = at + 1;
+  }
+  return path;
+}
+
+// A build that links without nvcc, as CMake's may, names the static runtime to the linker itself.
+__attribute__((constructor)) void link_shared_runtime(int count, const char** arguments) {
+  const char* program = count > 0 ? base_name(arguments[0]) : "";
+  if (!equals(program, "collect2") && !equals(program, "ld") && !starts_with(program, "ld.")) return;
+  for (int n = 1; n < count; ++n) {
+    const char* name = base_name(arguments[n]);
+    if (equals(name, "-lcudart_static") || equals(name, "libcudart_static.a")) {
+      arguments[n] = "-lcudart";
+    }
+  }
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,performance-no-int-to-ptr)
