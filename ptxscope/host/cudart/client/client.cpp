@@ -184,13 +184,17 @@ class Connection {
 
   Word perform(const Request& request, Enclosure enclosure = {}) {
     const std::string trace = traced_.count(request.name) != 0 ? stack_trace() : "";
-    const std::array<Word, 3> operands{enclosure.address, enclosure.size, 0};
+    // Not by `pwrite`, where AddressSanitizer would object to a copy of several stack frames.
+    const Word enclosed = transfer(enclosure.size, [&](Word done) {
+      return syscall(SYS_pwrite64, arena_file_, enclosure.address + done, enclosure.size - done,
+                     done);
+    });
     const std::array<Word, 6> header{Word(syscall(SYS_gettid)),
                                      std::strlen(request.name),
                                      request.arguments.size() * sizeof(Word),
                                      trace.size(),
                                      enclosure.address,
-                                     obey(Command::read, operands.data())};
+                                     enclosed};
     std::string message(reinterpret_cast<const char*>(header.data()), sizeof header);
     message += request.name;
     message.append(reinterpret_cast<const char*>(request.arguments.data()), header[2]);
