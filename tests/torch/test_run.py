@@ -74,12 +74,13 @@ def test_each_fault_has_its_line_and_its_test(run):
         ("refused", "faulty.py::test_grid"),
         ("race", "faulty.py::test_side_stream_starts_early"),
         ("race", "faulty.py::test_freed_while_a_side_stream_reads_it"),
+        ("race", "faulty.py::test_recorded_for_the_wrong_stream"),
         ("race", "faulty.py::test_updated_while_a_side_stream_writes_it"),
         ("race", "faulty.py::test_pinned_is_read_before_its_copy_ends"),
         ("race", "faulty.py::test_pinned_is_written_before_its_copy_ends"),
         ("race", "faulty.py::test_side_stream_is_not_waited_for"),
     ]
-    assert "1 failed, 12 passed" in printed
+    assert "1 failed, 13 passed" in printed
 
 
 def test_dependents_wait_and_cooperative_grids_fit(run):

@@ -127,8 +127,8 @@ class Journal(Struct):
     freed: list[int]
     blocks: list[ChangedBlock]
     accesses: list[TensorAccess]
-    # The address and tick of each that was freed with no `record_stream`, once streams are in use.
-    unrecorded: list[tuple[int, int]] = []
+    # The address and tick of each that was freed, once streams are in use.
+    frees: list[tuple[int, int]] = []
     views: list[View] = []  # whose addresses an extension has taken
     stream: int = 0
     is_late: bool = False  # the accesses came some time before the caller's line

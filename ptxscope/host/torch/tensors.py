@@ -52,6 +52,12 @@ def take_journal(runtime: Runtime, text: int, size: int) -> None:
 _OPERATION = QueuedWork(NodeType.HOST, lambda: None)
 
 
+@call("ptxscopeRecordStream", needs_context=False)
+def record_stream(runtime: Runtime, address: int, stream: int) -> None:
+    if block := runtime.memory.holder(address):
+        runtime.reuse.record(block.allocation, runtime.stream(stream or LEGACY_STREAM))
+
+
 @call("ptxscopeLiftGuard", needs_context=False)
 def lift_guard(runtime: Runtime, is_lifted: int) -> None:
     runtime.guard.lift(1 if is_lifted else -1)
@@ -96,7 +102,7 @@ def set_type(memory: CudaMemory, block: MemoryBlock, dtype: str) -> None:
 
 def _update_blocks(runtime: Runtime, journal: Journal) -> None:
     memory = runtime.memory
-    for address, tick in journal.unrecorded:
+    for address, tick in journal.frees:
         if block := memory.holder(address):
             runtime.reuse.free(block.allocation, tick)
     for address in journal.freed:

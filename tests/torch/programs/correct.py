@@ -327,13 +327,16 @@ def test_a_kernel_may_write_all_that_its_views_and_tables_cover():
     assert whole.sum() == 17
 
 
-@pytest.mark.parametrize("care", ["record_stream", "wait", "allocate_first"])
+@pytest.mark.parametrize("care", ["record_stream", "a later stream", "wait", "allocate_first"])
 def test_a_tensor_may_be_freed_while_a_side_stream_reads_it(care):
     x, side = torch.ones(256).cuda(), torch.cuda.Stream()
     with torch.cuda.stream(side):
         scaled(x)
     if care == "record_stream":
         x.record_stream(side)
+    if care == "a later stream":
+        (later := torch.cuda.Stream()).wait_stream(side)
+        x.record_stream(later)
     if care != "allocate_first":
         del x
     y = torch.empty(256, device="cuda")

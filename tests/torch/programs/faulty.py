@@ -89,6 +89,16 @@ def test_freed_while_a_side_stream_reads_it():
     torch.cuda.synchronize()
 
 
+def test_recorded_for_the_wrong_stream():
+    x, side = torch.ones(256).cuda(), torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        scaled(x)
+    x.record_stream(torch.cuda.current_stream())
+    del x
+    torch.zeros(200, device="cuda")
+    torch.cuda.synchronize()
+
+
 def test_updated_while_a_side_stream_writes_it():
     x = torch.ones(256).cuda()
     with torch.cuda.stream(torch.cuda.Stream()):

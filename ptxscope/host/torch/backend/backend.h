@@ -29,7 +29,7 @@ void mark_unwritten(const c10::Storage& storage, c10::ScalarType type);
 void set_type(const c10::Storage& storage, c10::ScalarType type);
 void resize(c10::StorageImpl& storage, size_t size);
 void note_access(const at::Tensor& tensor, bool writes, const char* operation);
-void record_stream(const void* data);
+void record_stream(const void* data, Word stream);
 void keep_freed_for(Word graph);  // until that is released; 0 ends it
 void release_kept(Word graph);
 std::string take_changes();  // as members of a JSON object

@@ -60,7 +60,6 @@ struct Block {
   Poison poison;
   Word graph = 0;             // that was being captured when it was allocated
   Word stream = 0, tick = 0;  // of its allocation
-  bool is_recorded = false;   // by `record_stream`, so it is not used again too soon
   Access read, written;
 };
 
@@ -71,8 +70,8 @@ struct Blocks {
   size_t spare_bytes = 0, spare_count = 0;
   size_t allocated = 0, peak = 0;
   std::set<Block*> changed;
-  Word ticks = 0;                                 // allocations and frees
-  std::vector<std::pair<Word, Word>> unrecorded;  // the address and tick of such a free
+  Word ticks = 0;                            // allocations and frees
+  std::vector<std::pair<Word, Word>> frees;  // the address and tick of each
   Word capturing = 0;
   std::map<Word, std::vector<Block*>> kept;  // by graph
   std::atomic<bool> is_forked = false;
@@ -128,8 +127,8 @@ void free_block(void* data) {
   self.allocated -= block->is_pinned ? 0 : block->size;
   const auto graph = self.kept.find(block->graph);
   if (graph != self.kept.end()) return graph->second.push_back(block);
-  const bool is_safe = block->is_recorded || block->is_pinned || block->is_new;
-  if (has_side_streams() && !is_safe) self.unrecorded.emplace_back(Word(data), ++self.ticks);
+  const bool is_safe = block->is_pinned || block->is_new;
+  if (has_side_streams() && !is_safe) self.frees.emplace_back(Word(data), ++self.ticks);
   self.retire(*block);
 }
 
@@ -195,8 +194,8 @@ struct Emulated : ptxscope::BlockAllocator<Lacking, false> {
   void raw_delete(void* data) override { ptxscope::free_block(data); }
   void init(int) override {}
   bool initialized() override { return true; }
-  void recordStream(const DataPtr& data, CUDAStream) override {
-    ptxscope::record_stream(data.get());
+  void recordStream(const DataPtr& data, CUDAStream stream) override {
+    ptxscope::record_stream(data.get(), stream.id());
   }
   std::string name() override { return "native"; }
 };
@@ -268,9 +267,9 @@ void note_access(const at::Tensor& tensor, bool writes, const char* operation) {
   }
 }
 
-void record_stream(const void* data) {
-  const std::scoped_lock lock(blocks().mutex);
-  if (Block* block = blocks().holder(data)) block->is_recorded = true;
+void record_stream(const void* data, Word stream) {
+  send_journal();
+  ask("ptxscopeRecordStream", data, stream);
 }
 
 void keep_freed_for(Word graph) {
@@ -288,12 +287,12 @@ void release_kept(Word graph) {
 // messages.py has the form.
 std::string take_changes() {
   const std::scoped_lock lock(blocks().mutex);
-  std::ostringstream freed, live, accesses, unrecorded;
+  std::ostringstream freed, live, accesses, frees;
   auto next = [](std::ostringstream& list) -> std::ostream& {
     return list << std::boolalpha << (list.tellp() == 0 ? "" : ",");
   };
-  for (const auto& [address, tick] : std::exchange(blocks().unrecorded, {})) {
-    next(unrecorded) << '[' << address << ',' << tick << ']';
+  for (const auto& [address, tick] : std::exchange(blocks().frees, {})) {
+    next(frees) << '[' << address << ',' << tick << ']';
   }
   for (Block* each : std::exchange(blocks().changed, {})) {
     const bool was_known = std::exchange(each->is_known, each->is_live);
@@ -314,7 +313,7 @@ std::string take_changes() {
     }
   }
   return "\"freed\":[" + freed.str() + "],\"blocks\":[" + live.str() + "],\"accesses\":[" +
-         accesses.str() + "],\"unrecorded\":[" + unrecorded.str() + "]";
+         accesses.str() + "],\"frees\":[" + frees.str() + "]";
 }
 
 void copy_parents_memory(int parents_file, const char* arena) {

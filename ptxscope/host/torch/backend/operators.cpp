@@ -208,7 +208,8 @@ void operate(const c10::OperatorHandle& op, c10::Stack* stack) {
   const std::string_view name = name_of(op);
   if (name == "record_stream") {
     const at::Tensor& used = arguments[0].toTensor();
-    return record_stream((used.is_sparse() ? used._values() : used).storage().data());
+    return record_stream((used.is_sparse() ? used._values() : used).storage().data(),
+                         arguments[1].toStream().id());
   }
   follow_fork();
   check_arguments(op, arguments);
