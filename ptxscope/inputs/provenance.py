@@ -6,10 +6,12 @@ The date that counts is that of the object file or archive which holds the same 
 
 import contextlib
 import functools
+import itertools
 import mmap
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,8 +23,10 @@ from ptxscope.support.files import is_environment
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 # nvcc names each compile's host file, and a linker keeps the name among the symbols.
 _COMPILE_NAME = re.compile(rb"tmpxft_[0-9a-f]+_[0-9a-f]+-\d+_([^\0/]+)\.cudafe1\.cpp")
+_HOST_SOURCE = re.compile(rb"\0([^\0/]{1,255}\.(?:c|cc|cpp|cxx))(?=\0)")  # likewise, from gcc
 _OBJECT_SUFFIXES = (".o", ".obj", ".a")
 _FINISHING_SECONDS = 5  # between a build's last write to a file and its rename or chmod
+_MOST_FOLDERS = 2000  # that are listed outside a repository, where the root may be a whole home
 
 Listing = dict[str, list[Path]]  # by file name
 
@@ -31,6 +35,8 @@ class Provenance(NamedTuple):
     file: Path  # the program or library that holds the code
     sources: frozenset[str]  # with the headers that they include, which may have no line of code
     stale: tuple[str, ...]  # those that changed after the code was compiled
+    objects: frozenset[Path] = frozenset()  # that gave the program the code
+    roots: frozenset[Path] = frozenset()  # of the project
 
 
 def trace(binary: FatBinary, sources: Sources, file: Path) -> Provenance:
@@ -39,19 +45,49 @@ def trace(binary: FatBinary, sources: Sources, file: Path) -> Provenance:
         return Provenance(file, frozenset(sources.read), ())
     roots = frozenset(_root(each.parent) for each in (named[0], file))
     listing = _listing(roots, file.stat().st_ctime_ns)
-    read, stale = set(sources.read), set[str]()
+    read, stale, objects = set(sources.read), set[str](), set[Path]()
+    headers = functools.cache(functools.partial(_included, listing=listing))
     units = binary.units or [binary.data]
     for unit in units:
         holders = dict(_holders(unit, file, listing))
+        objects.update(holders)
         stems = {stem for each in holders.values() for stem in each}
         mains = [path for stem in stems for path in listing.get(f"{stem}.cu", ())]
         # Separately compiled files share one line table, but each has its own date.
         is_apart = len(units) > 1 and mains
-        own = _with_headers(mains if is_apart else _starts(named, mains), listing)
+        own = _with_headers(mains if is_apart else _starts(named, mains), headers)
         read.update(map(str, own))
         built = min([file, *holders], key=os.path.getmtime).stat()
         stale.update(str(path) for path in own if _has_changed(path.stat(), built))
-    return Provenance(file, frozenset(read), tuple(sorted(stale)))
+    return Provenance(file, frozenset(read), tuple(sorted(stale)), frozenset(objects), roots)
+
+
+def stale_beside(traced: Iterable[Provenance], started: int) -> Iterator[str]:
+    """The changed sources of a program's other object files, which may hold only host code.
+
+    It looks at those from before the command started, in nanoseconds, and only beside the device
+    code's own, since another folder may be another build's.
+    """
+    builds = {(each.file, each.roots, path.parent) for each in traced for path in each.objects}
+    for program, roots, folder in builds:
+        with contextlib.suppress(OSError, ValueError), _mapped(program) as linked:
+            listing = _listing(roots, program.stat().st_ctime_ns)
+            headers = functools.cache(functools.partial(_included, listing=listing))
+            for path in (each for each in folder.glob("*.o") if each.stat().st_mtime_ns < started):
+                own = _with_headers(_source_of(path, linked, listing), headers)
+                yield from (str(e) for e in own if _has_changed(e.stat(), path.stat()))
+
+
+def _source_of(path: Path, program: mmap.mmap, listing: Listing) -> list[Path]:
+    """None unless the object file is in the program. Of namesakes, it takes the nearest."""
+    with contextlib.suppress(OSError, ValueError), _mapped(path) as data:
+        by_nvcc = _COMPILE_NAME.search(data)
+        for name in [by_nvcc] if by_nvcc else _HOST_SOURCE.finditer(data):
+            source = os.fsdecode(name[1]) + ".cu" * bool(by_nvcc)
+            if path.stem in (source, Path(source).stem) and program.find(name[0], 0) >= 0:
+                alike = listing.get(source, [])
+                return sorted(alike, key=lambda each: len({*each.parts} - {*path.parts}))[:1]
+    return []
 
 
 def _starts(named: list[Path], mains: list[Path]) -> list[Path]:
@@ -71,15 +107,23 @@ def _has_changed(source: os.stat_result, built: os.stat_result) -> bool:
 
 def _root(folder: Path) -> Path:
     here = Path.cwd()
-    return git.top_of(folder) or (here if folder.is_relative_to(here) else folder)
+    is_inside = folder.is_relative_to(here) and not _is_shared(here)
+    return git.top_of(folder) or (here if is_inside else folder)
+
+
+def _is_shared(folder: Path) -> bool:
+    """Whether it is like /tmp, whose subfolders have nothing to do with each other."""
+    return folder.is_dir() and bool(folder.stat().st_mode & stat.S_ISVTX)
 
 
 @functools.lru_cache(1)
 def _listing(roots: frozenset[Path], _linked_at: int) -> Listing:
     """Lists the project's files. The cache lasts until the program is linked again."""
     found: Listing = {}
-    for root in (each for each in roots if roots.isdisjoint(each.parents)):
-        for folder, children, names in os.walk(root):
+    whole = {each for each in roots if not _is_shared(each)}
+    for root in (each for each in roots if whole.isdisjoint(each.parents)):
+        most = 1 if root not in whole else None if git.top_of(root) else _MOST_FOLDERS
+        for folder, children, names in itertools.islice(os.walk(root), most):
             children[:] = [
                 name
                 for name in children
@@ -114,16 +158,21 @@ def _holders(unit: bytes, program: Path, listing: Listing) -> Iterator[tuple[Pat
                 yield path, {own[1]} if own else set()
 
 
-def _with_headers(starts: Sequence[Path], listing: Listing) -> list[Path]:
+def _with_headers(starts: Sequence[Path], headers: Callable[[Path], list[Path]]) -> list[Path]:
     found = list(dict.fromkeys(filter(Path.is_file, starts)))
     seen = set(found)
     for path in found:
-        with contextlib.suppress(OSError):
-            for name in map(os.fsdecode, _INCLUDE.findall(path.read_bytes())):
-                headers = dict.fromkeys(each.resolve() for each in _meant(name, path, listing))
-                found += [each for each in headers if each not in seen]
-                seen.update(headers)
+        found += [each for each in headers(path) if each not in seen]
+        seen.update(headers(path))
     return found
+
+
+def _included(path: Path, listing: Listing) -> list[Path]:
+    try:
+        names = map(os.fsdecode, _INCLUDE.findall(path.read_bytes()))
+        return list(dict.fromkeys(e.resolve() for n in names for e in _meant(n, path, listing)))
+    except OSError:
+        return []
 
 
 def _meant(name: str, includer: Path, listing: Listing) -> Iterable[Path]:
