@@ -5,10 +5,10 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ptxscope import results
 from ptxscope.emulator import checking, residency
@@ -62,6 +62,15 @@ class Observer(Protocol):
         """Its content may change once this returns."""
 
 
+class Doubt(NamedTuple):
+    """What may be a fault of the host's, and may be correct."""
+
+    message: str
+    remedy: str
+    caller: str
+    shape: Hashable  # of the bytes in doubt, where another would be another doubt
+
+
 class CommandEnded(ConnectionError):
     """Stops a launch that nothing waits for any more."""
 
@@ -77,6 +86,7 @@ class Session:
     observer: Observer | None = None
     device_code: list[Provenance] = field(default_factory=list)  # of each CUDA module in use
     originals: Originals = field(default_factory=Originals)
+    doubts: dict[Doubt, None] = field(default_factory=dict)
     _is_over: bool = False
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _kernels: dict[object, KernelTally] = field(default_factory=dict)
@@ -191,6 +201,11 @@ class Session:
         with self._lock:
             problem = ProgramFault(kind=kind, message=message, caller=caller or None)
             self._faults.add((kind, caller or message), problem)
+
+    def doubt(self, message: str, remedy: str, caller: str, shape: Hashable = ()) -> None:
+        """A review makes it a gap if the old side has none like it."""
+        with self._lock:
+            self.doubts[Doubt(message, remedy, caller, shape)] = None
 
     def refuse(self, message: str, caller: str = "") -> None:
         """A call or launch that cannot be run here. The message gives the remedy."""

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import subprocess
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +18,8 @@ from ptxscope.host.compiles import building
 from ptxscope.host.environment import joined
 from ptxscope.host.originals import Originals
 from ptxscope.host.server import serving
-from ptxscope.host.session import Session
-from ptxscope.inputs import git
+from ptxscope.host.session import Doubt, Session
+from ptxscope.inputs import git, provenance
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.git import Tree
 from ptxscope.options import Options
@@ -67,7 +68,8 @@ class Recording:
     tail: str  # of what the command printed
     tests: dict[str, str]  # each pytest test that ran, with its error, or "" if it passed
     todays_tests: tuple[Path, ...] = ()  # in the copy: the files that stood in for its own
-    stale: tuple[str, ...] = ()  # sources edited since the device code that ran was compiled
+    stale: tuple[str, ...] = ()  # sources edited since the code that ran was compiled
+    doubts: tuple[Doubt, ...] = ()
 
     @property
     def failures(self) -> dict[str, str]:
@@ -105,7 +107,7 @@ def record(
 
 def _record(side: CommandSide, options: Options, store: Store, other: Recorder | None) -> Recording:
     assert options.program.run
-    tree, sources = side.tree, set[str]()
+    tree, sources, started = side.tree, set[str](), time.time_ns()
 
     def admit(kernel: Kernel) -> bool:
         own = kernel.build.sources
@@ -149,12 +151,15 @@ def _record(side: CommandSide, options: Options, store: Store, other: Recorder |
         tests = dict(map(json.loads, tests_log.read_text().split("\n")[:-1]))
         run, tail = session.result((redacted(options.program.run),), ending), _tail(log)
     sources.update(path for each in session.device_code for path in each.sources)
-    stale = sorted({os.path.relpath(path) for each in session.device_code for path in each.stale})
+    changed = [path for each in session.device_code for path in each.stale]
+    changed += provenance.stale_beside(session.device_code, started)
+    stale = sorted(set(map(os.path.relpath, changed)))
     _refuse_other_copies(tree, sources)
     if tree:
         _refuse_strays(tree, sources | imported)
         borrowed += _not_in_revision(tree, imported)
-    return Recording(recorder, run, imported, tuple(borrowed), tail, tests, stale=tuple(stale))
+    found = Recording(recorder, run, imported, tuple(borrowed), tail, tests)
+    return dataclasses.replace(found, stale=tuple(stale), doubts=tuple(session.doubts))
 
 
 def _script(command: str, side: CommandSide, folder: Path, session: Session) -> str:

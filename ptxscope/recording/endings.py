@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from ptxscope.host.session import Doubt
 from ptxscope.outputs.labels import CPU, Label
 from ptxscope.outputs.observations import Observation, SideFault, gap, missing
 from ptxscope.recording.commands import Recording
@@ -34,6 +35,7 @@ def observe(runs: Runs, with_endings: bool = True) -> Iterator[Observation]:
             yield Observation(label=Label(caller=each.caller or ""), gap=lack)
     yield from _of_endings(runs.old, runs.new) if with_endings else ()
     yield from _of_faults(runs.old.run.faults, runs.new.run.faults)
+    yield from _of_doubts(runs.old.doubts, runs.new.doubts)
 
 
 def _of_endings(old: Recording, new: Recording) -> Iterator[Observation]:
@@ -77,18 +79,29 @@ def _fault(side: FaultSide, message: str, problem: ProgramFault | None = None) -
     )
 
 
+def _key(problem: ProgramFault | Doubt) -> str:
+    """The message, without the places and numbers that an edit elsewhere would move."""
+    return re.sub(r"\S+:\d+|\d+", "", problem.message)
+
+
+def _of_doubts(old: Sequence[Doubt], new: Sequence[Doubt]) -> Iterator[Observation]:
+    """Yields a gap for each that the new side has at more places than the old."""
+    before, after = (Counter((_key(e), e.shape) for e in side) for side in (old, new))
+    added = after - before
+    for each in {_key(e): e for e in new if (_key(e), e.shape) in added}.values():
+        remedy = f"{each.remedy}; if it is safe, waive it in `check`"
+        lack = gap("unproven-order", f"on the new side, {each.message}", remedy)
+        yield Observation(label=Label(caller=each.caller), gap=lack)
+
+
 def _of_faults(
     old: tuple[ProgramFault, ...], new: tuple[ProgramFault, ...]
 ) -> Iterator[Observation]:
-    def key(problem: ProgramFault) -> str:
-        """The message, without the places and numbers that an edit elsewhere would move."""
-        return re.sub(r"\S+:\d+|\d+", "", problem.message)
-
-    before, after = (Counter(key(e) for e in side for _ in range(e.count)) for side in (old, new))
+    before, after = (Counter(_key(e) for e in side for _ in range(e.count)) for side in (old, new))
     for each in new:
-        if after[key(each)] > before[key(each)]:
+        if after[_key(each)] > before[_key(each)]:
             yield _fault("new", each.message, each)
         else:
             lack = gap("command-fails", f"on both sides, {each.message}", _MEND)
             yield Observation(label=Label(caller=each.caller or ""), gap=lack)
-    yield from (_fault("old", each.message, each) for each in old if not after[key(each)])
+    yield from (_fault("old", each.message, each) for each in old if not after[_key(each)])

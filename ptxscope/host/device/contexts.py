@@ -1,4 +1,4 @@
-"""The driver's contexts. They share one device's memory, which goes with the last of them."""
+"""The driver's contexts. They share one device, and what each allocated goes with it."""
 
 from dataclasses import dataclass, field
 

@@ -51,11 +51,19 @@ def _touches(kernel: Kernel, uses: Iterable[tuple[Allocation, Use]]) -> Iterator
     for allocation, use in uses:
         is_atomic = bool(use.is_strong)
         is_fenced = is_atomic and _habits_of(kernel).has_fences
+        signals = is_atomic and _habits_of(kernel).may_signal_host
         for verb, size in (("reads", use.read), ("writes", use.written)):
             if size:
                 is_exact = not (use.read and use.written)  # the ends are of both together
                 access = BufferAccess(
-                    use.start, use.end, size, verb, is_atomic, is_fenced, is_exact
+                    use.start,
+                    use.end,
+                    size,
+                    verb,
+                    is_atomic,
+                    is_fenced,
+                    is_exact,
+                    may_signal=signals,
                 )
                 yield Touch(allocation, access)
 
@@ -91,7 +99,6 @@ def record(memory: CudaMemory, kernel: Kernel, outcome: CheckedRun, early: list[
     for allocation, access in sorted(touches, key=lambda each: not each.access.is_fenced):
         ordering.touch(allocation, access)
         if access.verb == "writes":
-            memory.kernel_wrote(allocation)
-        is_shared = memory.host_writes(allocation) is None
-        if is_shared and access.is_atomic and habits.may_signal_host:  # the host may poll it
-            ordering.host_waits(ordering.stream.clock)
+            memory.kernel_wrote(allocation, access)
+        if access.may_signal and memory.registered(allocation.address, 1):
+            ordering.host_waits(ordering.stream.clock)  # the guard cannot see the host poll there

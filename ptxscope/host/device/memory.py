@@ -15,6 +15,7 @@ from ptxscope.errors import PtxscopeError
 from ptxscope.host.contents import Content
 from ptxscope.host.device.errors import CudaError, Error, RangeError, require
 from ptxscope.host.device.ordering import BufferAccess, Ordering
+from ptxscope.host.device.poison import Poison
 from ptxscope.host.device.process import MOST_ARENA_BYTES, RAISE_LIMITS, CudaProcess
 from ptxscope.host.launches import HostRead, program_device
 
@@ -43,6 +44,8 @@ class MemoryBlock:
     kind: MemoryKind
     flags: int = 0
     last_fill: tuple[int, int, bytes] | None = None  # if nothing has written it since
+    context: int = 0  # that it ends with, if any
+    read_only: Sequence[range] = ()  # offsets
 
     @property
     def address(self) -> int:
@@ -65,6 +68,7 @@ class CudaMemory:
     def __init__(self, process: CudaProcess, capacity: int, ordering: Ordering) -> None:
         self.process, self.capacity, self.ordering = process, capacity, ordering
         self.device = program_device()
+        self._poison = Poison(self.device)
         self.used = 0  # of the capacity
         self._registered: list[MemoryBlock] = []
         self._blocks: list[MemoryBlock] = []  # by address
@@ -75,7 +79,6 @@ class CudaMemory:
         self._digests = weakref.WeakKeyDictionary[Allocation, tuple[object, str]]()
 
     def allocate(self, kind: MemoryKind, size: int, name: str, flags: int = 0) -> MemoryBlock:
-        """The host's writes to memory that it shares go unseen, so that counts as written."""
         if kind == MemoryKind.DEVICE:
             require(self.used + size <= self.capacity, Error.MEMORY_ALLOCATION)
             allocation = Allocation(name, untouched_zeros(size), is_unwritten=True)
@@ -118,6 +121,8 @@ class CudaMemory:
             self.used += block.size
         elif block.kind == MemoryKind.REGISTERED:
             self._registered.append(block)
+        elif block.kind in (MemoryKind.PINNED, MemoryKind.MANAGED):
+            self._poison.fill(block.allocation)
         return block
 
     def _remove(self, block: MemoryBlock) -> None:
@@ -125,6 +130,7 @@ class CudaMemory:
             self.device.remove(block.allocation)
         del self._blocks[bisect.bisect_left(self._blocks, block.address, key=_address)]
         self._starts.pop(block.address, None)
+        self._poison.holders.discard(block.allocation)
         if block.kind in _ON_DEVICE:
             self.used -= block.size
         elif block.kind == MemoryKind.REGISTERED:
@@ -135,9 +141,10 @@ class CudaMemory:
         if (offset := block.address - self.process.arena_address) in self.process.blocks:
             self.process.discard(offset, block.size)
 
-    def release_all(self) -> None:
+    def release_all(self, context: int | None = None) -> None:
         for block in self._blocks[::-1]:
-            self.release(block)
+            if context in (None, block.context):
+                self.release(block)
 
     def _arena_address(self, size: int, gap: int) -> int:
         """The first room after the last that was given, so that freed memory is reused late."""
@@ -209,8 +216,22 @@ class CudaMemory:
         block = self.checked(address, span, verb, on_device)
         if holder := block or self.registered(address, span):
             start = address - holder.address
-            self.ordering.touch(holder.allocation, BufferAccess(start, start + span, size, verb))
+            access = BufferAccess(start, start + span, size, verb)
+            self.ordering.touch(holder.allocation, access)
+            if holder.read_only and verb == "writes":
+                self._check_writable(holder, access)
         return block
+
+    def _check_writable(self, block: MemoryBlock, access: BufferAccess) -> None:
+        session, words = self.ordering.session, f"the read-only part of {block.allocation.label}"
+        for each in block.read_only:
+            closed = BufferAccess(each.start, each.stop, len(each), "reads")
+            if access.conflicts_with(closed):
+                message = f"out of bounds: a write to {words}"
+                session.fault("out-of-bounds", message, self.ordering.caller())
+            elif access.may_conflict_with(closed):
+                remedy = "map that part at an address of its own"
+                session.doubt(f"a write may reach {words}", remedy, self.ordering.caller())
 
     def registered(self, address: int, size: int) -> MemoryBlock | None:
         """The registered block that holds all of a range."""
@@ -218,6 +239,13 @@ class CudaMemory:
         if block and block.kind == MemoryKind.REGISTERED:
             return block if address + size <= block.address + block.size else None
         return None
+
+    def marking_unwritten(self, parameters: bytes) -> contextlib.AbstractContextManager[None]:
+        """Round a launch, in the pinned and managed memory that its parameters point to."""
+        if not self._poison.holders:
+            return contextlib.nullcontext()
+        words = memoryview(parameters)[: len(parameters) & -8].cast("Q")
+        return self._poison.marked(e.allocation for e in map(self.holder, words) if e)
 
     def sharing_registered(self) -> contextlib.AbstractContextManager[None]:
         """Round a launch. Only the bytes that it changed go back: other threads may write too."""
@@ -290,10 +318,12 @@ class CudaMemory:
             self.mark_written(block, address, size)
             block.last_fill = (address, size, element) if block.is_private else None
 
-    def kernel_wrote(self, allocation: Allocation) -> None:
+    def kernel_wrote(self, allocation: Allocation, access: BufferAccess) -> None:
         self._launches += 1
         if block := self.holder(allocation.address):
             block.last_fill = None
+            if block.read_only:
+                self._check_writable(block, access)
 
     def host_writes(self, allocation: Allocation) -> int | None:
         """A count that rises with each; None where the host may write unseen."""

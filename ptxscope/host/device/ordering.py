@@ -2,6 +2,7 @@
 
 Each step of a stream has a number, which rises. A clock holds, for each stream, the last step that
 is known to be over. Where CUDA may or may not wait, a wait is assumed, so a race found is real.
+What may or may not be a race is a doubt, which counts against a change that brings it in.
 """
 
 import contextlib
@@ -18,6 +19,7 @@ from ptxscope.host.device.queues import Clock, CudaStream, NodeType, QueuedWork
 from ptxscope.host.session import Session
 
 _MOST_ACCESSES = 64  # that are remembered of one stream, in one allocation
+_ADD_WAIT = "make the later wait for the earlier, as with an event"
 
 
 class BufferAccess(NamedTuple):
@@ -31,10 +33,14 @@ class BufferAccess(NamedTuple):
     is_fenced: bool = False  # so it may pass a flag from one kernel to another
     has_exact_ends: bool = True  # its first byte and its last are among them
     is_done: bool = False  # before it was told of, so what it overwrote is unknown
+    may_signal: bool = False  # the host, which may poll these bytes
+
+    def may_conflict_with(self, other: "BufferAccess") -> bool:
+        is_free = self.verb == other.verb == "reads" or (self.is_atomic and other.is_atomic)
+        return not is_free and self.start < other.end and other.start < self.end
 
     def conflicts_with(self, other: "BufferAccess") -> bool:
-        is_free = self.verb == other.verb == "reads" or (self.is_atomic and other.is_atomic)
-        return not is_free and self.surely_overlaps(other)
+        return self.may_conflict_with(other) and self.surely_overlaps(other)
 
     def surely_overlaps(self, other: "BufferAccess") -> bool:
         """Whether they share an end, or a stretch longer than the gaps that both could leave."""
@@ -62,10 +68,11 @@ class _Overwrite(NamedTuple):
 
 
 class Ordering:
-    def __init__(self, legacy: CudaStream, session: Session) -> None:
-        self._legacy, self.session = legacy, session
+    def __init__(self, legacy: CudaStream, session: Session, thread: Callable[[], int]) -> None:
+        self._legacy, self.session, self._thread = legacy, session, thread
         self._numbers = itertools.count(1)
         self._host: Clock = {}
+        self._settled: Clock = {}  # by waits that CUDA promises, made by the stream's own threads
         self._blocking: Clock = {}  # all that the legacy stream waits for
         self._everything: Clock = {}
         self._step: StreamStep | None = None
@@ -86,16 +93,19 @@ class Ordering:
         if stream.is_blocking:
             self._blocking = self._joined(self._blocking, stream.clock)
 
-    def host_waits(self, clock: Clock | None = None) -> None:
+    def host_waits(self, clock: Clock | None = None, is_promised: bool = True) -> None:
         """By default, for the whole device."""
-        self._host |= self._joined(self._everything if clock is None else clock)
+        for stream, number in self._joined(self._everything if clock is None else clock).items():
+            self._host[stream] = max(number, self._host.get(stream, 0))
+            if is_promised and self._thread() in stream.threads:
+                self._settled[stream] = number
 
     def _joined(self, *clocks: Clock) -> Clock:
-        """Less what the host has waited for, since all later work follows that."""
+        """Less what is settled, since all later work follows that."""
         joined: Clock = {}
         for clock in clocks:
             for stream, number in clock.items():
-                if number > joined.get(stream, 0) and number > self._host.get(stream, 0):
+                if number > joined.get(stream, 0) and number > self._settled.get(stream, 0):
                     joined[stream] = number
         return joined
 
@@ -110,6 +120,7 @@ class Ordering:
         self, stream: CudaStream, work: QueuedWork, name: str, caller: Callable[[], str]
     ) -> Iterator[None]:
         number, overtaken = next(self._numbers), stream.last_kernels if work.is_early else range(0)
+        stream.threads.add(self._thread())
         self.follow(stream, {stream: number})
         self._everything = self._joined(self._everything, {stream: number})
         stream.last_kernels = range(number, number + (work.type == NodeType.KERNEL))
@@ -119,6 +130,7 @@ class Ordering:
             for words, view, before in self._overwrites:
                 if np.array_equal(view, before):
                     self.session.note(f"{caller()}: {words}")
+                    self.session.doubt(f"{words}; here both write the same", _ADD_WAIT, caller())
                 else:
                     self.session.fault("race", f"race: {words}", caller())
         finally:
@@ -128,8 +140,9 @@ class Ordering:
         """Before a kernel, whose own writes are known only once it has made them."""
         step = self._step
         assert step
-        if not self.may_overtake and self._joined(self._everything) == self._joined(
-            step.stream.clock
+        if not self.may_overtake and all(
+            number <= step.stream.clock.get(stream, 0) or number <= self._host.get(stream, 0)
+            for stream, number in self._everything.items()
         ):
             return
         for allocation in list(self._accesses):
@@ -153,13 +166,20 @@ class Ordering:
         assert step
         by_stream = self._accesses.setdefault(allocation, defaultdict(dict))
         self.touched.add(allocation)
+        doubted = None
         for other, earlier in self._unordered(step, by_stream):
             if access.is_fenced and other.is_fenced:
                 step.stream.clock = self._joined(
                     step.stream.clock, {earlier.stream: earlier.number}
                 )
-            elif access.conflicts_with(other):
-                self._report(allocation, access, other, earlier)
+            elif access.may_conflict_with(other):
+                is_over = earlier.number <= self._host.get(earlier.stream, 0)
+                if not is_over and access.surely_overlaps(other):
+                    self._report(allocation, access, other, earlier)
+                elif not is_over or self._thread() in earlier.stream.threads:
+                    doubted = doubted or (other, earlier)
+        if doubted:
+            self._doubt(allocation, access, *doubted)
         own = by_stream[step.stream]
         own.pop(access, None)
         own[access] = step
@@ -188,12 +208,12 @@ class Ordering:
         assert self._step
         for other, earlier in self._accesses.get(allocation, {}).get(self.stream, {}).items():
             is_over = earlier.number <= self._host.get(self.stream, 0)
-            if (
-                earlier.number in self._step.overtaken
-                and not is_over
-                and access.conflicts_with(other)
-            ):
+            if is_over or earlier.number not in self._step.overtaken:
+                continue
+            if access.conflicts_with(other):
                 self._report(allocation, access, other, earlier)
+            elif access.may_conflict_with(other):
+                self._doubt(allocation, access, other, earlier)
 
     def unfinished(self, allocation: Allocation) -> Iterator[tuple[BufferAccess, StreamStep]]:
         """The accesses that the host has not waited for."""
@@ -204,16 +224,32 @@ class Ordering:
     def _unordered(
         self, step: StreamStep, by_stream: dict[CudaStream, dict[BufferAccess, StreamStep]]
     ) -> Iterator[tuple[BufferAccess, StreamStep]]:
-        """The latest of each stream first. Forgets the streams that the host has waited for."""
+        """The latest of each stream first. Forgets the streams that are settled."""
         for stream, accesses in list(by_stream.items()):
             if stream not in self._everything:
                 del by_stream[stream]
                 continue
             for access, earlier in reversed(accesses.items()):
-                over = max(self._host.get(stream, 0), step.stream.clock.get(stream, 0))
+                over = max(self._settled.get(stream, 0), step.stream.clock.get(stream, 0))
                 if earlier.number <= over:
                     break
                 yield access, earlier
+
+    def _doubt(
+        self, allocation: Allocation, access: BufferAccess, other: BufferAccess, earlier: StreamStep
+    ) -> None:
+        step = self._step
+        assert step
+        if not self.session.observer:  # only a review reads it, and finding lines is slow
+            return
+        why, shape = "nothing makes it wait", tuple[int, ...]((*access[:3], *other[:3]))
+        if earlier.number <= self._host.get(earlier.stream, 0):
+            why, shape = "only a callback, a pageable copy or another thread's wait is between", ()
+        words = (
+            f"{step.name} {access.verb} a stretch of {allocation.label} in which "
+            f"{earlier.name} ({earlier.caller()}) {other.verb}, and {why}"
+        )
+        self.session.doubt(words, _ADD_WAIT, step.caller(), shape)
 
     def _report(
         self, allocation: Allocation, access: BufferAccess, other: BufferAccess, earlier: StreamStep

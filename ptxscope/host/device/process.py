@@ -138,9 +138,9 @@ class CudaProcess:
         for start in range(0, len(others), _MOST_COMMANDS):
             batch = others[start : start + _MOST_COMMANDS]
             self._socket.sendall(b"".join(_packed(_Command.READ, *each) for each in batch))
-            for (address, size, _), done in zip(batch, self._words(len(batch)), strict=True):
-                if done < size:
-                    raise BadAddress(address + done, "reads")
+            for piece, done in zip(batch, self._words(len(batch)), strict=True):
+                if done < piece[1]:
+                    self._move_guarded(_Command.READ, *piece, done)
         return self._mapping[:end]
 
     def load(self, address: int, kind: type[S]) -> S:
@@ -227,7 +227,14 @@ class CudaProcess:
 
     def _move(self, command: _Command, address: int, size: int) -> None:
         if (done := self._ask(command, address, size)) < size:
+            self._move_guarded(command, address, size, 0, done)
+
+    def _move_guarded(self, command: _Command, address: int, size: int, at: int, done: int) -> None:
+        """For what the client could not move. The arena's pages are never protected here."""
+        if (start := address - self.arena_address) not in self.blocks[: -size or None]:
             raise BadAddress(address + done, "reads" if command == _Command.READ else "writes")
+        target, source = (at, start) if command == _Command.READ else (start, at)
+        self._mapping.move(target, source, size)
 
     def _ask(self, command: _Command, *operands: int) -> int:
         if command in (_Command.WRITE, _Command.INVOKE):

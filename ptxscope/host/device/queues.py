@@ -132,6 +132,7 @@ class CudaStream:
     clock: Clock = field(default_factory=dict)
     last_kernels: range = range(0)  # the numbers of those that a dependent would overtake
     is_branch: bool = False  # of a graph
+    threads: set[int] = field(default_factory=set)  # of the host, that have given it work
 
     @property
     def is_blocking(self) -> bool:

@@ -46,7 +46,7 @@ class Runtime:
         self.process, self.session = process, session
         self.gpu = properties.EmulatedGpu(session.device, session.arch)
         self._legacy = CudaStream()
-        self.ordering = Ordering(self._legacy, session)
+        self.ordering = Ordering(self._legacy, session, lambda: self.thread_id)
         self.memory = CudaMemory(process, self.gpu.memory_bytes, self.ordering)
         self.guard = HostGuard(self.memory)
         self.modules = Modules(self.memory, session)

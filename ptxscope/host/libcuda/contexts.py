@@ -55,6 +55,7 @@ def _named(runtime: Runtime, context: int) -> int:
 def _end(runtime: Runtime, context: int) -> None:
     runtime.contexts.flags.pop(context, None)
     runtime.ordering.host_waits()
+    runtime.memory.release_all(context)
     if not runtime.contexts.flags:
         runtime.reset()
 

@@ -15,6 +15,7 @@ from ptxscope.host.device.runtime import Runtime
 _GRANULE = 2 << 20
 _PROPERTIES_BYTES, _LOCATION_OFFSET, _ON_DEVICE = 32, 8, 1  # of `CUmemAllocationProp`
 _ACCESS_BYTES, _FLAGS_OFFSET = 12, 8  # of `CUmemAccessDesc`
+_READ_ONLY = 1  # a `CUmemAccess_flags`
 
 
 @dataclass(eq=False)
@@ -160,6 +161,11 @@ def _expose(runtime: Runtime, reservation: _Reservation) -> None:
         allocation = Allocation(run[0].physical.name, data, is_unwritten=True, is_padded=True)
         allocation.address = address + run[0].offset
         reservation.blocks.append(block := MemoryBlock(allocation, MemoryKind.DEVICE))
+        block.read_only = [
+            range(each.offset - run[0].offset, each.end - run[0].offset)
+            for each in run
+            if each.access == _READ_ONLY
+        ]
         runtime.memory.add(block)
         for each in run:
             if content := each.physical.content:

@@ -36,7 +36,11 @@ hints(
 
 def _allocate(runtime: Runtime, kind: MemoryKind, size: int, flags: int = 0) -> int:
     runtime.forbid_in_capture()
-    return runtime.memory.allocate(kind, size, runtime.call_site(), flags).address if size else 0
+    if not size:
+        return 0
+    block = runtime.memory.allocate(kind, size, runtime.call_site(), flags)
+    block.context = [0, *runtime.thread.contexts][-1]
+    return block.address
 
 
 def allocated(runtime: Runtime, address: int, *kinds: MemoryKind) -> MemoryBlock:

@@ -102,8 +102,9 @@ def copy(
             _check_overlap(memory, block, target, source, extent)
         own = target if origin else source
         is_registered = (origin or block) and memory.registered(own.address, own.span(extent))
-        if not ((origin and block) or is_registered):  # CUDA may wait for pageable memory
-            memory.ordering.host_waits(memory.ordering.stream.clock)
+        if not ((origin and block) or is_registered):
+            # A copy to pageable memory waits. One from it may only be staged.
+            memory.ordering.host_waits(memory.ordering.stream.clock, is_promised=not block)
         size, _, _ = rows = _joined(extent, target, source)
         if origin and origin.is_private and not (block and block.is_private):
             memory.read_back(origin, list(source.rows(rows)), size)

@@ -99,7 +99,8 @@ def host_work(runtime: Runtime, function: int, *arguments: int) -> QueuedWork:
     require(function)
 
     def run() -> None:
-        runtime.ordering.host_waits(runtime.ordering.stream.clock)  # it may wake any thread
+        # It may wake any thread.
+        runtime.ordering.host_waits(runtime.ordering.stream.clock, is_promised=False)
         runtime.guard.update()
         runtime.process.invoke(function, *arguments)
         runtime.guard.suspend()

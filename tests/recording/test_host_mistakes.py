@@ -1,0 +1,97 @@
+"""Mistakes in host code that change no value on the emulator, each with a harmless twin."""
+
+import pytest
+
+import ptxscope
+from ptxscope.host import command_runs
+from ptxscope.inputs import provenance
+from ptxscope.options import Options
+from ptxscope.recording import commands
+from ptxscope.recording.store import Store
+from tests.host.building import PROGRAMS, executable
+from tests.support import write_pair
+
+QUICKLY = {"fail_on": "outputs", "estimate": False, "search": 0}
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    sources = write_pair(tmp_path_factory.mktemp("waits"), (PROGRAMS / "waits.cu").read_text())
+    return [executable(each, each.parent) for each in sources]
+
+
+@pytest.mark.parametrize(
+    ("part", "outcome", "kind"),
+    [
+        ("unwritten", "failed", "unwritten"),
+        ("part of a page", "failed", "race"),
+        ("context", "failed", "out-of-bounds"),
+        ("read-only", "failed", "out-of-bounds"),
+        ("beside", "unknown", "unproven-order"),
+        ("sparse", "unknown", "unproven-order"),
+        ("signal", "unknown", "unproven-order"),
+        ("same values", "unknown", "unproven-order"),
+        ("columns", "unknown", "unproven-order"),
+        ("moved column", "unknown", "unproven-order"),
+        ("callback", "unknown", "unproven-order"),
+        ("pageable", "unknown", "unproven-order"),
+        ("thread", "unknown", "unproven-order"),
+    ],
+)
+def test_a_mistake_does_not_pass_and_its_twin_does(programs, part, outcome, kind):
+    result = ptxscope.diff(*programs, run=f"{{}} '{part}'", kernel="add", **QUICKLY)
+    found = [each for each in (result.outputs, *(k.outputs for k in result.kernels)) if each]
+    assert result.outcome == outcome, result.reason
+    assert kind in {each.fault_kind for each in found} | {g.kind for e in found for g in e.gaps}
+    twin = ptxscope.diff(*programs, run=f"{{}} '{part}' harmless", kernel="add", **QUICKLY)
+    assert twin.outcome == "passed", twin.reason
+
+
+def test_stale_object_files_are_found_in_a_program_that_is_linked_afresh(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files = {
+        "k.cu": '#include "k.h"\n__global__ void k() {}\nvoid launch() { k<<<1, 1>>>(); }\n',
+        "host.cpp": '#include "host.h"\nvoid launch();\nint main() { launch(); }\n',
+        "unlinked.cpp": '#include "unlinked.h"\n',
+    }
+    headers = dict.fromkeys(("k.h", "host.h", "unlinked.h"), "")
+    for name, text in (files | headers).items():
+        (tmp_path / name).write_text(text)
+
+    def stale(script):
+        side = commands.CommandSide(tmp_path / "k.cu", None, (), tmp_path, lambda _: False)
+        options = Options.of({"run": f"{script} && nvcc k.o host.o -o app && ./app"})
+        return commands.record(side, options, Store(tmp_path, 1)).stale
+
+    assert not stale("nvcc -c k.cu && g++ -c host.cpp unlinked.cpp")
+    for name in headers:
+        (tmp_path / name).write_text("#define EDITED\n")
+    assert stale("true") == ("host.h", "k.h")
+
+
+def test_the_subfolders_of_a_shared_folder_are_not_searched(tmp_path):
+    (tmp_path / "other").mkdir()
+    for name in ("own.h", "other/stray.h"):
+        (tmp_path / name).touch()
+    assert set(provenance._listing(frozenset([tmp_path]), 0)) == {"own.h", "stray.h"}
+    tmp_path.chmod(0o1777)
+    assert set(provenance._listing(frozenset([tmp_path]), 1)) == {"own.h"}
+
+
+def test_address_sanitizer_finds_a_copy_that_overruns_the_hosts_array(tmp_path, capfd):
+    (source := tmp_path / "copy.cu").write_text(
+        """__global__ void fill(int* out) { out[threadIdx.x] = 1; }
+        int main(int, char** words) {
+            int* values;
+            cudaMalloc(&values, 128);
+            fill<<<1, 32>>>(values);
+            void* own = malloc(atoi(words[1]));
+            cudaMemcpy(own, values, 128, cudaMemcpyDeviceToHost);
+            free(own);
+        }"""
+    )
+    script = f"cd '{tmp_path}' && nvcc -Xcompiler -fsanitize=address {source.name} && ./a.out 128"
+    command = ["sh", "-c", f"{script} && echo fits && ./a.out 32"]
+    assert command_runs.run(command, Options(), command_runs.Streams()).outcome == "failed"
+    printed = capfd.readouterr()
+    assert "fits" in printed.out and "heap-buffer-overflow" in printed.err
