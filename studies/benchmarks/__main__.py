@@ -12,7 +12,7 @@ import pandas as pd
 
 import ptxscope
 from ptxscope.toolchain import tools
-from studies.benchmarks import emulator, estimate, programs, reviews, static
+from studies.benchmarks import emulator, estimate, programs, reviews, static, throughput
 from studies.tables import markdown_table, publish
 
 PARTS = (
@@ -23,6 +23,8 @@ PARTS = (
     static.scaling,
     emulator.peers,
     emulator.limits,
+    throughput.atomics,
+    throughput.assorted,
     emulator.growth,
     emulator.corpus,
     estimate.estimates,

@@ -209,19 +209,19 @@ def limits(scratch: Path) -> Iterator[Row]:
     )
     native = ctypes.CDLL(str(scratch / "native.so"))
 
-    def row(name: str, ours: float, done: EmulatedRun, peer: float) -> Row:
+    def row(name: str, ours: float, done: EmulatedRun, peer: float, target: str = "") -> Row:
         result = f"{ours / peer:.1f}x; {_rate(ours, done)}"
         return Row(
             f"Emulator, {name}, against g++ -O2",
             f"{ours * 1e3:.1f} ms",
             f"{peer * 1e3:.1f} ms",
             result,
-            "",
+            target,
         )
 
-    for name, sizes in (
-        ("that matmul", (SIZE,) * 3),
-        (f"one block of it, {DEPTH:,} deep", (TILE, TILE, DEPTH)),
+    for name, sizes, target in (
+        ("that matmul", (SIZE,) * 3, "1,500 million"),
+        (f"one block of it, {DEPTH:,} deep", (TILE, TILE, DEPTH), "1,000 million"),
     ):
         ours, done = _matmul(*sizes)
         a, b, c = done.run.buffers.values()
@@ -230,7 +230,7 @@ def limits(scratch: Path) -> Iterator[Row]:
             functools.partial(native.matmul, a.ctypes, b.ctypes, expected.ctypes, *sizes)
         )
         np.testing.assert_allclose(c, expected, atol=1e-3)
-        yield row(name, ours, done, peer)
+        yield row(name, ours, done, peer, target)
 
     (scratch / "loops.cu").write_text(LOOPS)
     (kernel,) = Input(scratch / "loops.cu", BuildSettings(), "one_warp").load("sm_80")
@@ -247,7 +247,7 @@ def limits(scratch: Path) -> Iterator[Row]:
 
 def growth(scratch: Path) -> Iterator[Row]:
     few, many = (_matmul(rows, SIZE, SIZE)[0] for rows in (SIZE, 10 * SIZE))
-    yield ratio("Emulator, ten times the threads", many, few, "≤ 12x")
+    yield ratio("Emulator, ten times the threads", many, few, "≤ 11x")
     (source := scratch / "loops.cu").write_text(LOOPS)
     (scratch / "launch.toml").write_text(
         'kernel = "strided"\ngrid = 3\nblock = 256\n'
