@@ -1,6 +1,7 @@
 #include "races/history.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace ptxscope {
 namespace {
@@ -30,6 +31,23 @@ void report(const Accessor& by, ConflictKind kind, const Access& earlier, const 
                            Conflict{kind, by.address, earlier, later});
 }
 
+// For one pass over a word's accesses. Most repeat the last one's conflict, as when every warp of a
+// block stores the same sum.
+class Reporter {
+ public:
+  explicit Reporter(const Accessor& by) : by_(by) {}
+
+  void operator()(ConflictKind kind, const Access& earlier, const Access& later) {
+    if (const std::pair key{kind, earlier.site}; std::exchange(last_, key) != key) {
+      report(by_, kind, earlier, later);
+    }
+  }
+
+ private:
+  const Accessor& by_;
+  std::optional<std::pair<ConflictKind, u32>> last_;
+};
+
 void mark_racy(const Accessor& by, const Access& read) {
   by.evidence.racy_reads.insert(Evidence::key(read.site, read.thread, by.address));
 }
@@ -38,7 +56,9 @@ void mark_racy(const Accessor& by, const Access& read) {
 
 // Causality order: by synchronisation, or by way of a read that observed the write.
 bool History::is_ordered(const Accessor& by, const Write& write) {
-  if (by.follows(write) || write.observers.count(by.order.thread(by.lane)) != 0) return true;
+  if (by.follows(write)) return true;
+  if (write.observers.empty()) return false;
+  if (write.observers.count(by.order.thread(by.lane)) != 0) return true;
   by.steps += write.observers.size();
   return std::any_of(write.observers.begin(), write.observers.end(), [&](const auto& each) {
     return by.order.knows(by.lane, each.first, Group::thread, each.second);
@@ -110,6 +130,7 @@ void History::remember(const Read& read) {
 
 void History::check_reads(const Accessor& by, const Access& access) {
   by.steps += reads_.size();
+  Reporter report_once(by);
   std::erase_if(reads_, [&](const Read& read) {
     if ((read.bits & access.bits) == 0) return false;
     if (by.follows(read)) return access.order == Order::weak && covers(by, access, read);
@@ -123,7 +144,7 @@ void History::check_reads(const Accessor& by, const Access& access) {
     }
     // A store that follows the one which was read begins a new value, even if it is equal today.
     const bool repeats = read.source && agree(*read.source, access) && !by.follows(*read.source);
-    report(by, repeats ? ConflictKind::repeat : ConflictKind::read, read, access);
+    report_once(repeats ? ConflictKind::repeat : ConflictKind::read, read, access);
     if (!repeats) mark_racy(by, read);
     // One that repeats is safe while its source is remembered, since any other value conflicts.
     return true;
@@ -138,6 +159,7 @@ u32 History::write(const Accessor& by, const Access& access, u32 word) {
   const bool continues =
       access.is_atomic && !writes_.empty() && are_morally_strong(by, access, writes_.back());
   bool loses = false;
+  Reporter report_once(by);
   by.steps += writes_.size();
   std::erase_if(writes_, [&](Write& write) {
     if ((write.bits & access.bits) == 0) return false;
@@ -151,7 +173,7 @@ u32 History::write(const Accessor& by, const Access& access, u32 word) {
     }
     const bool differs = !agree(write, access);
     const auto racing = differs ? ConflictKind::overwrite : ConflictKind::repeat;
-    report(by, is_strong ? ConflictKind::volatiles : racing, write, access);
+    report_once(is_strong ? ConflictKind::volatiles : racing, write, access);
     // A volatile flag that two threads pass back and forth must keep its order.
     if (is_strong) return false;
     loses = loses || write.sticks;
