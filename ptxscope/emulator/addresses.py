@@ -30,7 +30,7 @@ class NamedAddress:
         return f"{noun} {self.offset // self.unit} of {self.label}"
 
     def outside(self) -> str:
-        """For an access from here that leaves the buffer or variable."""
+        """Describes an access here that leaves the buffer or variable."""
         if self.size is None:
             return self.label
         if self.offset <= -_FAR:
@@ -47,7 +47,7 @@ def is_shared(address: int) -> bool:
 
 
 def named(launch: Launch, address: int, local_offset: int = 0, local_size: int = 0) -> NamedAddress:
-    """`address` is generic. Only the core knows where a local one lies in its variable."""
+    """Names a generic address. Only the core knows where a local one lies in its variable."""
     if is_shared(address):
         return _in_shared_memory(launch, address)
     if address >> 32 == LOCAL_WINDOW >> 32:

@@ -51,13 +51,16 @@ class CheckedRun:
     _requests: Sequence[Array] = ()
 
     def traffic(self) -> traffic.Counted | None:
-        """It has requests only if the launch asked for them."""
+        """Returns the counts of traffic.
+
+        They include requests only if the launch asked for those.
+        """
         if self._tallies is None:
             return None
         return traffic.Counted(self._ops, self._tallies, traffic.joined(self._requests))
 
     def reached(self) -> Array:
-        """For each of the program's operations, whether some thread ran it, past its guard."""
+        """Says for each operation whether some thread ran it, past its guard."""
         return np.zeros(0, bool) if self._tallies is None else sites_run(self._tallies)
 
     def _visited(self) -> Iterator[tuple[Op, Instruction, Tally]]:
@@ -68,7 +71,7 @@ class CheckedRun:
                 yield op, op.instruction, Tally(*row)
 
     def outcomes(self) -> Iterator[tuple[Instruction, tuple[bool, ...]]]:
-        """Each instruction that was reached; and again, with its outcomes, if it was observed."""
+        """Yields each instruction reached, and the ways that each observed comparison came out."""
         for op, instruction, tally in self._visited():
             if op.name == "observe":  # it counts a comparison that fails as skipped
                 seen = {False: tally.skipped > 0, True: tally.skipped < tally.threads}
@@ -77,7 +80,7 @@ class CheckedRun:
                 yield instruction, ()
 
     def counts(self) -> list[Counts]:
-        """For each instruction that some thread came to."""
+        """Returns the counts of each instruction that some thread came to."""
         found: list[Counts] = []
         for op, instruction, (threads, skipped, requested, distinct, _, flops) in self._visited():
             if decode(instruction.opcode).space in ("const", "param"):
@@ -105,7 +108,7 @@ class _Examined(NamedTuple):
 
 
 def check(launch: Launch, schedule: Schedule | None = None) -> CheckedRun:
-    """With a `schedule`, it runs just that once, and looks for no races."""
+    """Runs a launch under every check. With a `schedule` it runs once, and looks for no races."""
     try:
         if launch.blocks > MOST_BLOCKS:
             return CheckedRun(
@@ -138,7 +141,7 @@ def _examine(runner: Runner) -> _Examined:
 
 
 def _distinct(launch: Launch, found: Sequence[CoreFault]) -> list[CoreFault]:
-    """The first of each code. Bad accesses do not follow from each other, so each line's."""
+    """Keeps the first fault of each code, and for bad accesses the first on each line."""
     first: dict[Hashable, CoreFault] = {}
     for each in found:
         instruction = launch.kernel.program.ops[each.site].instruction

@@ -43,7 +43,7 @@ class Allocation:
         return f"`{self.name}`" if self.space == "global" else f"{self.space} `{self.name}`"
 
     def fill_page(self, offset: int) -> int:
-        """Gives how many bytes that took."""
+        """Fills the page at this offset if it is still empty, and returns the bytes filled."""
         if not self.filler or offset // native.PAGE_BYTES in self._filled:
             return 0
         filled = self.filler(self.data, offset)
@@ -54,7 +54,10 @@ class Allocation:
 
 
 def untouched_zeros(size: int) -> Array:
-    """They take no memory until written. NumPy's own use huge pages, which one write brings in."""
+    """Returns zeros that take no memory until written.
+
+    NumPy's own use huge pages, which one write brings in.
+    """
     if size <= mmap.PAGESIZE * 256:
         return np.zeros(size, np.uint8)
     no_reserve = 0x4000  # Linux's MAP_NORESERVE, which Python names only from 3.13
@@ -67,7 +70,7 @@ def untouched_zeros(size: int) -> Array:
 
 
 class Device:
-    """For one thread at a time. Separate devices run side by side."""
+    """A GPU's memory, for one thread at a time. Separate devices run side by side."""
 
     def __init__(self, skipped_slots: int = 0) -> None:
         """Devices that skip different numbers of slots give their allocations other addresses."""
@@ -81,7 +84,10 @@ class Device:
         self.handle = native.CoreHandle("device", filler)
 
     def add(self, allocation: Allocation) -> Allocation:
-        """Its bytes stay the caller's. One with no address is given one, aligned as CUDA's are."""
+        """Maps an allocation without copying it.
+
+        One with no address is given one, aligned as CUDA's are.
+        """
         size = allocation.data.size
         if not allocation.address:
             allocation.address = self.free_address(size)
@@ -118,7 +124,7 @@ class Device:
 
     @contextlib.contextmanager
     def viewing(self, allocation: Allocation, viewed: Array) -> Iterator[None]:
-        """Meanwhile it is a fault to write a byte of it for which `viewed` has a 0."""
+        """Within the `with`, it is a fault to write a byte for which `viewed` has a 0."""
         native.call("device_set_viewed", self.handle, allocation.address, viewed.ctypes.data)
         try:
             yield
@@ -130,7 +136,7 @@ class Device:
         del self.allocations[allocation.address]
 
     def nearest(self, address: int) -> Allocation | None:
-        """The one that an address lies in, or that it most likely strayed from."""
+        """Returns the allocation that an address lies in, or most likely strayed from."""
 
         def distance(each: Allocation) -> int:
             return max(each.address - address, address - each.address - each.data.size + 1, 0)
@@ -139,14 +145,17 @@ class Device:
         return found if found and distance(found) < 1 << _SLOT_BITS - 1 else None
 
     def unwritten_bits(self, address: int, size: int) -> Array:
-        """A mask for each byte of a range that lies in one allocation."""
+        """Returns the mask of unwritten bits of each byte, for a range in one allocation."""
         bits = np.zeros(size, np.uint8)
         if size:
             native.call("device_read_undefined", self.handle, address, size, bits.ctypes.data)
         return bits
 
     def mark_written(self, address: int, size: int, unwritten: Array | None = None) -> None:
-        """After the host writes a range. A copy within the device brings its source's masks."""
+        """Records that the host wrote a range.
+
+        A copy within the device passes its source's masks.
+        """
         assert unwritten is None or unwritten.nbytes == size
         if size:
             bits = None if unwritten is None else np.ascontiguousarray(unwritten)

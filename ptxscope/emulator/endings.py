@@ -23,7 +23,10 @@ def are_equal(first: Run, second: Run, allocation: Allocation) -> bool:
 
 
 def are_far_apart(first: Run, second: Run, allocation: Allocation) -> bool:
-    """Past any rounding. A float may lie in a buffer of any type, as beside a flag in one word."""
+    """Whether two runs left a buffer further apart than rounding explains.
+
+    A float may lie in a buffer of any type, as beside a flag in one word.
+    """
     a, b = _contents(first, second, allocation)
     if np.array_equal(a, b):
         return False
@@ -38,7 +41,10 @@ def are_far_apart(first: Run, second: Run, allocation: Allocation) -> bool:
 
 
 def _differ_by_rounding(a: Array, b: Array, rtol: float) -> bool:
-    """An integer that is taken for a float is mostly tiny, or NaN if it is negative."""
+    """Whether both look like floats and are close.
+
+    An integer that is taken for a float is mostly tiny, or NaN if it is negative.
+    """
     with np.errstate(all="ignore"):
         sizes = np.abs(a.astype(np.float64))
     bits = f"u{a.itemsize}"
@@ -67,7 +73,10 @@ def _sorted(values: Array) -> Array:
 
 
 def _are_close(a: Array, b: Array, rtol: float) -> bool:
-    """Floats may be apart by their rounding, which a sum that cancels takes from its like."""
+    """Whether floats agree within `rtol` of themselves and of their median.
+
+    The median allows for sums that cancel.
+    """
     bits = f"u{a.itemsize}"
     unequal = a.view(bits) != b.view(bits)
     if not rtol or not unequal.any():

@@ -207,7 +207,10 @@ def race_of(launch: Launch, conflict: Conflict) -> Fault:
 
 
 def overtaking_of(launch: Launch, held: Access, label: str) -> Fault:
-    """`label` names a result that changed when this access came late; it is empty for a fault."""
+    """Describes an access that must not come late.
+
+    `label` names the result that then changes, and is empty if the launch faults instead.
+    """
     op, thread = launch.kernel.program.ops[held.site], _thread(launch, held.thread)
     effect = f"{label} ends with other values" if label else "the launch faults"
     return Fault(

@@ -21,7 +21,7 @@ _PAST_L1 = ("volatile", "cg", "cv", "relaxed", "acquire")
 
 
 class Idiom(CoreEnum):
-    """The core has a switch for each."""
+    """A way of relying on more than the ISA promises. The core has a switch for each."""
 
 
 class Description(NamedTuple):
@@ -84,7 +84,7 @@ def _finished(runner: Runner, schedule: Schedule) -> Run:
 
 
 def relying_on(launch: Launch, idiom: Idiom) -> Iterator[Fault]:
-    """For a launch with no fault."""
+    """Yields the races that a faultless launch has once this idiom is refused."""
     with Runner(launch) as runner:
         report = _finished(runner, Schedule(refused_idioms=1 << idiom)).report
         for found in report.faults:
@@ -106,7 +106,10 @@ def _counts(launch: Launch, conflict: Conflict, idiom: Idiom) -> bool:
 
 
 def steering_races(launch: Launch, with_peeks: bool) -> Iterator[Fault]:
-    """The racy reads that reach a branch. A peek is at what atomics update, or at a flag."""
+    """Yields the racy reads that reach a branch.
+
+    A peek is a read of a flag, or of what atomics update.
+    """
     program, schedules = launch.kernel.program, [races.FORWARD, Schedule(is_reversed=True)]
     with Runner(launch) as runner:
         runs = (_finished(runner, each) for each in schedules)
@@ -120,7 +123,7 @@ def steering_races(launch: Launch, with_peeks: bool) -> Iterator[Fault]:
 
 
 def _sets_flag(program: Program, store: Op) -> bool:
-    """Whether it stores a value that is one for the whole launch."""
+    """Whether a store's value is the same in every thread of the launch."""
 
     def is_fixed(register: Register, seen: frozenset[Register]) -> bool:
         if register in program.uniform_registers:

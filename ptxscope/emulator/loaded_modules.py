@@ -17,14 +17,20 @@ def label_of(symbol: str) -> str:
 
 
 class LoadedModule:
-    """A variable is placed when it is first named, and keeps its value between launches."""
+    """A module on a device.
+
+    A variable is placed when first named, and keeps its value between launches.
+    """
 
     def __init__(self, device: Device, module: Module) -> None:
         self.device, self.module = device, module
         self.variables: dict[str, Allocation] = {}
 
     def variable(self, symbol: str) -> Allocation:
-        """`symbol` is `FUNCTION:NAME` for one that is declared inside a function."""
+        """Returns a variable's allocation.
+
+        `symbol` is `FUNCTION:NAME` for one declared inside a function.
+        """
         if symbol not in self.variables:
             declared = self._declaration(symbol)
             content = np.zeros(declared.size, np.uint8)

@@ -46,7 +46,7 @@ def _stalled(function: Function) -> Function:
 
 
 def uses(launch: Launch) -> Iterator[tuple[Allocation, Use]]:
-    """Of the first block and the last, for a `stalled` launch. Nothing is committed."""
+    """Yields what a `stalled` launch's first and last blocks touch. Nothing is committed."""
     for block in {0, math.prod(launch.grid) - 1}:
         with Runner(dataclasses.replace(launch, sample=[block])) as runner:
             found = runner.run(Schedule()).report.uses

@@ -34,12 +34,12 @@ class Verdict(NamedTuple):
 
 
 def name_of(conflict: Conflict) -> tuple[ConflictKind, frozenset[int]]:
-    """It is the same in every run, whichever access came first."""
+    """Returns a conflict's key, which is the same whichever access came first."""
     return conflict.kind, frozenset((conflict.earlier.site, conflict.later.site))
 
 
 def watched_run(runner: Runner, schedule: Schedule) -> Run:
-    """A run that kept the history of every word that needed it."""
+    """Runs a schedule again until every word that needs a history has one."""
     run = runner.run(schedule, may_stop=True)
     for _ in range(_MOST_REPEATS):
         if not run.report.has_suspects or run.report.stop:
@@ -50,7 +50,10 @@ def watched_run(runner: Runner, schedule: Schedule) -> Run:
 
 
 def judge(runner: Runner, first: Run, second: Run, is_second_new: bool) -> Verdict:
-    """`is_second_new` says that the second schedule had racy reads which the first did not."""
+    """Decides which conflicts matter.
+
+    `is_second_new` says that the second schedule had racy reads which the first did not.
+    """
     found = {name_of(c): c for run in (second, first) for c in run.report.conflicts}
     conflicts = sorted(found.values(), key=lambda c: (c.kind, c.later.site, c.earlier.site))
     reads, overwrites, _, volatiles = (
@@ -117,7 +120,7 @@ class _Tracer:
     stopped: RunReport | None = None  # of a run that could not finish
 
     def reached(self, conflicts: Sequence[Conflict]) -> set[FaultCode]:
-        """Where the values of these conflicts' reads go."""
+        """Says whether these conflicts' reads reach results, addresses or branches."""
         sites = {access.site for each in conflicts for access in (each.earlier, each.later)}
         reports = [self.runner.run(schedule, sites).report for schedule in self.schedules if sites]
         self.stopped = next((each for each in reports if each.stop), self.stopped)
@@ -133,7 +136,10 @@ class _Tracer:
 
 
 def _print_otherwise(first: RunReport, second: RunReport) -> bool:
-    """Threads print in any order, and a ticket or a time rightly varies."""
+    """Whether two runs print other text.
+
+    Threads print in any order, and a ticket or a time rightly varies.
+    """
     if second.stop or first.used_atomic_result or first.read_clock:
         return False
     return sorted(text_of(first.printed)) != sorted(text_of(second.printed))

@@ -44,7 +44,7 @@ class CoreFault(Struct, frozen=True):
 
 
 class Use(Struct, frozen=True):
-    """Of one allocation, in distinct bytes."""
+    """How a run used one allocation, in distinct bytes."""
 
     address: int
     read: int

@@ -26,7 +26,10 @@ class Residency(NamedTuple):
 def of(
     kernel: Kernel, block: Triple, shared_bytes: int, device: str | None, arch: str | None = None
 ) -> Residency | None:
-    """None if that is unknown. `arch` is the GPU's, where it is not that of the code."""
+    """Returns how many blocks fit at once, or None if unknown.
+
+    `arch` is the GPU's, where it is not that of the code.
+    """
     machine, arch = kernel.machine, arch or kernel.build.arch
     shared = machine.shared_bytes + shared_bytes
     held = occupancy(arch, math.prod(block), machine.registers, shared, machine.barriers)

@@ -209,7 +209,10 @@ class Runner:
     def run(
         self, schedule: Schedule, traced: Collection[int] | None = None, may_stop: bool = False
     ) -> "Run":
-        """With `traced`, it follows the racy reads at those sites in place of unwritten memory."""
+        """Runs one schedule.
+
+        With `traced`, it follows the racy reads at those sites in place of unwritten memory.
+        """
         is_plain = schedule.interleaving == "warp" and not schedule.refused_idioms
         if self.parts and is_plain and traced is None and not self.launch.cached_lines:
             if merged := self._run_in_parts(schedule, may_stop):
@@ -309,7 +312,7 @@ class Runner:
 
 
 class Run:
-    """One that has ended. What it wrote reaches the device only when it is committed."""
+    """A run that has ended. What it wrote reaches the device only when it is committed."""
 
     def __init__(
         self, launch: Launch, handle: native.CoreHandle, counters: native.CoreHandle | None
@@ -344,7 +347,7 @@ class Run:
 
     @functools.cached_property
     def ops(self) -> dict[int, Op]:
-        """Those that some thread ran, by site."""
+        """The operations that some thread ran, by site."""
         ops = self.launch.kernel.program.ops
         return {site: ops[site] for site in np.flatnonzero(sites_run(self.tallies())).tolist()}
 
@@ -354,7 +357,7 @@ class Run:
 
     @property
     def written(self) -> list[Allocation]:
-        """Apart from the heap."""
+        """The allocations that it wrote, apart from the heap."""
         known = self.launch.device.allocations
         return [known[e.address] for e in self.report.uses if e.written and e.address in known]
 

@@ -27,7 +27,7 @@ _FLOAT_SUMS = ("atom.add.f", "atom.add.bf")
 
 
 class Variation(NamedTuple):
-    """By allocation, what `launch/side_run.py` has by name."""
+    """What other schedules leave in each allocation. `launch/side_run.py` has the same by name."""
 
     contents: Mapping[Allocation, Array]
     beyond_rounding: frozenset[Allocation]
@@ -43,7 +43,7 @@ class Explored(NamedTuple):
 
 
 def explore(runner: Runner, first: Run, second: Run, verdict: Verdict) -> Explored:
-    """For a launch in which the forward and the backward run found no fault."""
+    """Tries seeded schedules, once the forward and the backward run have found no fault."""
     launch, sites = runner.launch, _talking_sites(first)
     varying = [second] if launch.keeps_variation and _varies(first, second) else []
     # A single sum has the same bits in reverse fairly often.
@@ -83,14 +83,17 @@ def _strong_accesses(run: Run) -> dict[int, Op]:
 
 
 def _talking_sites(run: Run) -> list[int]:
-    """There are none unless some strong access writes, and the value of some is used."""
+    """Returns the sites of strong accesses, if one of them writes and the value of one is used."""
     ops = _strong_accesses(run)
     writes = any(not op.name.startswith("ld.") for op in ops.values())
     return list(ops) if writes and any(op.results for op in ops.values()) else []
 
 
 def _schedules(sites: Sequence[int], first: Run, second: Run) -> Iterator[Schedule]:
-    """Each site is in two at least. The fewer that share a schedule, the surer its test."""
+    """Yields schedules that delay each site at least twice.
+
+    The fewer sites that share a schedule, the surer its test.
+    """
     affordable = _STEPS // max(first.report.steps, 1)
     count = max(min(affordable, max(2 * len(sites), _USUAL), _MOST) // 2 * 2, _FEWEST)
     groups = max(min(len(sites), count // 2), 1)
@@ -101,7 +104,7 @@ def _schedules(sites: Sequence[int], first: Run, second: Run) -> Iterator[Schedu
 
 
 def _changes(first: Run, other: Run, buffers: Sequence[Allocation]) -> list[Allocation]:
-    """A run that did not finish shows nothing."""
+    """Returns the buffers that `other` leaves far from `first`, or [] if it did not finish."""
     return [e for e in buffers if other.is_complete and endings.are_far_apart(first, other, e)]
 
 
@@ -132,7 +135,10 @@ def _varies(first: Run, other: Run) -> bool:
 
 
 def _sums_in_any_order(run: Run) -> bool:
-    """Two terms give one sum in either order. Shared memory has no count of its places."""
+    """Whether some place may get more than two atomic sums.
+
+    Two terms give one sum in either order. Shared memory has no count of its places.
+    """
     tallies = run.tallies()
     sums = {
         op: Tally(*tallies[site].tolist())

@@ -22,7 +22,10 @@ _BY_WIDTH = ("wavefronts", "ideal_wavefronts")
 
 
 def _row_type(name: str) -> np.dtype[Any]:
-    """Signed, so that differences of counts do not wrap."""
+    """Returns a core struct as a NumPy type.
+
+    It is signed, so that differences of counts do not wrap.
+    """
     fields = np.dtype(core_interface.c_type(name)).descr
     return np.dtype([(field, np.int64, *shape) for field, _, *shape in fields])
 
@@ -32,7 +35,7 @@ LINE = _row_type("Line")
 
 
 class Counted(NamedTuple):
-    """What some blocks did."""
+    """The instructions and the memory requests of some blocks."""
 
     ops: Sequence[Op]
     tallies: Array  # by site, as `Run.tallies` gives them

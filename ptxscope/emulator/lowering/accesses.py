@@ -50,7 +50,7 @@ def _ordering(code: Operands, op: Modifiers) -> dict[str, Any]:
 
 
 def _elements(code: Operands, op: Modifiers, operand: Operand) -> tuple[str, int]:
-    """Their type and number."""
+    """Returns the type and the number of the elements that an access moves."""
     (kind,), count = op.types, op.opcode.vector
     kind, count = ("b64", 2 * count) if kind == "b128" else (kind, count)
     is_whole = len(code.items(operand)) == count and count.bit_count() == 1
@@ -60,7 +60,7 @@ def _elements(code: Operands, op: Modifiers, operand: Operand) -> tuple[str, int
 
 
 def _parameter(code: Operands, address: Operand, size: int, count: int) -> list[Register] | None:
-    """A kernel's parameter at a fixed place is a constant of the launch."""
+    """Reads a kernel's parameter at a fixed offset as a constant of the launch, if it is one."""
     base, start = address.items if isinstance(address, Compound) else (address, None)
     offset = code.parameter_offset(base)
     if offset is None or not isinstance(start, int):
@@ -72,7 +72,10 @@ def _parameter(code: Operands, address: Operand, size: int, count: int) -> list[
 
 
 def _used_part(code: Operands, target: Operand) -> int:
-    """A bit for each element that is used, or 0 for the whole. NVVM widens loads past their end."""
+    """Returns a bit for each element that is used, or 0 for all.
+
+    NVVM widens loads past their end.
+    """
     used = [code.is_used(each) for each in code.items(target)]
     return 0 if all(used) else sum(each << n for n, each in enumerate(used))
 
@@ -167,7 +170,10 @@ def _atomic(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
 
 
 def _wide_atomic(code: Operands, op: Modifiers, name: str, operands: Sequence[Operand]) -> None:
-    """The core takes the lower halves of both operands, and then the upper."""
+    """Lowers a 128-bit atomic.
+
+    The core takes the lower halves of both operands, and then the upper.
+    """
     if op.name != "atom" or name not in _SWAPS:
         raise op.unknown()
     _drop_hints(op)

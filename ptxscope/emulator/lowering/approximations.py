@@ -89,7 +89,10 @@ def _error(
 
 
 def _is_exact(code: Emitter, name: str, held: str, a: Register, value: Register) -> Register:
-    """Where the GPU makes no error. For a division, `a` is the divisor."""
+    """Tests for the arguments at which the GPU makes no error.
+
+    For a division, `a` is the divisor.
+    """
     is_zero = code.pure(f"eq.{held}", value, code.real(0, held))
     if name == "ex2":
         return code.bitwise("or", is_zero, code.pure("eq.f32", a, code.pure("rzi.f32", a)))
@@ -110,7 +113,7 @@ def with_noise(code: Emitter, name: str, kind: str, a: Register, value: Register
 
 
 def at_worst(code: Emitter, name: str, a: Register, value: Register) -> Register:
-    """Less the error that the ISA allows, or the measured one where that is larger."""
+    """Lowers a result by the error that the ISA allows, or by the measured one if larger."""
     errors = (_error(code, x, "f32", a, value) for x in (ALLOWED[name], _MEASURED[name, "f32"]))
     moved = code.pure("sub.f32", value, code.pure("max.f32", *errors))
     is_kept = code.bitwise(

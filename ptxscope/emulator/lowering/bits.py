@@ -78,7 +78,10 @@ def _boolean(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None
 
 
 def _from_truth_table(code: Operands, table: int, inputs: Sequence[Register]) -> Register:
-    """By cases on the first input, which the upper half of the table is for."""
+    """Builds a function of bits by cases on its first input.
+
+    The table's upper half is for a set bit.
+    """
     if not inputs:
         return code.uniform(-table)
     first, *rest = inputs
@@ -98,7 +101,10 @@ def _from_truth_table(code: Operands, table: int, inputs: Sequence[Register]) ->
 
 
 def _lop3(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
-    """With `.and` or `.or`, a predicate also gets whether the result is not zero, joined so."""
+    """Lowers `lop3`.
+
+    With `.and` or `.or`, a predicate also gets the test `result != 0`, joined to another.
+    """
     join = op.take("and", "or")
     target, *sources, table = operands[:-1] if join else operands
     if not isinstance(table, int) or len(sources) != 3:
@@ -120,7 +126,7 @@ def _shift(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
 
 
 def _limited(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> list[Register]:
-    """Counts of bits, under `.wrap` or `.clamp`."""
+    """Reads counts of bits, and limits them as `.wrap` or `.clamp` says."""
     name, limit = ("and.b32", 31) if op.need("wrap", "clamp") == "wrap" else ("min.u32", 32)
     return [code.pure(name, code.read(each, "u32"), code.uniform(limit)) for each in operands]
 
@@ -149,7 +155,10 @@ def _ones(code: Operands, start: Register, length: Register, wide: bool) -> Regi
 
 
 def _counts(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> list[Register]:
-    """The ISA allows 0 to 255. Past that the GPU takes the low byte, but not for 64-bit types."""
+    """Reads a bit field's start and length.
+
+    The ISA allows 0 to 255. Past that the GPU takes the low byte, but not for 64-bit types.
+    """
     if bits_of(op.types[0]) == 64:
         return [code.read(each, "u32") for each in operands]
     return [

@@ -64,7 +64,7 @@ class Calls:
         code.emit("exit" if code.function.is_kernel else "ret")
 
     def finish(self, code: Operands) -> None:
-        """Only now are all the function's registers known."""
+        """Tells each save and restore the function's registers, which are only now all known."""
         own = sorted({*code.registers.values(), *(start for start, _ in code.frame.values())})
         for save, restore in self._saves:
             save.sources = restore.results = own
@@ -107,7 +107,7 @@ class Calls:
         return None
 
     def _push(self, code: Operands) -> Op:
-        """Before a recursive call. A trap there says that the stack has overflowed."""
+        """Saves the frame before a recursive call, and traps if the stack overflows."""
         assert self._stack is not None
         code.emit("add.b32", [self._stack], [self._stack, _frame_bytes(code)])
         limit = code.uniform(Uniform("special", "%stack_bytes"))

@@ -11,13 +11,13 @@ from ptxscope.ptx.model import Instruction, Operand
 
 
 def reaches_cluster(instruction: Instruction) -> bool:
-    """Whether it does otherwise in a cluster of another size."""
+    """Whether the instruction's effect depends on the size of the cluster."""
     opcode = instruction.opcode
     return opcode.startswith(("barrier.cluster", "mapa")) or ".multicast::cluster" in opcode
 
 
 def rank_of(code: Operands, address: Register) -> Register:
-    """Of the block that a shared address, generic or not, lies in."""
+    """Returns the rank of the block that a shared address, generic or not, lies in."""
     return code.shifted_right(code.narrowed(address), RANK_SHIFT)
 
 

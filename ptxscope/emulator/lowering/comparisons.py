@@ -43,7 +43,7 @@ def compare(code: Operands, word: str, held: str, a: Register, b: Register) -> R
 def _tests(
     code: Operands, op: Modifiers, packed: str, operands: Sequence[Operand]
 ) -> list[Register]:
-    """One for each element of the two operands."""
+    """Compares two operands, and returns a predicate for each of their elements."""
     kind = packed.removesuffix("x2")
     if kind not in _SCALARS or (kind != packed and kind not in ("f16", "bf16")):
         raise op.unknown()

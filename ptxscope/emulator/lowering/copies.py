@@ -31,14 +31,14 @@ def _address(code: Operands, operand: Operand, space: str | None) -> Register:
 
 
 def _reduction(op: Modifiers) -> bytes:
-    """Its name, which is the operation's table; empty for a plain copy."""
+    """Returns the reduction's name, to be the operation's table. It is empty for a plain copy."""
     op.take("noftz")
     reduces = op.take("reduce") or op.name == "red"
     return op.need(*_REDUCTIONS).encode() if reduces else b""
 
 
 def _multicast(code: Operands, op: Modifiers, rest: Sequence[Operand]) -> tuple[Register, int]:
-    """The ranks, and the mode."""
+    """Returns the mask of ranks that a copy goes to, and its mode."""
     if op.take("multicast::cluster"):
         return code.read(rest[0], "b16"), CORE.kMulticasts
     return code.uniform(0), 0

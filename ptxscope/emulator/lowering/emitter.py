@@ -34,7 +34,7 @@ class LoweringMode(NamedTuple):
 
 
 class Emitter:
-    """Values of under 32 bits lie in the low bits of a narrow register."""
+    """Emits operations. Values of under 32 bits lie in the low bits of a narrow register."""
 
     def __init__(self, draft: Draft, variant: LoweringMode) -> None:
         self.draft, self.variant = draft, variant
@@ -75,7 +75,7 @@ class Emitter:
         return register
 
     def pure(self, name: str, *sources: Register, mode: int = 0) -> Register:
-        """One of core/instructions/arithmetic.cpp's operations. `mode` is its rounding."""
+        """Emits an operation of core/instructions/arithmetic.cpp. `mode` is its rounding."""
         result = self.temporary(_gives_wide(name))
         self.emit(name, [result], sources, mode=mode)
         return result
@@ -116,7 +116,7 @@ class Emitter:
         return self.pure(f"select.{bits_type(a)}", a, b, condition)
 
     def clamp(self, a: Register, low: int, high: int) -> Register:
-        """For a signed value."""
+        """Clamps a signed value."""
         kind, wide = ("s64", True) if is_wide(a) else ("s32", False)
         raised = self.pure(f"max.{kind}", a, self.uniform(low, wide))
         return self.pure(f"min.{kind}", raised, self.uniform(high, wide))
@@ -130,7 +130,7 @@ class Emitter:
         return self.fitting(self.with_constant("and", a, (1 << bits) - 1), bits)
 
     def fitting(self, a: Register, bits: int) -> Register:
-        """Notes that the bits above these are zero."""
+        """Notes that the register is zero above its low `bits`, and returns it."""
         self.used_bits[a] = bits
         return a
 
@@ -145,7 +145,7 @@ class Emitter:
     def unpack(
         self, whole: Register, bits: int, count: int, is_signed: bool = False
     ) -> list[Register]:
-        """The first part comes from the lowest bits."""
+        """Splits a register into `count` parts, from the lowest bits up."""
         if count == 1 and bits >= 32:
             return [whole]
         if is_wide(whole):

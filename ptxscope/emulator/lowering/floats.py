@@ -37,7 +37,7 @@ def _rounding(code: Operands, name: str, mode: int) -> Compute:
 
 
 def _flushing(code: Operands, op: Modifiers, kind: str) -> str:
-    """For the operations that the core flushes itself: the word in their names."""
+    """Returns the `.ftz` of an operation's name, where the core does the flushing itself."""
     return ".ftz" if kind == "f32" and not code.variant.is_noisy and op.take("ftz") else ""
 
 
@@ -54,7 +54,7 @@ def _basic(code: Operands, op: Modifiers, kind: str) -> Compute:
 
 
 def _seed(code: Operands, name: str, kind: str) -> Register | None:
-    """For random rounding; None for a sum that must keep to nearest."""
+    """Returns the seed for random rounding, or None for a sum that must keep to nearest."""
     if name == "mul" or not code.instruction:
         return noise.seed(code)
     addends = code.instruction.operands[-1 if code.instruction.name in ("fma", "mad") else 1 :]
@@ -101,7 +101,7 @@ def _root_or_reciprocal(code: Operands, op: Modifiers, kind: str) -> Compute:
         return approximations.with_noise(code, "rsqrt", held, a, code.pure(f"rsqrt.{held}", a))
 
     def in_upper_word(a: Register) -> Register:
-        """Its last place is that word's, and so is its error."""
+        """Computes on a double's upper word alone, which sets the last place and the error."""
         a = code.with_constant("and", a, _UPPER_WORD)
         is_root = op.name == "rsqrt"
         value = (
@@ -182,7 +182,10 @@ def clamp_of(code: Operands, op: Modifiers) -> Callable[[Register, str], Registe
 
 
 def _source_types(op: Modifiers, count: int) -> list[str]:
-    """In `add.f32.bf16` and its kin, every source but the last is narrow."""
+    """Returns each source's type.
+
+    In `add.f32.bf16` and its kin, every source but the last is narrow.
+    """
     packed, *mixed = op.types
     is_known = packed in TYPES and mixed in ([], ["f16"], ["bf16"])
     if not is_known or count not in _OPERATIONS[op.name][1]:
@@ -193,7 +196,7 @@ def _source_types(op: Modifiers, count: int) -> list[str]:
 def compute_into(
     code: Operands, op: Modifiers, target: Operand, sources: Sequence[Register]
 ) -> None:
-    """Element by element, if the type is a pair."""
+    """Computes an operation into `target`, element by element if the type is a pair."""
     packed, (build, _, flops) = op.types[0], _OPERATIONS[op.name]
     kind = packed.removesuffix("x2")
     kinds = [each.removesuffix("x2") for each in _source_types(op, len(sources))]

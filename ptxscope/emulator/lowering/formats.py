@@ -44,7 +44,7 @@ def computed_as(kind: str) -> str:
 
 
 def decoded(code: Emitter, value: Register, kind: str) -> Register:
-    """Exactly, in the type that it is computed as."""
+    """Converts a value exactly, to the type that it is computed in."""
     precision, least_exponent, _, bits = FLOATS[kind]
     if kind == "ue8m0":
         power = code.pure(
@@ -73,14 +73,14 @@ def flushed(code: Emitter, value: Register, kind: str) -> Register:
 
 
 def limited(code: Emitter, value: Register, held: str, low: float, high: float) -> Register:
-    """A NaN stays one."""
+    """Clamps a float, and leaves a NaN as it is."""
     least, most = code.real(low, held), code.real(high, held)
     value = code.select(code.pure(f"lt.{held}", most, value), most, value)
     return code.select(code.pure(f"lt.{held}", value, least), least, value)
 
 
 def _described(code: Emitter, kind: str) -> Register:
-    """As the core's operations take a format."""
+    """Encodes a format as the core's operations take it."""
     return code.uniform(FLOATS[kind].precision | -FLOATS[kind].least_exponent << 8)
 
 
@@ -96,7 +96,10 @@ def _as_scale(code: Emitter, value: Register, rounds_up: bool, stays_finite: boo
 
 
 def _under_a_byte(code: Emitter, value: Register, kind: str) -> Register:
-    """For an f32 that the format holds. It has no NaN, and gives its largest number for one."""
+    """Encodes an f32 that a 4- or 6-bit format can hold.
+
+    These have no NaN, so one gives the largest number.
+    """
     precision, least_exponent, largest, bits = FLOATS[kind]
     value = code.select(code.pure("nan.f32", value, value), code.real(largest, "f32"), value)
     factor = code.real(2.0 ** (_HALF.least_exponent - least_exponent), "f32")

@@ -30,7 +30,7 @@ _SHAPES = {
 
 
 def first_lanes(code: Operands, count: int) -> AbstractContextManager[None]:
-    """What is emitted within runs on those lanes alone."""
+    """Makes what is emitted within the `with` run on the first `count` lanes alone."""
     return code.only_where(code.by_lane(TRUE if lane < count else 0 for lane in range(WARP)))
 
 
@@ -95,7 +95,7 @@ def _transpose(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> No
 
 
 def transposed(code: Operands, tile: Register) -> Register:
-    """Of 8 by 8 elements of 16 bits."""
+    """Transposes a tile of 8 by 8 elements of 16 bits."""
     return _rearranged(code, [tile], 16, np.arange(2 * WARP).reshape(8, 8).T.ravel().tolist())[0]
 
 

@@ -60,7 +60,7 @@ class _Term(NamedTuple):
 
 @functools.cache
 def _form(opcode: str) -> _Form | None:
-    """None for an instruction that can take no part."""
+    """Returns an opcode's form, or None if it can take no part in a fusion."""
     op = decode(opcode)
     if op.name not in _MODIFIERS or len(op.types) != 1 or op.types[0] not in floats.TYPES:
         return None
@@ -70,7 +70,10 @@ def _form(opcode: str) -> _Form | None:
 
 
 class Fusion:
-    """For one function. `enter` each block, then offer each of its instructions to `lower`."""
+    """Fuses one function's sums.
+
+    `enter` each block, then offer each of its instructions to `lower`.
+    """
 
     def __init__(self, code: Operands, flow: Flow[Instruction]) -> None:
         self._code, self._flow = code, flow
@@ -93,7 +96,7 @@ class Fusion:
                 self._choose(at, lambda product: True)
 
     def lower(self, at: int, instruction: Instruction) -> bool:
-        """Whether it was a fused sum, and so has been lowered."""
+        """Lowers the instruction if it is a fused sum, and says whether it was."""
         if at in self._fused:
             self._lower_sum(instruction, *self._fused[at])
         elif (product := self._products.get(at)) and product.is_fused:
@@ -101,7 +104,7 @@ class Fusion:
         return at in self._fused
 
     def _choose(self, at: int, is_due: Callable[[_Product], bool]) -> None:
-        """A sum takes the product with fewer uses, or the left. The other then fuses no more."""
+        """Fuses a sum with its less used product, or the left one. The other then fuses no more."""
         terms = [(side, x) for side, x in enumerate(self._sums[at]) if x and x.product.may_fuse]
         terms.sort(key=lambda each: each[1].product.uses)
         if terms and is_due(terms[0][1].product):
@@ -134,7 +137,7 @@ class Fusion:
         return held
 
     def _factors(self, each: Instruction) -> tuple[Operand, ...]:
-        """An approximate division by a constant is a product too."""
+        """Returns a product's factors. An approximate division by a constant is a product too."""
         if each.name not in ("mul", "div") or len(each.operands) != 3:
             return ()
         if not (_form(each.opcode) and self._sets_register(each)):
@@ -147,11 +150,14 @@ class Fusion:
         return each.operands[1], Float.of(1 / divisor)
 
     def _sets_register(self, each: Instruction) -> bool:
-        """One whole register, in every thread."""
+        """Whether the instruction sets one whole register, in every thread."""
         return each.guard is None and writes(each, self._code.function) == [*each.operands[:1]]
 
     def _note_uses(self, at: int, each: Instruction, held: dict[str, _Term]) -> _Term | None:
-        """Gives the term that it passes on to its result, if it does."""
+        """Notes an instruction's uses of products.
+
+        Returns the term that it passes on to its result, if any.
+        """
         used = [held[name].product for name in reads(each, self._code.function) if name in held]
         if not used:
             return None

@@ -17,7 +17,7 @@ def computed_as(kind: str) -> str:
 
 
 def _apply(code: Operands, kind: str, operands: Sequence[Operand], compute: Compute) -> None:
-    """To the operands, or to each half of packed ones."""
+    """Applies `compute` to the operands, or to each half of packed ones."""
     values = [code.read(each, kind) for each in operands[1:]]
     if kind in _PAIRS:
         halves = zip(*(code.unpack(each, 16, 2, kind[0] == "s") for each in values), strict=True)
@@ -124,7 +124,7 @@ def distance(code: Operands, kind: str, a: Register, b: Register) -> Register:
 
 
 def _plain(compute: Compute) -> Rule:
-    """`compute` is given the emitter, the type to compute in, and the sources."""
+    """Makes a rule of a function of the emitter, the type to compute in, and the sources."""
 
     def rule(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
         kind = op.type(INTEGERS)

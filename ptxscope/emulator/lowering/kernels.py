@@ -69,7 +69,10 @@ class Lowered(NamedTuple):
     frames: tuple[tuple[str, int], ...] = ()  # each function's bytes of stack there
 
     def arranged(self, parameters: bytes) -> bytes:
-        """ptxas aligns a parameter within the constant bank, where they do not start at 0."""
+        """Moves parameters from the cubin's offsets to ours.
+
+        ptxas aligns them within the constant bank, where they do not start at 0.
+        """
         laid_out = bytearray(parameters.ljust(self.layout.parameter_bytes, b"\0"))
         for to, (start, size) in zip(self.layout.parameters.values(), self.given, strict=False):
             laid_out[to : to + size] = parameters[start : start + size].ljust(size, b"\0")

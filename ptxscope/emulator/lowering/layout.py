@@ -69,7 +69,7 @@ class Layout:
         return found.name if found else None
 
     def _place_shared(self, kernel: Function) -> None:
-        """As ptxas does: each that is used, at its declared alignment, with no holes filled."""
+        """Lays out the shared variables in use as ptxas does: aligned, with no holes filled."""
         used = {
             scoped_name(name, function)
             for function in self.functions

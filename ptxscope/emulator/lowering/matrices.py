@@ -71,7 +71,7 @@ def _layout(own: _Fragment) -> tuple[Array, Array]:
 
 
 def _quad_layout(own: _Fragment) -> tuple[Array, Array]:
-    """Likewise, within each of the four products of an f16 `mma.m8n8k4`."""
+    """Does as `_layout`, within each of the four products of an f16 `mma.m8n8k4`."""
     element, low, high = own.elements, _LANE % 4, _LANE // 16 * 4
     if own.matrix in "cd" and own.bits == 32:
         row, column = low % 2 + (element & 2) + high, (element & 5) + (low & 2)
@@ -83,7 +83,10 @@ def _quad_layout(own: _Fragment) -> tuple[Array, Array]:
 
 
 def _scale_places(lanes: Array, stretches: int, register: int) -> Array:
-    """`lanes` has the one that holds each line's scales, in its low bytes."""
+    """Returns where the scales lie.
+
+    `lanes` has the lane that holds each line's, in its low bytes.
+    """
     return np.asarray(
         (register * WARP + lanes) * CORE.kPlaceBits + 8 * np.arange(stretches)[:, None]
     )
@@ -91,7 +94,7 @@ def _scale_places(lanes: Array, stretches: int, register: int) -> Array:
 
 @functools.cache
 def _places(fragments: tuple[_Fragment, ...], stretches: int, pair: int | None) -> list[int]:
-    """As matrices.cpp reads them; empty if the fragments do not fill the matrices.
+    """Returns each element's place as matrices.cpp reads it, or [] for too few fragments.
 
     With a `pair` of quads, they are those of its product alone.
     """
@@ -129,7 +132,7 @@ def _places(fragments: tuple[_Fragment, ...], stretches: int, pair: int | None) 
 
 
 def _chosen_scales(code: Operands, data: Operand, selector: Operand, holders: int) -> Register:
-    """Brings them to the low bytes of the first `holders` lanes in each group of four."""
+    """Shuffles the chosen scales to the low bytes of the first `holders` lanes of each four."""
     byte, group = (code.read(each, "u16") for each in code.items(selector))
     lane = code.pure(
         "mad.b32", group, code.uniform(holders), code.by_lane(_LANE // 4 * 4 + _LANE % holders)
@@ -203,7 +206,10 @@ def _multiply(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> Non
 
 
 def _move_fragment(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
-    """A warp makes it as one, so it orders its memory as __syncwarp does."""
+    """Lowers a `wmma` load or store.
+
+    A warp makes it as one, so it orders memory as __syncwarp does.
+    """
     is_load, matrix = op.need("load", "store") == "load", op.need("a", "b", "c", "d")
     by_rows, (m, n, k), (kind,) = op.need("row", "col") == "row", shape_of(op), op.types
     rows, columns = {"a": (m, k), "b": (k, n)}.get(matrix, (m, n))

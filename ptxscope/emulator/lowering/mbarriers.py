@@ -44,7 +44,10 @@ def _count_bytes(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> 
 
 
 def _test(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
-    """A limit on its time changes nothing, since it may give up sooner anyway."""
+    """Lowers a test of an mbarrier.
+
+    A time limit changes nothing, since the test may give up sooner anyway.
+    """
     op.need("test_wait", "try_wait")
     if op.take("parity"):
         phase = code.read(operands[2], "u32")

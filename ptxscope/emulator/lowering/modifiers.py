@@ -42,7 +42,7 @@ class Modifiers:
         return self.opcode.order
 
     def ignore(self, *prefixes: str) -> None:
-        """For hints that cannot change a result."""
+        """Drops the modifiers with these prefixes, as hints that cannot change a result."""
         self.left = [word for word in self.left if not word.startswith(prefixes)]
 
     def unknown(self) -> Unsupported:

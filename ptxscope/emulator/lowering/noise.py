@@ -50,7 +50,10 @@ def seed(code: Emitter, precision: int = _SINGLE, is_doubted: bool = False) -> R
 
 
 def _turn(code: Emitter) -> Register:
-    """How often a thread has been here. Without it, a sum that one draw stalls would stay so."""
+    """Counts a thread's visits here, to vary the draw.
+
+    Otherwise a sum that one draw stalls would stay so.
+    """
     counter = code.draft.register(False)
     code.draft.counters.append(counter)
     code.emit("add.b32", [counter], [counter, code.uniform(1)])
@@ -58,7 +61,7 @@ def _turn(code: Emitter) -> Register:
 
 
 def start_counters(draft: Draft, entry: Label) -> Label:
-    """Gives the place at which threads now start."""
+    """Adds code that zeroes the counters, and returns the label at which threads now start."""
     if not draft.counters:
         return entry
     draft.labels[entry, "counters"] = len(draft.ops)
@@ -68,12 +71,12 @@ def start_counters(draft: Draft, entry: Label) -> Label:
 
 
 def narrowed(code: Emitter, value: Register, held: str, described: Register) -> Register:
-    """To the format that is so described for `round.f64`."""
+    """Rounds at random to a format, which is `described` as for `round.f64`."""
     return code.pure(f"random_round.{held}", value, described, seed(code), _turn(code))
 
 
 def seed_of_atomic(code: Emitter) -> Register:
-    """Threads need not agree on these sums, so each has a seed of its own."""
+    """Gives each thread a seed of its own, since threads need not agree on atomic sums."""
     salt = _turn(code)
     for name in ("%tid.x", "%tid.y", "%ctaid.x", "%ctaid.y"):
         salt = code.pure("mad.b32", salt, code.uniform(37), FIXED[name])
@@ -81,5 +84,5 @@ def seed_of_atomic(code: Emitter) -> Register:
 
 
 def shaken(code: Emitter, value: Register, held: str, size: Register) -> Register:
-    """Plus or minus `size`."""
+    """Adds or subtracts `size`, at random."""
     return code.pure(f"shake.{held}", value, size, seed(code))

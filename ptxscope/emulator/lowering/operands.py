@@ -28,7 +28,7 @@ def bits_of(kind: str) -> int:
 
 
 def as_s64(value: int) -> int:
-    """Wrapped round, to fit an operation's immediate."""
+    """Wraps a value round to fit an operation's immediate."""
     return (value + 2**63) % 2**64 - 2**63
 
 
@@ -39,7 +39,10 @@ class Address(NamedTuple):
 
 
 class Operands(Emitter):
-    """A register of under 32 bits is kept with zeros above them."""
+    """An emitter that knows a function's operands.
+
+    A register of under 32 bits is kept with zeros above them.
+    """
 
     def __init__(
         self, draft: Draft, layout: Layout, function: Function, variant: LoweringMode
@@ -71,7 +74,7 @@ class Operands(Emitter):
 
     @functools.cached_property
     def _literals(self) -> dict[Operand, Operand]:
-        """Of the registers that are set just once, by a move."""
+        """Maps each register that is set just once, by a move, to what is moved there."""
         own = self.function.instructions
         times = Counter(name for each in own for name in writes(each, self.function))
         return {
@@ -104,7 +107,7 @@ class Operands(Emitter):
         )
 
     def register(self, name: str, declared: Variable) -> tuple[Register, int]:
-        """With its width."""
+        """Returns the core's register for a declared one, and its width in bits."""
         if known := self._by_name.get(name):
             return known
         whole, _, component = name.partition(".")
@@ -116,7 +119,10 @@ class Operands(Emitter):
         return self._by_name.setdefault(name, (self.registers[key], bits))
 
     def read(self, operand: Operand, kind: str) -> Register:
-        """An integer of under 32 bits is extended by its sign, and any other type with zeros."""
+        """Reads an operand as a type.
+
+        An integer of under 32 bits is extended by its sign, and any other type with zeros.
+        """
         bits = bits_of(kind)
         value = self._value(operand, kind, bits)
         if bits > 32:
@@ -179,7 +185,7 @@ class Operands(Emitter):
         return self.layout.parameters.get(str(name)) if is_visible else None
 
     def in_parameters(self, address: Register) -> Register:
-        """Generic. A parameter's address that was taken in 32 bits is only its offset."""
+        """Makes a parameter's address generic. One that was taken in 32 bits is only an offset."""
         whole, start = self.widened(address), self.uniform(Uniform("parameters"), True)
         is_offset = self.with_constant("eq", self.pure("high.b64", whole), 0)
         return self.select(is_offset, self.bitwise("add", start, whole), whole)
@@ -202,14 +208,17 @@ class Operands(Emitter):
         return Address(self._value(base, "u64", 64), displacement, known)
 
     def generic(self, address: Address) -> Register:
-        """As one register, for an instruction that computes addresses of its own."""
+        """Returns a generic address in one register, for an operation that computes others."""
         whole = self.widened(self.with_constant("add", address.base, address.displacement))
         return (
             self.with_constant("or", whole, SHARED_WINDOW) if address.space == "shared" else whole
         )
 
     def write(self, operand: Operand, value: Register, kind: str) -> None:
-        """It takes effect at the instruction's end. A wider register is extended, by the sign."""
+        """Writes a register when the instruction ends.
+
+        A wider register is extended by the type's sign.
+        """
         if isinstance(operand, Compound) and len(operand.items) == 1:
             operand = operand.items[0]
         if operand == "_":
@@ -231,7 +240,7 @@ class Operands(Emitter):
         self._writes = []
 
     def finish_writes(self, first_op: int) -> None:
-        """Has each value computed straight into its register, where nothing still needs the old."""
+        """Makes the pending writes, straight from their operations where the old value is dead."""
         writes, self._writes = self._writes, []
         ops = self.draft.ops[first_op:]
         targets, values = [target for target, _ in writes], [value for _, value in writes]

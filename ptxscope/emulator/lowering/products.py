@@ -58,7 +58,7 @@ def flops_type(kind: str) -> str:
 
 
 def sum_type(op: Modifiers, result: str, left: str, right: str) -> str:
-    """Checks that the three suit each other."""
+    """Returns the type of a product's sums, once it has checked that the types suit each other."""
     families = {ELEMENTS[each][1] if each in ELEMENTS else "" for each in (left, right)}
     wanted = ("s32",) if families <= {"int1", "int4", "int8"} else ("f16", "f32")
     if "" in families or result not in (("f64",) if "f64" in families else wanted):

@@ -165,7 +165,7 @@ class _Slots:
 
 
 def _lifetimes(draft: Draft) -> tuple[dict[Register, int], set[Register]]:
-    """Where each register is last used; and those whose value may come from outside that run."""
+    """Returns each register's last use, and the registers that outlive a straight run of code."""
     joins = set(draft.labels.values())
     last_uses: dict[Register, int] = {}
     lasting: set[Register] = set()

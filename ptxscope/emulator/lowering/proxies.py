@@ -50,7 +50,7 @@ def _replace(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None
 
 
 def _copy_and_release(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
-    """Each lane copies a word."""
+    """Copies a tensor map, a word in each lane, and then releases it."""
     op.ignore("cp_fenceproxy", _TO_TENSOR_MAP, "sync", "aligned")
     warps.converge(code, mode=CORE.kImpliesOrder)
     code.emit("require_whole")

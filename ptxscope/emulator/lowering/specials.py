@@ -39,7 +39,7 @@ def coordinates(number: int, sizes: Triple) -> Triple:
 
 
 def cluster_values(grid: Triple, cluster: Triple | None, rank: int) -> dict[str, int]:
-    """For the block of this rank."""
+    """Returns the cluster's special registers, for the block of this rank."""
     sizes = cluster or (1, 1, 1)
     values = {
         "%cluster_ctarank": rank,
@@ -56,7 +56,10 @@ def cluster_values(grid: Triple, cluster: Triple | None, rank: int) -> dict[str,
 def uniform_values(
     grid: Triple, block: Triple, shared_bytes: int, workspace: int
 ) -> dict[str, int]:
-    """`workspace` is where the blocks of a cooperative launch count themselves in."""
+    """Returns the launch's special registers.
+
+    `workspace` is where the blocks of a cooperative launch count themselves in.
+    """
     return {
         **{f"%ntid.{axis}": size for axis, size in zip("xyz", block, strict=True)},
         **{f"%nctaid.{axis}": size for axis, size in zip("xyz", grid, strict=True)},

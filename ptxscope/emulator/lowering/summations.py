@@ -50,7 +50,10 @@ _LAST_WITH_QUADS = 75
 
 
 def _core(code: Operands) -> _TensorCore:
-    """One that is not listed is taken for the nearest before it."""
+    """Returns the target's tensor core.
+
+    One that is not listed is taken for the nearest before it.
+    """
     listed = (each for each in _CORES if each <= code.draft.capability)
     return _CORES[max(listed, default=min(_CORES))]
 
@@ -58,7 +61,10 @@ def _core(code: Operands) -> _TensorCore:
 def summation(
     code: Operands, op: Modifiers, kind: str, stored: int = 0, is_scaled_fp4: bool = False
 ) -> Summation:
-    """For a product whose A is of this kind. An `mma` gives how much of its depth A stores."""
+    """Says how a product is summed, by the type of its A.
+
+    An `mma` gives how much of its depth A stores.
+    """
     core, (bits, family) = _core(code), ELEMENTS[kind]
     if family == "f64":
         return Summation(
@@ -81,7 +87,7 @@ def summation(
 
 
 def of_quads(code: Operands, op: Modifiers, result: str) -> Summation:
-    """For `mma.m8n8k4` of f16, which later targets run without their tensor cores."""
+    """Says how an f16 `mma.m8n8k4` is summed. Later targets run it without their tensor cores."""
     if code.draft.capability <= _LAST_WITH_QUADS:
         return summation(code, op, "f16")
     return Summation(Method.SCALAR, 2 if result == "f16" else 4)

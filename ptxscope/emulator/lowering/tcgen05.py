@@ -159,7 +159,10 @@ def _commit(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
 
 
 def _fence(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
-    """Triton leaves these out, so barriers order tensor memory without them."""
+    """Emits nothing.
+
+    Triton leaves these fences out, so barriers order tensor memory without them.
+    """
 
 
 TABLE = products.by_second_word(

@@ -75,7 +75,10 @@ def _fetch(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
 def _in_surface(
     code: Operands, op: Modifiers, operand: Operand
 ) -> Iterator[tuple[Address, Register, Register]]:
-    """Guards an access by whether it is to be made. Gives that too, and a load's value if not."""
+    """Guards an access by the surface's bounds.
+
+    Yields its address, that test, and what a load gives outside.
+    """
     op.need("b")
     op.take("ca", "cg", "cs", "cv", "wb", "wt")
     bits = bits_of(op.type(("b8", "b16", "b32", "b64")))

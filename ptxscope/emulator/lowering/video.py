@@ -88,7 +88,7 @@ def _scalar(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
 
 
 def _packed(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
-    """Each element may come from either source."""
+    """Lowers an instruction on packed elements, each of which may come from either source."""
     kind, left, right = _types(op)
     count = int(op.name[-1])
     bits, compute = 32 // count, _primary(code, op)

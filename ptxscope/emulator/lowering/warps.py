@@ -110,7 +110,10 @@ def _active_mask(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> 
 
 
 def _elect(code: Operands, op: Modifiers, operands: Sequence[Operand]) -> None:
-    """The lowest lane, as on hardware. What it then does stands for its warp, so this orders."""
+    """Elects the lowest lane, as hardware does.
+
+    What that does stands for its warp, so this orders memory.
+    """
     op.need("sync")
     members = converge(code, operands[1], CORE.kImpliesOrder)
     present = _across(code, "ballot", code.uniform(TRUE), members)

@@ -21,7 +21,7 @@ def _fragments(operands: Sequence[Operand]) -> list[Operand]:
 
 
 def _numbers(code: Operands, names: Iterable[str]) -> list[int]:
-    """Those by which core/instructions/wgmma.cpp knows the registers."""
+    """Returns the numbers by which core/instructions/wgmma.cpp knows these registers."""
     return [
         code.register(name, declared)[0] // 2
         for name in names
@@ -30,7 +30,7 @@ def _numbers(code: Operands, names: Iterable[str]) -> list[int]:
 
 
 def _awaited_by_ptxas(blocks: Iterable[Sequence[Instruction]]) -> dict[int, set[str]]:
-    """By each instruction's `id`, the accumulators that it may read with no wait of its own.
+    """Maps an instruction's `id` to the accumulators that it may read without waiting.
 
     Triton adds up an FP8 product's partial sums between the product and its commit, and ptxas puts
     a wait before those additions.
