@@ -48,7 +48,7 @@ def shares_results(launch: Launch, outcome: CheckedRun) -> bool:
 
 
 def check(launch: Launch, blocks: Sequence[int]) -> CheckedRun:
-    """Without the faults that may come of leaving the other blocks out."""
+    """Checks only these blocks, and drops the faults that may come of leaving the others out."""
     outcome = checking.check(dataclasses.replace(launch, sample=blocks))
     unsure = (*_WAITING, "unwritten") if shares_results(launch, outcome) else _WAITING
     return dataclasses.replace(outcome, faults=[e for e in outcome.faults if e.kind not in unsure])

@@ -28,7 +28,7 @@ _LONGEST_WAIT = 1e8  # seconds that `select` takes
 
 
 class Streams(NamedTuple):
-    """None leaves the command ptxscope's own."""
+    """A command's standard streams. None makes it share ptxscope's."""
 
     stdin: int | None = None
     stdout: IO[bytes] | int | None = None
@@ -87,7 +87,7 @@ def supervised(
     streams: Streams,
     folder: Path | None = None,
 ) -> Ending:
-    """However this ends, no process of the command's is left."""
+    """Runs a command. However that ends, none of its processes is left."""
     ours, theirs = socket.socketpair()
     with theirs:
         supervisor = subprocess.Popen(

@@ -14,7 +14,7 @@ class Content(NamedTuple):
 
     @classmethod
     def of(cls, device: Device, allocation: Allocation) -> "Content":
-        """It shares the allocation's bytes until it is copied."""
+        """Takes an allocation's content, which shares its bytes until it is copied."""
         bits = device.unwritten_bits(allocation.address, allocation.data.size)
         return cls(allocation.data, bits if np.count_nonzero(bits) else None)
 

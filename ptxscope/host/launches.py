@@ -15,7 +15,7 @@ _REPLAY_SLOTS = 4096  # one for each buffer of a launch that is replayed
 
 
 def program_device() -> Device:
-    """Its addresses are none of a replay's, so a pointer that recording has missed faults there.
+    """Makes a device whose addresses no replay uses, so a pointer that was missed faults there.
 
     Otherwise it would lead to some other buffer, and the sides would be judged on the wrong data.
     """

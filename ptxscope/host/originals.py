@@ -22,14 +22,20 @@ class Originals:
         return cls(tuple((each, decode(read_bytes(Path(each)))) for each in sorted(paths)), twins)
 
     def _original(self, path: str, text: str) -> str:
-        """An installed copy is none: the files round it may be another revision's."""
+        """Returns the reviewed file that this one copies, or else its own path.
+
+        An installed copy does not count, since the files round it may be another revision's.
+        """
         alike = [own for own, held in self.texts if held == text]
         if not alike or path in alike or any(map(is_environment, Path(path).parents)):
             return path
         return min(alike, key=lambda each: os.path.basename(each) != os.path.basename(path))
 
     def replace_copies(self, sources: Sources) -> None:
-        """Harnesses load a candidate from a temporary file. Call it before `sources` is used."""
+        """Renames copies to their originals, as harnesses load a candidate from a temporary file.
+
+        Call it before `sources` is used.
+        """
         lines = self.twins.read_bytes().split(b"\n")[:-1] if self.twins else []
         twins = {twin: path for line in lines for twin, path in json.loads(line).items()}
         own = {

@@ -22,7 +22,7 @@ _State = object
 
 
 class _Effect(NamedTuple):
-    """Of one launch on one allocation."""
+    """What one launch did to one allocation."""
 
     use: Use
     size: int
@@ -46,7 +46,7 @@ class _Known(NamedTuple):
 
 
 class Repeats:
-    """For one device. It keeps neither that nor its allocations alive."""
+    """The launches known on one device. It keeps neither the device nor its allocations alive."""
 
     def __init__(self) -> None:
         self._known: OrderedDict[Hashable, _Known] = OrderedDict()
@@ -62,7 +62,7 @@ class Repeats:
                 self._states.pop(allocation, None)
 
     def recall(self, launch: HostLaunch) -> CheckedRun | None:
-        """If it is a repeat, its results are now on the device."""
+        """If the launch is a repeat, puts its results on the device and returns its run."""
         device, known = launch.module.device, self._known.get(launch.key)
         if not known or any(each.use.address not in device.allocations for each in known.effects):
             return None
@@ -79,7 +79,7 @@ class Repeats:
         return dataclasses.replace(known.outcome, uses={a: e.use for a, e in effects.items()})
 
     def run(self, launch: HostLaunch, check: Callable[[], CheckedRun]) -> CheckedRun:
-        """Remembers what `check` does."""
+        """Calls `check`, and remembers what the launch did."""
         earlier, before = self._known.pop(launch.key, None), {}
         self._nbytes -= earlier.nbytes if earlier else 0
         for effect in earlier.effects if earlier else ():
@@ -124,7 +124,10 @@ class Repeats:
 
 
 def _is_repeatable(launch: HostLaunch, outcome: CheckedRun) -> bool:
-    """A stray access, or one to the device's heap, depends on memory that has no state here."""
+    """Whether a launch may be recalled.
+
+    A stray access, or one to the device's heap, depends on memory that has no state here.
+    """
     uses_heap = outcome.reads_heap or outcome.writes_heap
     may_allocate = "malloc" in launch.module.module.functions
     strays = any(each.kind == "out-of-bounds" for each in outcome.faults)

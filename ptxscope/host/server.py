@@ -39,7 +39,7 @@ class _Server(socketserver.ThreadingUnixStreamServer):
 
 @contextlib.contextmanager
 def serving(session: Session) -> Iterator[dict[str, str]]:
-    """Gives what to add to the command's environment."""
+    """Serves within the `with`, and yields what to add to the command's environment."""
     path = str(session.folder / "socket")
     environment = cudart.environment(session) | torch.environment(session)
     environment["PTXSCOPE_SOCKET"] = path

@@ -40,7 +40,7 @@ Check = Callable[[Launch], CheckedRun]
 
 class PendingRun(Protocol):
     def __call__(self, check: Check = checking.check) -> CheckedRun:
-        """Another `check` may run only some of the blocks."""
+        """Runs the launch. Another `check` may run only some of the blocks."""
 
 
 class Observer(Protocol):
@@ -56,10 +56,10 @@ class Observer(Protocol):
         """Whether it must watch this launch, even if that is a repeat."""
 
     def repeat(self, launch: HostLaunch) -> None:
-        """For one that is on the inputs of the last like it, and so is not run."""
+        """Is told of a launch that is not run, since its inputs are those of the last like it."""
 
     def read_back(self, read: HostRead) -> None:
-        """Its content may change once this returns."""
+        """Is told of bytes that go to the host. They may change once this returns."""
 
 
 class Doubt(NamedTuple):
@@ -117,7 +117,10 @@ class Session:
         return not self.observer or self.observer.checks_tuning
 
     def launch(self, launch: HostLaunch) -> CheckedRun:
-        """Leaves the results on the device. The caller passes on what the kernel printed."""
+        """Runs a launch, and leaves its results on the device.
+
+        The caller passes on what the kernel printed.
+        """
         thread = threading.get_ident()
         with self._lock:
             if (device := launch.module.device) not in self._histories:
@@ -143,7 +146,7 @@ class Session:
                 del self._under_way[thread]
 
     def _recall_or_run(self, launch: HostLaunch, repeats: Repeats) -> tuple[CheckedRun, bool]:
-        """And whether it was recalled."""
+        """Returns a launch's run, and whether it was recalled."""
 
         def run(check: Check = checking.check) -> CheckedRun:
             return repeats.run(launch, lambda: self._check(launch, check))
@@ -197,7 +200,7 @@ class Session:
         return outcome
 
     def fault(self, kind: FaultKind, message: str, caller: str = "") -> None:
-        """One of the host's own, such as a copy out of range."""
+        """Records a fault of the host's own, such as a copy out of range."""
         with self._lock:
             problem = ProgramFault(kind=kind, message=message, caller=caller or None)
             self._faults.add((kind, caller or message), problem)
@@ -208,18 +211,21 @@ class Session:
             self.doubts[Doubt(message, remedy, caller, shape)] = None
 
     def refuse(self, message: str, caller: str = "") -> None:
-        """A call or launch that cannot be run here. The message gives the remedy."""
+        """Records a call or launch that cannot be run here. The message gives the remedy."""
         with self._lock:
             self._refusals.add(message, ProgramFault(message=message, caller=caller or None))
 
     def note(self, message: str) -> None:
-        """Something that the summary should say once, and that changes no status."""
+        """Records something that the summary should say once, and that changes no status."""
         with self._lock:
             if len(self._notes) < _MOST_NOTES:
                 self._notes[message] = None
 
     def failed_call(self, message: str) -> None:
-        """The last few are noted if the command fails, since programs seldom say which it was."""
+        """Keeps a call's error.
+
+        The last few are noted if the command fails, since programs seldom say which it was.
+        """
         with self._lock:
             self._errors.pop(message, None)
             self._errors[message] = None
@@ -262,7 +268,7 @@ class Session:
 
 
 def budget(options: Options) -> Budget:
-    """For one launch of a program's."""
+    """Returns the budget for one of a program's launches."""
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
     program = options.program
     return Budget(int(program.run_steps), program.run_memory or installed // 2, options.device)

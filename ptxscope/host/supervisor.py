@@ -34,7 +34,10 @@ def _descendants() -> list[int]:
 
 
 def _stop_descendants() -> int:
-    """Gives how many there were. An orphan becomes a child of this process, so none is missed."""
+    """Stops every descendant, and returns how many.
+
+    An orphan becomes a child of this process, so none is missed.
+    """
     deadline, told = time.monotonic() + _GRACE_SECONDS, set[int]()
     while True:
         is_late = time.monotonic() > deadline
@@ -54,7 +57,7 @@ def _stop_descendants() -> int:
 
 
 def _wait(command: int, control: int) -> int | None:
-    """Its status, negative for a signal; or None if it is to be stopped."""
+    """Returns the command's status, negative for a signal; or None if it is to be stopped."""
     while not select.select([control], [], [], _POLL_SECONDS)[0]:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == command:

@@ -27,7 +27,7 @@ _REMEDIES = {"steps": "; raise --max-steps", "memory": "; raise --max-memory", "
 
 
 class FaultTally:
-    """The first of each key, and how many there were."""
+    """Keeps the first fault under each key, and counts the rest."""
 
     def __init__(self) -> None:
         self._first: dict[Hashable, ProgramFault] = {}
@@ -56,7 +56,7 @@ def _problem_of(launch: HostLaunch, fault: Fault) -> ProgramFault:
 
 @dataclass
 class KernelTally:
-    """Over all the specialisations of one kernel, in every process."""
+    """One kernel's totals, over all its specialisations and every process."""
 
     name: str
     sources: Sources
@@ -119,7 +119,11 @@ class KernelTally:
             self._reached[kernel] |= reached
 
     def _never_ran(self) -> list[Place]:
-        """The compiler may move a line's only instruction into a branch that was not taken."""
+        """Returns the lines that never ran.
+
+        It spares a line that others were reached through, since the compiler may move its only
+        instruction into a branch that was not taken.
+        """
         outlines = Outlines(self.sources)
         return [
             each

@@ -15,7 +15,10 @@ _MOST_UNMERGED, _MOST_UNMERGED_BYTES = 32, 1 << 18
 
 
 class TrafficTally:
-    """Counts are put to the machine code as late as may be, since that takes a disassembly."""
+    """Sums one kernel's counts.
+
+    They are put to the machine code as late as may be, since that takes a disassembly.
+    """
 
     def __init__(self) -> None:
         self._pending: dict[Kernel, list[Counted]] = {}

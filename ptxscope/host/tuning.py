@@ -53,7 +53,7 @@ class Objection(NamedTuple):
 
 
 class Tuning:
-    """For one device."""
+    """Watches the autotuners of one device."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
@@ -101,7 +101,10 @@ class Tuning:
     def _of_traces(
         self, launch: _Trial, found: Mapping[str, _Held], altered: list[str]
     ) -> Iterator[Objection]:
-        """A trace that changes no result is harmless, as when a buffer is clamped in place."""
+        """Objects if what the trials left changes a result.
+
+        It may not, as when a buffer is clamped in place.
+        """
         seen = self._compared(launch, launch._replace(inputs=found))
         if seen.witness:
             yield Objection(
@@ -150,7 +153,10 @@ def _unless_compared(seen: Observation) -> Iterator[Objection]:
 
 
 def _plan(launch: HostLaunch) -> tuple[Plan, dict[str, Allocation]]:
-    """Each buffer goes by the first parameter that points into it."""
+    """Makes a plan of a launch.
+
+    Each buffer is named after the first parameter that points into it.
+    """
     target, device = target_of(launch.kernel), launch.module.device
     dtypes = {each.offset: each.dtype for each in launch.tensors}
     hidden = target.parameters[len(target.parameters) - target.hidden_parameters :]

@@ -40,7 +40,7 @@ class CudaArray:
     flags: int
 
     def pointer_to(self, start: Triple, extent: Triple, verb: str) -> PitchedPointer:
-        """To a box within it, whose place and width are in bytes."""
+        """Returns a pointer to a box within the array. The box's place and width are in bytes."""
         pitch, (_, height, depth) = self.texels.row_pitch, self.texels.sizes
         units = ("bytes", "rows", "layers")
         for unit, first, count, size in zip(

@@ -46,7 +46,7 @@ def lacking(name: str) -> PtxscopeError:
 
 
 class Library(enum.Enum):
-    """By the start of its calls' names. The longest comes first."""
+    """A library, known by the prefix of its calls' names. The longest comes first."""
 
     BLAS_LT = "cublasLt"
     BLAS = "cublas"
@@ -68,7 +68,7 @@ class EntryPoint:
 
     @property
     def widths(self) -> list[int]:
-        """Of each parameter, in words."""
+        """The size of each parameter, in 64-bit words."""
         return [-(-ctypes.sizeof(kind) // 8) for kind in self.parameters]
 
     @functools.cached_property
@@ -98,7 +98,10 @@ def parameters_of(handler: Callable[..., object]) -> tuple[Any, ...]:
 def call(
     *names: str, is_deferred: bool = False, needs_context: bool = True
 ) -> Callable[[Handler], Handler]:
-    """A handler may leave out the last parameters, if it has no use for them."""
+    """Registers a handler for these calls.
+
+    It may leave out the last parameters, if it has no use for them.
+    """
 
     def register(handler: Handler) -> Handler:
         entry = EntryPoint(handler, parameters_of(handler), is_deferred, needs_context)
@@ -119,10 +122,10 @@ def alike(calls: dict[str, str]) -> None:
 
 
 def entry_point_of(name: str) -> EntryPoint | None:
-    """CUDA 12's calls are CUDA 13's, unless they have a handler of their own."""
+    """Finds a call's handler. CUDA 12's calls are CUDA 13's, unless they have one of their own."""
     return CALLS.get(name) or CALLS.get(name.removesuffix(CUDA_12))
 
 
 def plain_name(name: str) -> str:
-    """Without the ending of a program built with `--default-stream per-thread`."""
+    """Drops the suffix that `--default-stream per-thread` gives a call's name."""
     return name.replace("_ptsz", "").replace("_ptds", "")

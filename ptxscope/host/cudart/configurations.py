@@ -23,7 +23,10 @@ class Portability(enum.IntEnum):
 
     @classmethod
     def of(cls, mode: int) -> "Portability":
-        """The later modes ask for oversized shared memory, which none of our GPUs has."""
+        """Reads a mode.
+
+        The later ones ask for oversized shared memory, which none of our GPUs has.
+        """
         return cls(min(mode, cls.WAIVED))
 
 
@@ -46,7 +49,7 @@ class Configuration(NamedTuple):
 
 
 def read_configuration(process: CudaProcess, address: int) -> Configuration:
-    """From a `cudaLaunchConfig_t`."""
+    """Reads a `cudaLaunchConfig_t`."""
     return configuration_of(process, process.load(address, LaunchConfiguration))
 
 

@@ -38,7 +38,10 @@ SOURCES = Path(__file__).with_name("client")
 
 
 def folder(included: Sequence[str], fallback: Path) -> Path:
-    """Holds them all. `fallback` is where to put them if the cache cannot be written."""
+    """Returns the folder of all our libraries.
+
+    `fallback` is where to put them if the cache cannot be written.
+    """
     sources = {path.name: path.read_text() for path in sorted(SOURCES.iterdir())}
     names = {each: _call_names(each, included) for each in Library}
     for file, library in FILES.items():
@@ -83,7 +86,7 @@ def link(place: Path, file: str, *inputs: str) -> None:
 
 
 def _call_names(library: Library, included: Sequence[str]) -> set[str]:
-    """All that a program may link to. `included` are further folders of headers."""
+    """Returns every name that a program may link to. `included` are further folders of headers."""
     if library == Library.RUNTIME:
         listed = tools.run(["nm", "-D", "--defined-only", toolkit.runtime_path()]).stdout
         return set(re.findall(r" T (\w+)", listed))
@@ -95,7 +98,10 @@ def _call_names(library: Library, included: Sequence[str]) -> set[str]:
 
 
 def _entry_points(file: str, listed: set[str], hand_written: str) -> str:
-    """One that we lack is there too, so that a program which never calls it still runs."""
+    """Writes a library's entry points.
+
+    Calls that we lack get one too, so that a program which never makes them still runs.
+    """
     ending = CUDA_12 if file == _RUNTIME_12_FILE else ""
     own = {name for name in CALLS if Library.of(name) == FILES[file]}
     names = listed | {name.removesuffix(ending) for name in own if ending or CUDA_12 not in name}

@@ -17,7 +17,7 @@ _DATA_TYPES = {0: "float32", 1: "float64", 2: "float16", 3: "int8", 10: "int32",
 
 
 def data_type(number: int) -> np.dtype[Any]:
-    """From a `cudaDataType`."""
+    """Returns the NumPy type for a `cudaDataType`."""
     if number not in _DATA_TYPES:
         raise PtxscopeError(
             f"ptxscope multiplies no matrices of cudaDataType {number}, "
@@ -49,7 +49,7 @@ class Matrix:
 
     @property
     def span(self) -> int:
-        """In bytes, from its first element to its last."""
+        """The number of bytes from its first element to its last."""
         if not all(self.shape):
             return 0
         last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
@@ -57,7 +57,7 @@ class Matrix:
 
     @property
     def nbytes(self) -> int:
-        """Of its distinct elements. A bias repeats one column, with a stride of 0."""
+        """The bytes of its distinct elements. A bias repeats one column, with a stride of 0."""
         sizes = (size for size, step in zip(self.shape, self.strides, strict=True) if step)
         return int(math.prod(sizes) * self.dtype.itemsize)
 
@@ -75,7 +75,7 @@ def read(memory: CudaMemory, matrix: Matrix) -> Array:
 
 
 def _masks(memory: CudaMemory, matrix: Matrix) -> tuple[Array, Array]:
-    """The unwritten bits of its span, and a view of those of each element."""
+    """Returns the unwritten bits of a matrix's span, and a view of them by element."""
     is_tracked = matrix.span and memory.checked(matrix.address, matrix.span, "reads")
     size = matrix.span
     bits = (
@@ -89,7 +89,10 @@ def _unwritten(memory: CudaMemory, matrix: Matrix) -> Array:
 
 
 def _write(memory: CudaMemory, matrix: Matrix, values: Array, unwritten: Array) -> None:
-    """The bytes between its columns keep their values, and stay unwritten if they were."""
+    """Writes a matrix.
+
+    The bytes between its columns keep their values, and stay unwritten if they were.
+    """
     memory.claim(matrix.address, matrix.span, matrix.nbytes, "writes", on_device=True)
     data = memory.read(matrix.address, matrix.span)
     matrix.within(data)[:] = values
@@ -130,6 +133,6 @@ def multiply(
 
 
 def scales(memory: CudaMemory, alpha: int, beta: int, dtype: np.dtype[Any]) -> tuple[Any, Any]:
-    """From the host's memory or the device's."""
+    """Reads alpha and beta, from the host's memory or the device's."""
     first, second = (memory.read(each, dtype.itemsize).view(dtype)[0] for each in (alpha, beta))
     return first, second

@@ -42,7 +42,7 @@ _TUNABLES = "glibc.rtld.optional_static_tls=8192"
 
 
 def environment(session: Session) -> dict[str, str]:
-    """With it, nvcc links the runtime as a shared library and keeps source lines."""
+    """Returns the variables that load our libraries, and make nvcc link to them and keep lines."""
     try:
         folder = str(library.folder(session.options.compiling.include, session.folder))
     except PtxscopeError as error:  # a command that uses no CUDA library can still run

@@ -13,7 +13,7 @@ _LIBRARIES = ("-lcublas", "-lcublasLt", "-lcuda")  # ours, so they are always th
 
 
 def build_program(source: Path, session: Session) -> Path:
-    """Gives the executable, which lasts as long as the session."""
+    """Builds a program, and returns its executable, which lasts as long as the session."""
     options = session.options.compiling
     flags = [*(f"-I{each}" for each in options.include), *map(nvcc.define_flag, options.define)]
     flags += options.flags

@@ -54,7 +54,10 @@ class LaunchConfiguration(Structure):
 
 
 class LaunchAttribute(Structure):
-    """Its value is a union of 64 bytes. Those that we read are one or three ints."""
+    """A `cudaLaunchAttribute`.
+
+    Its value is a union of 64 bytes, of which we read one or three ints.
+    """
 
     _fields_ = (("id", c_int), ("padding", c_int), ("value", Dim3), ("rest", c_int * 13))
 

@@ -25,7 +25,7 @@ _members: weakref.WeakKeyDictionary[Kernel, list[tuple[int, str]]] = weakref.Wea
 
 
 def read(process: CudaProcess, kernel: Kernel, pointers: int) -> bytes:
-    """Laid out as the kernel reads them."""
+    """Reads a launch's arguments from the process, laid out as the kernel reads them."""
     layout = kernel.machine.parameters
     addresses = process.load_words(pointers, len(layout))
     pieces = zip(addresses, layout, strict=True)
@@ -33,7 +33,7 @@ def read(process: CudaProcess, kernel: Kernel, pointers: int) -> bytes:
 
 
 def describe(memory: CudaMemory, kernel: Kernel, parameters: bytes) -> None:
-    """Memory has no name or type until a kernel takes it, and faults are told in those terms."""
+    """Names and types the memory that a kernel's parameters point to, for use in faults."""
     if kernel not in _pointers:
         _pointers[kernel], _members[kernel] = _possible_pointers(kernel), _named_members(kernel)
     into: dict[MemoryBlock, list[_Pointer]] = defaultdict(list)
@@ -54,7 +54,10 @@ def describe(memory: CudaMemory, kernel: Kernel, parameters: bytes) -> None:
 
 
 def describe_mapped(memory: CudaMemory, tensor_map: bytes) -> None:
-    """A kernel may find the map in memory, and then no parameter points to the tensor."""
+    """Types the tensor of a tensor map.
+
+    A kernel may find the map in memory, and then no parameter points to the tensor.
+    """
     if block := memory.holder(_address_at(tensor_map, 0)):
         set_type(memory, block, _mapped_type(tensor_map))
 
@@ -80,7 +83,7 @@ def set_type(memory: CudaMemory, block: MemoryBlock, dtype: str | None) -> None:
 
 
 def _named_members(kernel: Kernel) -> list[tuple[int, str]]:
-    """Those that could hold a pointer, with their offsets among the parameters."""
+    """Returns the struct members that could hold a pointer, with their parameter offsets."""
     if all(size <= 8 for _, size in kernel.machine.parameters):
         return []
     return [

@@ -36,7 +36,7 @@ class Callers:
         return self.lazily(kernel)()
 
     def lazily(self, kernel: str = "") -> Callable[[], str]:
-        """For a call that may never have to be named. Finding its line takes a subprocess."""
+        """Does as `current`, but only when called, since finding a line takes a subprocess."""
         if told := self._process.caller:
             return lambda: told
         stack = self._process.stack()
@@ -53,7 +53,7 @@ class Callers:
         return list(dict.fromkeys(each.file for each in self._outside(self._process.stack())))
 
     def sources(self) -> list[str]:
-        """Likewise, the user's source files."""
+        """The user's source files that the call came through. The innermost is first."""
         stack = self._process.stack()
         lines = [*self._own_lines(stack), *self._python_lines(stack)]
         return list(dict.fromkeys(each.path for each in lines))
@@ -65,7 +65,7 @@ class Callers:
         return _place(lines[0]) if lines else self.current()
 
     def _python_lines(self, stack: bytes) -> list[_Line]:
-        """The user's own; failing those, the tests' of an installed package."""
+        """Returns the user's own lines of Python; failing those, an installed package's tests'."""
         text = stack.decode("unicode_escape", "replace")
         lines = [
             _Line(function, os.path.realpath(self._process.folder / path), int(number))
@@ -76,7 +76,10 @@ class Callers:
         return own or tests or lines[-1:]
 
     def _own_lines(self, stack: bytes) -> list[_Line]:
-        """In compiled code. Under Python, only a library of the user's own can have any."""
+        """Returns the user's lines in compiled code.
+
+        Under Python, only a library of the user's own can have any.
+        """
         frames = self._outside(stack)
         if _PYTHON_FRAME.search(os.fsdecode(stack)):
             frames = list(itertools.takewhile(_may_be_the_user_s, frames))
@@ -90,7 +93,7 @@ class Callers:
         return self._describe(self._outside(stack), kernel)
 
     def _outside(self, stack: bytes) -> list[Frame]:
-        """The first frame is the client's, and all our libraries lie beside that."""
+        """Returns the frames outside libc and our libraries, which lie beside the first frame's."""
         frames = self._process.frames(stack)
         ours = {os.path.dirname(each.file) for each in frames[:1]}
         return [

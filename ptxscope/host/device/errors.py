@@ -6,7 +6,7 @@ from ptxscope.emulator.device import Allocation
 
 
 class Error(enum.IntEnum):
-    """Those of `cudaError_t` that we give."""
+    """The values of `cudaError_t` that we give."""
 
     INVALID_VALUE = 1
     MEMORY_ALLOCATION = 2

@@ -21,7 +21,7 @@ _HOST_WORDS = {"sys", "volatile"}
 
 
 class _Habits(NamedTuple):
-    """Of one kernel's code."""
+    """How a kernel's code synchronises."""
 
     has_fences: bool  # with atomics, those order its other accesses
     may_signal_host: bool
@@ -69,7 +69,7 @@ def _touches(kernel: Kernel, uses: Iterable[tuple[Allocation, Use]]) -> Iterator
 
 
 def before_waiting(memory: CudaMemory, launch: HostLaunch) -> list[Touch]:
-    """For a programmatic dependent that is about to run, and that has a wait in it."""
+    """Returns what a programmatic dependent, about to run, touches before its wait."""
     kernel, habits = launch.kernel, _habits_of(launch.kernel)
     if not (habits.waits_for_grid and memory.ordering.may_overtake):
         return []
@@ -87,7 +87,7 @@ def before_waiting(memory: CudaMemory, launch: HostLaunch) -> list[Touch]:
 
 
 def record(memory: CudaMemory, kernel: Kernel, outcome: CheckedRun, early: list[Touch]) -> None:
-    """For the step in hand. `early` is what `before_waiting` gave."""
+    """Tells the ordering what the current step touched. `early` is what `before_waiting` gave."""
     ordering, habits = memory.ordering, _habits_of(kernel)
     touches = list(_touches(kernel, outcome.uses.items()))
     if ordering.may_overtake:

@@ -83,11 +83,11 @@ class HostGuard:
         self._lifts = 0
 
     def lift(self, change: int) -> None:
-        """1 before PyTorch's backend copies pinned memory on the device's behalf, and -1 after."""
+        """Lifts the guard with 1, while PyTorch's backend copies pinned memory. -1 restores it."""
         self._lifts += change
 
     def update(self) -> None:
-        """Before the host's own code runs again."""
+        """Guards the memory of unfinished work, before the host's own code runs again."""
         for allocation in {*self._in_use, *self._ordering.touched}:
             self._in_use[allocation] = unfinished = list(self._unfinished(allocation))
             guarded = [] if self._lifts else unfinished
@@ -101,7 +101,10 @@ class HostGuard:
         self._ordering.touched.clear()
 
     def suspend(self) -> None:
-        """Once the host's own code has run. Our copies of registered memory need its pages."""
+        """Checks for writes once the host's code has run.
+
+        It also opens registered memory, which our copies need.
+        """
         for allocation, unfinished in self._in_use.items():
             if unfinished[0].block.kind == MemoryKind.REGISTERED:
                 self._protect(allocation, set())

@@ -57,7 +57,7 @@ class MemoryBlock:
 
     @property
     def is_private(self) -> bool:
-        """The host reaches it only through calls."""
+        """Whether the host can reach it only through calls."""
         return self.address >= FIRST_DEVICE_ADDRESS or self.kind == MemoryKind.TENSOR
 
     def view(self, address: int, size: int) -> Array:
@@ -99,7 +99,7 @@ class CudaMemory:
         return address
 
     def replace(self, block: MemoryBlock) -> MemoryBlock:
-        """In place of any that starts at its address, whose bytes stay as they are."""
+        """Adds a block in place of any that starts at its address, and leaves the bytes."""
         if earlier := self.starting_at(block.address):
             self._remove(earlier)
         return self.add(block)
@@ -147,7 +147,7 @@ class CudaMemory:
                 self.release(block)
 
     def _arena_address(self, size: int, gap: int) -> int:
-        """The first room after the last that was given, so that freed memory is reused late."""
+        """Finds the first room after the last that was given, so freed memory is reused late."""
         base, room = self.process.arena_address, self.process.arena.size
         for start in (self._arena_cursor, self.process.blocks.start):
             while (end := start + gap + size + gap) <= room:
@@ -171,7 +171,7 @@ class CudaMemory:
         return self._starts.get(address)
 
     def holder(self, address: int) -> MemoryBlock | None:
-        """Among those that the program allocated or registered."""
+        """Returns the allocated or registered block that holds an address."""
         block = self._starts.get(address) or self._before(address)
         if not block or block.kind is MemoryKind.RESERVED:
             return None
@@ -179,7 +179,7 @@ class CudaMemory:
         return block if address < allocation.address + allocation.data.size else None
 
     def nearest(self, address: int) -> MemoryBlock | None:
-        """The one that an address lies in, or strayed from. None for the process's own memory."""
+        """Returns the block that an address lies in or strayed from; None for host memory."""
         if block := self.holder(address):
             return block
         if self._is_ours(address) and (allocation := self.device.nearest(address)):
@@ -212,7 +212,7 @@ class CudaMemory:
     def claim(
         self, address: int, span: int, size: int, verb: str, on_device: bool
     ) -> MemoryBlock | None:
-        """As `checked`, for queued work that reads or writes `size` of the bytes in a span."""
+        """Checks a span as `checked` does, and records that queued work uses `size` bytes of it."""
         block = self.checked(address, span, verb, on_device)
         if holder := block or self.registered(address, span):
             start = address - holder.address
@@ -248,7 +248,10 @@ class CudaMemory:
         return self._poison.marked(e.allocation for e in map(self.holder, words) if e)
 
     def sharing_registered(self) -> contextlib.AbstractContextManager[None]:
-        """Round a launch. Only the bytes that it changed go back: other threads may write too."""
+        """Copies registered memory in for a launch, and back after it.
+
+        Only the bytes that it changed go back, since other threads may write too.
+        """
         return self._sharing() if self._registered else contextlib.nullcontext()
 
     @contextlib.contextmanager
@@ -264,7 +267,7 @@ class CudaMemory:
                 self.process.write(block.address, np.where(changed, new, old))
 
     def read(self, address: int, size: int) -> Array:
-        """A view, where the bytes are here already."""
+        """Reads a range, as a view if the bytes are in this process already."""
         if block := self.checked(address, size, "reads"):
             return block.view(address, size)
         self.process.read_into(address, data := np.empty(size, np.uint8))
@@ -300,7 +303,7 @@ class CudaMemory:
     def mark_written(
         self, block: MemoryBlock, address: int, size: int, unwritten: Array | None = None
     ) -> None:
-        """After each write to a block's view."""
+        """Records a write. Call it after each write to a block's view."""
         self.device.mark_written(address, size, unwritten if block.is_private else None)
         self._count_write(block)
 
@@ -309,7 +312,11 @@ class CudaMemory:
         self._writes[block.allocation] = self._writes.get(block.allocation, 0) + 1
 
     def fill(self, address: int, size: int, element: bytes) -> None:
-        """Timing loops flush the cache by filling a large buffer again and again, which is free."""
+        """Fills a range.
+
+        A repeat is free, since timing loops flush the cache by filling a large buffer again and
+        again.
+        """
         if not (block := self.checked(address, size, "writes")):
             self.process.write(address, element * (size // len(element)))
         elif block.last_fill != (address, size, element):
@@ -326,7 +333,7 @@ class CudaMemory:
                 self._check_writable(block, access)
 
     def host_writes(self, allocation: Allocation) -> int | None:
-        """A count that rises with each; None where the host may write unseen."""
+        """Counts the host's writes to an allocation; None if it may write there unseen."""
         block = self.holder(allocation.address)
         return None if block and not block.is_private else self._writes.get(allocation, 0)
 

@@ -25,7 +25,10 @@ _KEPT_BUILDS = 64
 
 
 class FatBinaryWrapper(ctypes.Structure):
-    """In version 2, `units` lists the fat binaries that were linked into `data`."""
+    """What a program registers.
+
+    In version 2, `units` lists the fat binaries that were linked into `data`.
+    """
 
     _fields_ = (("magic", c_uint), ("version", c_uint), ("data", c_uint64), ("units", c_uint64))
 
@@ -41,7 +44,7 @@ def read_fat_binary(process: CudaProcess, address: int) -> bytes:
 
 @functools.lru_cache(_KEPT_BUILDS)
 def _build(binary: FatBinary, arch: str, settings: BuildSettings, originals: Originals) -> Build:
-    """Shared between processes, so that a program which is run twice has the same kernels."""
+    """Builds a fat binary once for all processes, so a program run twice has the same kernels."""
     build = fat_binaries.build(binary, arch, settings)
     originals.replace_copies(build.sources)
     if build.module and build.module.kernels:
@@ -78,7 +81,10 @@ class CudaModule:
         return build
 
     def _trace(self, binary: FatBinary, build: Build) -> None:
-        """A Makefile that forgets a header would make an edit look like none."""
+        """Notes stale device code.
+
+        A Makefile that forgets a header would make an edit look like none.
+        """
         file = self.memory.process.file_at(self.wrapper)
         if file.is_relative_to(self.session.folder):  # ptxscope has just built it
             return
@@ -158,7 +164,7 @@ class Modules:
         return self._modules[wrapper]
 
     def add(self, module: CudaModule) -> None:
-        """One that the driver has loaded, whose handle stands for an address."""
+        """Adds a module that the driver has loaded, whose handle stands for an address."""
         self._modules[module.wrapper] = module
 
     def get(self, handle: int) -> CudaModule | None:

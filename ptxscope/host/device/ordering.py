@@ -23,7 +23,7 @@ _ADD_WAIT = "make the later wait for the earlier, as with an event"
 
 
 class BufferAccess(NamedTuple):
-    """To some or all of the bytes between two offsets of an allocation."""
+    """An access to some or all of the bytes between two offsets of an allocation."""
 
     start: int
     end: int
@@ -60,7 +60,7 @@ class StreamStep(NamedTuple):
 
 
 class _Overwrite(NamedTuple):
-    """Of bytes that unordered work has written. It is harmless if it leaves them as they were."""
+    """A write to bytes that unordered work wrote. It is harmless if it leaves them as they were."""
 
     words: str
     view: Array
@@ -84,7 +84,7 @@ class Ordering:
         ]()
 
     def clock_of(self, stream: CudaStream) -> Clock:
-        """What is over before its next step starts."""
+        """Returns what is known to be over before a stream's next step starts."""
         implied = self._blocking if stream is self._legacy else self._legacy.clock
         return self._joined(stream.clock, implied if stream.is_blocking else {})
 
@@ -94,7 +94,7 @@ class Ordering:
             self._blocking = self._joined(self._blocking, stream.clock)
 
     def host_waits(self, clock: Clock | None = None, is_promised: bool = True) -> None:
-        """By default, for the whole device."""
+        """Records that the host has waited for this clock, or by default for the whole device."""
         for stream, number in self._joined(self._everything if clock is None else clock).items():
             self._host[stream] = max(number, self._host.get(stream, 0))
             if is_promised and self._thread() in stream.threads:
@@ -111,7 +111,7 @@ class Ordering:
 
     @property
     def stream(self) -> CudaStream:
-        """That of the step in hand."""
+        """The current step's stream."""
         assert self._step
         return self._step.stream
 
@@ -137,7 +137,7 @@ class Ordering:
             self._step, self._overwrites, self._kept = outer, [], {}
 
     def keep_unordered_writes(self) -> None:
-        """Before a kernel, whose own writes are known only once it has made them."""
+        """Copies what unordered work wrote, before a kernel whose writes are not yet known."""
         step = self._step
         assert step
         if not self.may_overtake and all(
@@ -156,12 +156,12 @@ class Ordering:
                     ].copy()
 
     def caller(self) -> str:
-        """Of the work in hand."""
+        """Returns the line that queued the current step."""
         assert self._step
         return self._step.caller()
 
     def touch(self, allocation: Allocation, access: BufferAccess) -> None:
-        """For the step in hand."""
+        """Records an access by the current step, and reports its races."""
         step = self._step
         assert step
         by_stream = self._accesses.setdefault(allocation, defaultdict(dict))
@@ -187,7 +187,7 @@ class Ordering:
             del own[next(iter(own))]
 
     def inherit(self, allocation: Allocation, access: BufferAccess, step: StreamStep) -> None:
-        """An earlier step's use of the bytes that a new allocation has."""
+        """Makes a new allocation inherit an earlier step's use of its bytes."""
         self._accesses.setdefault(allocation, defaultdict(dict))[step.stream][access] = step
 
     @property
@@ -204,7 +204,7 @@ class Ordering:
         self.stream.last_kernels = range(first, self._step.number + 1)
 
     def touch_early(self, allocation: Allocation, access: BufferAccess) -> None:
-        """For what the kernel in hand does before it waits for the one that it may overtake."""
+        """Reports the races of an access that the current kernel makes before its wait."""
         assert self._step
         for other, earlier in self._accesses.get(allocation, {}).get(self.stream, {}).items():
             is_over = earlier.number <= self._host.get(self.stream, 0)

@@ -159,7 +159,7 @@ class CudaProcess:
         self.write(address, struct.pack(f"{len(values)}Q", *values))
 
     def store_wanted(self, words: Mapping[int, int]) -> None:
-        """By address, for results that a caller may decline with a null pointer."""
+        """Stores each word at its address, but skips a null one, as a caller may pass."""
         for address, value in words.items():
             if address:
                 self.store_words(address, value)
@@ -168,7 +168,7 @@ class CudaProcess:
         self.write(address, struct.pack("I", value % 2**32))
 
     def constant(self, data: bytes) -> int:
-        """Puts them in the process for good, and gives their address there."""
+        """Puts bytes in the process for good, and returns their address there."""
         start = self._constants_end + -self._constants_end % 8
         self._constants_end = start + len(data)
         self._mapping[start : self._constants_end] = data
@@ -182,11 +182,11 @@ class CudaProcess:
         return self._ask(_Command.LOCATE, file, name)
 
     def protect(self, address: int, size: int, protection: int) -> None:
-        """As `mprotect`. A touch that is forbidden comes as `ptxscopeTouch`."""
+        """Calls `mprotect` in the process. A forbidden touch then comes as `ptxscopeTouch`."""
         self._ask(_Command.PROTECT, address, size, protection)
 
     def print(self, text: str) -> None:
-        """On its own standard output, in order with what it prints itself."""
+        """Prints on the process's standard output, in order with what it prints itself."""
         data = text.encode(errors="surrogateescape")
         for start in range(0, len(data), WINDOW_BYTES):
             part = data[start : start + WINDOW_BYTES]
@@ -194,7 +194,7 @@ class CudaProcess:
             self._ask(_Command.PRINT, 0, len(part))
 
     def stack(self) -> bytes:
-        """Equal for two calls from one place; `frames` reads it."""
+        """Returns the stack, which is equal for two calls from one place. `frames` reads it."""
         if self._stack is None:
             trace = self._trace or self._mapping[: self._ask(_Command.TRACE, 0, WINDOW_BYTES)]
             self._stack, _, test = trace.partition(b"\ntest ")
@@ -202,7 +202,7 @@ class CudaProcess:
         return self._stack
 
     def frames(self, stack: bytes) -> list[Frame]:
-        """The innermost first."""
+        """Returns a stack's frames, the innermost first."""
         lines = (line.partition(" ") for line in os.fsdecode(stack).split("\n"))
         return [
             Frame(os.path.realpath(self.folder / (file or self.program)), int(address))
@@ -211,7 +211,7 @@ class CudaProcess:
         ]
 
     def library_folders(self) -> list[Path]:
-        """Its LD_LIBRARY_PATH, as it started."""
+        """Returns the folders of the LD_LIBRARY_PATH that the process started with."""
         variables = os.fsdecode(Path(f"/proc/{self._pid}/environ").read_bytes()).split("\0")
         listed = dict(each.partition("=")[::2] for each in variables).get("LD_LIBRARY_PATH", "")
         return [self.folder / each for each in listed.split(":") if each]
@@ -252,7 +252,7 @@ class CudaProcess:
 
 
 def _arena_bytes(connection: socket.socket) -> int:
-    """As many as the limits of both processes leave."""
+    """Returns the largest arena that the limits of both processes allow."""
     peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
     sizes = [MOST_ARENA_BYTES]
     for pid in (os.getpid(), struct.unpack("3i", peer)[0]):

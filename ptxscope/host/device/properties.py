@@ -108,7 +108,7 @@ class EmulatedGpu:
 
     @property
     def is_hopper_or_newer(self) -> bool:
-        """So it has clusters, tensor maps and programmatic launches."""
+        """Whether it has clusters, tensor maps and programmatic launches."""
         return self.capability >= _HOPPER
 
     @property
@@ -131,11 +131,11 @@ class EmulatedGpu:
 
     @property
     def most_shared_bytes(self) -> int:
-        """For a block."""
+        """The most shared memory that one block may have."""
         return self.multiprocessor.shared_kb * 1024 - self.reserved_shared_bytes
 
     def resident_blocks(self, machine: MachineKernel, threads: int, shared_bytes: int) -> int:
-        """On one multiprocessor. `shared_bytes` is the dynamic part."""
+        """Returns how many blocks fit on a multiprocessor. `shared_bytes` is the dynamic part."""
         all_shared = machine.shared_bytes + shared_bytes
         found = occupancy(self.arch, threads, machine.registers, all_shared, machine.barriers)
         return found.blocks if found else 0
@@ -208,13 +208,19 @@ class EmulatedGpu:
 
     @property
     def limits(self) -> dict[int, int]:
-        """By `cudaLimit`: stack, printf's buffer, heap, launches, L2's fetch and its set-aside."""
+        """The default of each `cudaLimit`.
+
+        They are the stack, printf's buffer, the heap, launches, L2's fetch and its set-aside.
+        """
         printed, set_aside = self.multiprocessors << 16, self._cache_bytes * 3 // 16
         return {0: DEFAULT_STACK_BYTES, 1: printed, 2: 8 << 20, 4: 2048, 5: 64, 6: set_aside}
 
     @functools.cached_property
     def attributes(self) -> dict[int, int]:
-        """The runtime and the driver number them alike, and the driver names more."""
+        """Each attribute by its number.
+
+        The runtime and the driver number them alike, and the driver names more.
+        """
         values = {attribute: value for _, attribute, value in self._facts}
         for axis, block, grid in zip("XYZ", limits.MAX_BLOCK, limits.MAX_GRID, strict=True):
             values |= {f"MaxBlockDim{axis}": block, f"MaxGridDim{axis}": grid}
@@ -239,7 +245,7 @@ class EmulatedGpu:
 
     @functools.cached_property
     def properties(self) -> dict[str, object]:
-        """By the fields of `cudaDeviceProp`, in CUDA 12 or 13."""
+        """The fields of `cudaDeviceProp`, for CUDA 12 or 13."""
         arrays = {f"max{name}": tuple(each.values()) for name, each in _ARRAY_LIMITS.items()}
         return {
             "name": self.name,

@@ -16,7 +16,7 @@ Clock: TypeAlias = dict["CudaStream", int]  # see ordering.py
 
 
 class NodeType(enum.IntEnum):
-    """As `cudaGraphNodeType` numbers them."""
+    """The kinds of node, as `cudaGraphNodeType` numbers them."""
 
     KERNEL, MEMCPY, MEMSET, HOST, GRAPH, EMPTY, WAIT_EVENT, EVENT_RECORD = range(8)
     ALLOCATE = 10
@@ -62,7 +62,10 @@ class CudaGraph:
         return [{places[each] for each in node.after} for node in self.nodes]
 
     def ancestors(self, nodes: Iterable[CudaGraphNode]) -> set[CudaGraphNode]:
-        """With the nodes themselves. For a captured graph, where each follows only earlier ones."""
+        """Returns these nodes and all before them.
+
+        It needs a captured graph, where each node follows only earlier ones.
+        """
         found = set(nodes)
         for node in reversed(self.nodes):
             if node in found:
@@ -136,7 +139,7 @@ class CudaStream:
 
     @property
     def is_blocking(self) -> bool:
-        """It takes turns with the legacy stream."""
+        """Whether it takes turns with the legacy stream."""
         return not self.flags & NON_BLOCKING
 
     def join(self, capture: StreamCapture, event: CudaEvent) -> None:

@@ -42,7 +42,7 @@ class Reuse:
         self._freed += (_Freed(home, allocation.data.size, tick, step) for step in last.values())
 
     def allocate(self, allocation: Allocation, home: CudaStream, tick: int) -> None:
-        """Any that it fits in may be the one that it gets."""
+        """Makes a new tensor inherit the users of every freed one that it could fit in."""
         if home is not self._legacy:
             self._homes[allocation] = home
         size, users = allocation.data.size, []

@@ -129,7 +129,7 @@ class Runtime:
             work.run()
 
     def run_graph(self, graph: Executable) -> None:
-        """Within a step. Only its edges put its nodes in order."""
+        """Runs a graph within the current step. Only its edges put its nodes in order."""
         ordering, home = self.ordering, self.ordering.stream
         ordering.follow(home, graph.clock)
         start, clocks = home.clock, dict[int, Clock]()
@@ -145,7 +145,7 @@ class Runtime:
         graph.clock = home.clock
 
     def forbid_in_capture(self) -> None:
-        """For a call that a graph could not replay."""
+        """Fails a call that a graph could not replay, if a capture under way forbids it."""
         mode = self.thread.capture_mode
         for capture in self.captures:
             is_own = capture.thread == self.thread_id
@@ -154,7 +154,10 @@ class Runtime:
                 raise capture.invalidate(Error.STREAM_CAPTURE_UNSUPPORTED)
 
     def wait(self, clock: Clock | None = None) -> None:
-        """For the whole device by default. Its work is done already, but may have crashed."""
+        """Waits for a clock, or the whole device.
+
+        The work is done already, but may have crashed.
+        """
         self.ordering.host_waits(clock)
         if self.crash:
             self.has_seen_crash = True

@@ -27,14 +27,14 @@ def _roots() -> list[Path]:
 
 
 def library_path(file: str, others: Sequence[Path] = ()) -> Path | None:
-    """One of NVIDIA's own. `others` are folders to look in first."""
+    """Finds one of NVIDIA's own libraries. `others` are folders to look in first."""
     folders = [*others, *(root / folder for root in _roots() for folder in ("lib", "lib64"))]
     return next(filter(Path.exists, (folder / file for folder in folders)), None)
 
 
 @functools.cache
 def runtime_path() -> Path:
-    """NVIDIA's own. Its toolkit is the one whose headers are read."""
+    """Finds NVIDIA's own runtime. Its toolkit is the one whose headers are read."""
     if found := library_path(RUNTIME_FILE):
         return found
     raise PtxscopeError(f"{RUNTIME_FILE} was not found; {tools.REINSTALL}")
@@ -45,7 +45,7 @@ def include_folder() -> Path:
 
 
 def header_text(name: str, included: Sequence[str] = ()) -> str:
-    """Empty if it is not installed."""
+    """Returns a header's text, which is empty if it is not installed."""
     searched = (os.environ.get(variable, "") for variable in ("CPATH", "CPLUS_INCLUDE_PATH"))
     folders = [root / "include" for root in (runtime_path().parent.parent, *_roots())]
     folders += map(Path, filter(None, [*included, *":".join(searched).split(":")]))
@@ -69,7 +69,7 @@ def enumerators(name: str, header: str = _TYPES_HEADER) -> dict[int, str]:
 
 @functools.cache
 def fields_of(name: str) -> tuple[tuple[str, Any], ...]:
-    """For a structure whose fields are numbers, enums and arrays of them."""
+    """Reads the fields of a structure that holds only numbers, enums and arrays of them."""
     fields = []
     for kind, field, count in re.findall(r"(\w+)\s+(\w+)(?:\[(\d+)\])?;", _members(name)):
         element = _FIELD_TYPES.get(kind, ctypes.c_int)
@@ -89,7 +89,7 @@ def packed(name: str, values: Mapping[str, object]) -> bytes:
 
 @functools.cache
 def _loaded() -> ctypes.CDLL:
-    """Only for calls that need no driver."""
+    """Loads NVIDIA's runtime, for calls that need no driver."""
     library = ctypes.CDLL(str(runtime_path()))
     library.cudaGetErrorName.restype = library.cudaGetErrorString.restype = ctypes.c_char_p
     return library
@@ -105,7 +105,7 @@ def error_text(error: int) -> str:
 
 @functools.cache
 def version() -> int:
-    """As in 13000 for CUDA 13.0."""
+    """Returns the toolkit's version, such as 13000 for CUDA 13.0."""
     return int(
         re.findall(r"#define\s+CUDART_VERSION\s+(\d+)", header_text("cuda_runtime_api.h"))[0]
     )

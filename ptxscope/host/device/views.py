@@ -22,7 +22,7 @@ class View(NamedTuple):
 
     @property
     def sizes(self) -> list[int]:
-        """With 1 along each axis that it is expanded on."""
+        """Its shape, with 1 along each axis that it is expanded on."""
         return [size if step else 1 for size, step in zip(self.shape, self.strides, strict=True)]
 
     @property
@@ -49,7 +49,10 @@ class TakenViews:
         self._latest += views
 
     def given(self, memory: CudaMemory, parameters: bytes) -> tuple[View, ...]:
-        """To a launch. It leaves out each storage that has a pointer into it and into no view."""
+        """Returns the views that a launch is given.
+
+        It leaves out each storage that has a pointer into it and into no view.
+        """
         latest, known = self._latest, list(dict.fromkeys([*self._earlier, *self._latest]))
         self._earlier, self._latest = known[-_MOST_TAKEN:], []
         if not known:
@@ -65,7 +68,7 @@ class TakenViews:
 
 @contextlib.contextmanager
 def held_to(memory: CudaMemory, views: Iterable[View]) -> Iterator[None]:
-    """Meanwhile it is a fault to write the other bytes of their storages."""
+    """Within the `with`, it is a fault to write these views' storages outside the views."""
     by_block: dict[MemoryBlock, list[View]] = {}
     for each in views:
         if block := memory.holder(each.address):
@@ -78,7 +81,10 @@ def held_to(memory: CudaMemory, views: Iterable[View]) -> Iterator[None]:
 
 
 def _viewed_bytes(block: MemoryBlock, views: Sequence[View]) -> Array | None:
-    """1 for each byte that is in a view, and 0 for the rest. None if one is the whole storage."""
+    """Marks the bytes that are in a view with 1.
+
+    Returns None if the storage's own bounds suffice.
+    """
     if any(math.prod(each.sizes) * each.element_bytes >= block.size for each in views):
         return None
     if any(each.end > block.address + block.size for each in views):

@@ -19,7 +19,7 @@ def current(runtime: Runtime) -> int:
 
 
 def in_context(calls: dict[str, str]) -> None:
-    """As `alike`, for calls that need the thread to have a context."""
+    """Does as `alike`, for calls that need the thread to have a context."""
 
     def checked(entry: EntryPoint) -> EntryPoint:
         def handler(runtime: Runtime, *arguments: object) -> int | None:
@@ -47,7 +47,7 @@ hints("cuProfilerStart", "cuProfilerStop")
 
 
 def _named(runtime: Runtime, context: int) -> int:
-    """A null one means the current."""
+    """Checks a context's handle. A null one means the current context."""
     require(not context or context in runtime.contexts.flags, Error.INVALID_CONTEXT)
     return context or current(runtime)
 

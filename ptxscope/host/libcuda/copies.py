@@ -117,7 +117,7 @@ def copy_from_array(
 
 
 def _add_fills(size: int) -> None:
-    """For elements of so many bytes."""
+    """Registers the `cuMemset` calls for elements of `size` bytes."""
 
     def set_2d(
         runtime: Runtime, target: int, pitch: int, value: Unsigned, width: int, height: int

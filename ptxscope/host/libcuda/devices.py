@@ -73,7 +73,7 @@ def capability(runtime: Runtime, major: int, minor: int, number: Int) -> None:
 
 @call("cuGetErrorName", "cuGetErrorString", needs_context=False)
 def error_text(runtime: Runtime, error: Int, result: int) -> None:
-    """A description is in the runtime's words, whose numbers are the driver's."""
+    """Gives an error's name, or its description in the runtime's words."""
     text = toolkit.enumerators("cudaError_enum", "cuda.h").get(error)
     if text and runtime.call_name.endswith("String"):
         text = toolkit.error_text(error)

@@ -36,7 +36,10 @@ _ATTRIBUTES = (
 
 
 class _Configuration(Structure):
-    """As the runtime's, but for the width of `shared_bytes`."""
+    """A launch's configuration.
+
+    It differs from the runtime's only in the width of `shared_bytes`.
+    """
 
     _fields_ = (
         ("grid", Dim3),

@@ -21,7 +21,10 @@ _RUNTIME_MARK = b"cudaErrorInsufficientDriver"  # in each file that has the runt
 
 @functools.cache
 def _releases() -> dict[str, list[int]]:
-    """For each call, those that changed its signature. Each change gave it the next `_v` suffix."""
+    """Maps each call to the releases that changed its signature.
+
+    Each change gave it the next `_v` suffix.
+    """
     found = collections.defaultdict(set)
     text = toolkit.header_text("cudaTypedefs.h")
     for name, release in re.findall(r"\*\s*PFN_(\w+?)_v(\d{4,})\)", text):
@@ -30,7 +33,10 @@ def _releases() -> dict[str, list[int]]:
 
 
 def _address(runtime: Runtime, name: str, release: int, flags: int) -> tuple[int, int]:
-    """And how the search went. One that we lack is found, and stops the program if it is called."""
+    """Returns a call's address and the search's status.
+
+    A call that we lack is found, and stops the program if it is made.
+    """
     if not (revision := sum(each <= release for each in _releases().get(name, [0]))):
         return 0, _TOO_NEW
     symbol = name if revision == 1 else f"{name}_v{revision}"
@@ -73,7 +79,10 @@ def _has_runtime(path: str) -> bool:
 
 @call("cuGetExportTable", needs_context=False)
 def private_table(runtime: Runtime, result: int) -> int:
-    """NVRTC and nvJitLink do without, as where there is no GPU. NVIDIA's runtime cannot."""
+    """Refuses a private table.
+
+    NVRTC and nvJitLink do without, as where there is no GPU. NVIDIA's runtime cannot.
+    """
     runtime.process.store_words(result, 0)
     files = [each for each in runtime.callers.binaries() if Path(each).is_file()]
     if not (files and _has_runtime(files[0])):

@@ -90,7 +90,10 @@ def address_range(runtime: Runtime, start: int, size: int, address: int) -> None
 
 
 def _attributes(runtime: Runtime, address: int) -> dict[int, bytes]:
-    """Each at its own width. They are zeros for a pointer that is not CUDA's."""
+    """Returns a pointer's attributes, each at its own width.
+
+    They are zeros for a pointer that is not CUDA's.
+    """
     block = _holder(runtime, address)
     kind, start, size = (block.kind, block.address, block.size) if block else (None, 0, 0)
     words = {

@@ -33,7 +33,10 @@ class _Image(CudaModule):
 
 
 class JitOptions:
-    """Only the logs matter. The others change how fast a kernel runs."""
+    """The options of a load.
+
+    Only the logs matter, since the others change how fast a kernel runs.
+    """
 
     def __init__(
         self, process: CudaProcess, count: int = 0, keys: int = 0, values: int = 0
@@ -58,7 +61,7 @@ class JitOptions:
 
 
 def refusal(runtime: Runtime, options: JitOptions, problem: images.BadImage) -> CudaError:
-    """The driver's own error says little, and a program seldom prints its log."""
+    """Notes why an image was refused, since a program seldom prints the driver's log."""
     options.log(str(problem))
     runtime.session.note(f"{runtime.callers.current()}: {runtime.call_name} failed: {problem}")
     if isinstance(problem, images.BadPtx):
@@ -69,7 +72,7 @@ def refusal(runtime: Runtime, options: JitOptions, problem: images.BadImage) -> 
 
 
 def _read_image(process: CudaProcess, address: int) -> bytes:
-    """No call is told its size."""
+    """Reads an image from the process. No call is told its size, so its headers must give that."""
     magic = process.read(address, 4)
     if magic == _WRAPPER_MAGIC:
         return read_fat_binary(process, process.load(address, FatBinaryWrapper).data)

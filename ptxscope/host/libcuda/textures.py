@@ -27,7 +27,10 @@ _ARRAY_2D, _ARRAY_3D = struct.Struct("2Q2I"), struct.Struct("3Q3I")
 
 
 class _Resource(Structure):
-    """For an array, `address` is its handle. For linear memory, `width` is in bytes."""
+    """A `CUDA_RESOURCE_DESC`.
+
+    For an array, `address` is its handle. For linear memory, `width` is in bytes.
+    """
 
     _fields_ = (
         ("type", c_int),

@@ -54,7 +54,7 @@ def granularity(runtime: Runtime, result: int) -> None:
 
 @call("cuMemAddressReserve")
 def reserve(runtime: Runtime, result: int, size: int) -> None:
-    """The address that the program would like is only a hint."""
+    """Reserves addresses. The one that the program would like is only a hint, and is ignored."""
     require(size and size % _GRANULE == 0)
     address = runtime.memory.device.free_address(size)
     runtime.keep(_Reservation(address, untouched_zeros(size)), address)
@@ -82,7 +82,7 @@ def create(runtime: Runtime, result: int, size: int, properties: int) -> None:
 
 @call("cuMemRelease")
 def release(runtime: Runtime, handle: int) -> None:
-    """It lasts while it is mapped."""
+    """Releases a handle. The memory lasts while it is mapped."""
     (physical := runtime.find(handle, _Physical)).users -= 1
     if not physical.users:
         runtime.destroy(handle, _Physical)
@@ -128,7 +128,7 @@ def map_range(runtime: Runtime, address: int, size: int, offset: int, handle: in
 
 
 def _set_access(runtime: Runtime, address: int, size: int, access: int) -> list[_Mapping]:
-    """Gives those that it was set for, which must cover the range exactly."""
+    """Sets access to the mappings that exactly cover a range, and returns them."""
     memory, reservation = runtime.memory, _around(runtime, address, size)
     chosen = _overlapping(reservation, address, size)
     require(chosen and sum(each.physical.size for each in chosen) == size)

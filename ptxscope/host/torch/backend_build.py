@@ -102,7 +102,7 @@ def _allocator_methods(headers: Path) -> str:
 
 
 def _make_home(home: Path, libraries: list[Path], session: Session) -> None:
-    """Its compilers are compiler_wrapper.py, and its libraries are ours."""
+    """Makes a CUDA_HOME with our libraries, whose compilers are compiler_wrapper.py."""
     for name in ("bin", "lib64"):
         (home / name).mkdir(parents=True)
     (home / "include").symlink_to(toolkit.include_folder())

@@ -22,7 +22,7 @@ _TARGET_FLAGS = dict.fromkeys(
 
 
 def _retargeted(words: list[str], arch: str) -> list[str]:
-    """The emulator needs PTX, and one architecture's. Builds often ask for many, with none."""
+    """Asks nvcc for one architecture, with PTX. Builds often ask for many, with no PTX."""
     plain = arch.removeprefix("sm_").rstrip("af")
     asked = re.findall(rf"_({plain}[af])\b", " ".join([arch, *objects.take(words, _TARGET_FLAGS)]))
     number = asked[0] if asked else plain
@@ -30,7 +30,7 @@ def _retargeted(words: list[str], arch: str) -> list[str]:
 
 
 def _without_home(words: list[str], session: str) -> list[str]:
-    """Less the headers of our CUDA_HOME, which must not come before those of nvcc's own release."""
+    """Drops our CUDA_HOME's headers, which must not come before those of nvcc's own release."""
     flag = rf"\0(-isystem\0|-I\0?){re.escape(session)}/[^/\0]*/include\b"
     return re.sub(flag, "", "\0".join(["", *words])).split("\0")[1:]
 

@@ -16,7 +16,10 @@ _NO_BINDINGS = "#pragma GCC poison pybind11 PYBIND11_MODULE\n"
 
 
 def choices(source: Path, folder: Path) -> Iterator[list[str]]:
-    """The flags of each, the lightest first. It writes headers for this source in the folder."""
+    """Yields the flags for each set of headers, the lightest first.
+
+    It writes headers for this source in the folder.
+    """
     text = source.read_text(errors="replace")
     if re.search(_NEEDS_ALL, text):
         return

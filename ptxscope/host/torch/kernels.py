@@ -66,7 +66,10 @@ def kernel_of(request: Define, session: Session) -> Kernel:
 
 
 def _aliases(module: Module, files: list[str]) -> dict[str, str]:
-    """Triton's cache ignores paths, so the PTX may name another copy of each file."""
+    """Maps the PTX's files to the real ones.
+
+    Triton's cache ignores paths, so the PTX may name other copies.
+    """
 
     def nearest(named: str) -> str:
         """The file whose path ends most like this one."""

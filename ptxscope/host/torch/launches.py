@@ -50,7 +50,7 @@ def generalise(runtime: Runtime, request: Generalise) -> None:
 
 
 def launch(runtime: Runtime, request: LaunchRequest) -> str:
-    """Gives an error for the program to raise, if there is one."""
+    """Queues a launch, and returns an error for the program to raise, if there is one."""
     defined, memory = runtime.find(request.kernel, _Defined), runtime.memory
     name, errors = defined.kernel.name, []
     if reason := _objection(runtime, defined, request):
@@ -103,7 +103,10 @@ def _given_blocks(memory: CudaMemory, request: LaunchRequest) -> _Given:
 
 
 def _is_pointed_to(block: MemoryBlock, request: LaunchRequest, given: _Given) -> bool:
-    """By a bare address, as an argument or in a table. That has no bounds but the storage's."""
+    """Whether a bare address points into the block, as an argument or in a table.
+
+    That has no bounds but the storage's.
+    """
     tables = [
         each.allocation.data[: each.size - each.size % 8].view(np.uint64)
         for each, own in given.items()
@@ -118,7 +121,7 @@ def _is_pointed_to(block: MemoryBlock, request: LaunchRequest, given: _Given) ->
 
 @contextlib.contextmanager
 def _kept_unwritten(memory: CudaMemory, block: MemoryBlock) -> Iterator[None]:
-    """A trial's results must not cover for what a later launch leaves unwritten."""
+    """Makes an unwritten block so again after a trial, whose results must not hide a later gap."""
     data, bits = Content.of(memory.device, block.allocation)
     before = data.copy() if bits is not None and bits.all() else None
     yield

@@ -26,7 +26,7 @@ _NAME = "tensor"  # until a kernel's parameter names it
 
 @call("ptxscopeReserve", needs_context=False)
 def reserve(runtime: Runtime, result: int, size: int, released: int, count: int) -> None:
-    """It also takes back the places that the backend no longer wants."""
+    """Reserves a place for tensors, and takes back those that the backend no longer wants."""
     memory = runtime.memory
     for address in runtime.process.load_words(released, count):
         if block := memory.starting_at(address):

@@ -114,7 +114,10 @@ def allocate_in_stream(runtime: Runtime, result: int, size: int, stream: int) ->
 
 @call("cudaMallocFromPoolAsync")
 def allocate_from_pool(runtime: Runtime, result: int, size: int, pool: int, stream: int) -> None:
-    """In a graph, the address is settled now and the memory exists from each launch."""
+    """Allocates in stream order.
+
+    In a graph, the address is settled now and the memory exists from each launch.
+    """
     memory = runtime.memory
     if not size:
         return runtime.process.store_words(result, 0)
@@ -182,7 +185,7 @@ def pool_attribute(runtime: Runtime, pool: int, which: Int, result: int) -> None
 def prefetch(
     runtime: Runtime, address: int, size: int, location: int, flags: Int, handle: int
 ) -> None:
-    """It moves nothing here, but in the legacy stream it puts other streams in order."""
+    """Moves nothing, but in the legacy stream a prefetch puts other streams in order."""
     block = runtime.memory.checked(address, size, "fetches") if size else None
     require(block and block.kind == MemoryKind.MANAGED)
     if not (stream := runtime.stream(handle)).capture:

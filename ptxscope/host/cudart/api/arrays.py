@@ -75,7 +75,10 @@ def _box(
 
 
 def _address(runtime: Runtime, array: int, x: int, y: int) -> int:
-    """For a copy that goes on from the end of one row to the start of the next."""
+    """Returns where a flat copy starts in an array.
+
+    Such a copy runs on from one row into the next.
+    """
     texels = runtime.find(array, CudaArray).texels
     return texels.address + y * texels.row_pitch + x
 

@@ -118,7 +118,10 @@ def enqueue(
     are_on_device: int,
     compute: Callable[[tuple[Any, Any]], None],
 ) -> None:
-    """Scales in the host's memory are read at the call, and the device's when the work is done."""
+    """Queues a product.
+
+    Scales in the host's memory are read at the call, and the device's when the work is done.
+    """
     early = None if are_on_device else read_scales()
     runtime.enqueue(stream, QueuedWork(NodeType.KERNEL, lambda: compute(early or read_scales())))
 
@@ -132,7 +135,7 @@ class _Operand(NamedTuple):
     def batch(
         self, runtime: Runtime, rows: int, columns: int, is_transposed: int, count: int
     ) -> list[Matrix]:
-        """As they are multiplied, which is after transposing."""
+        """Returns the batch's matrices as they are multiplied, which is after transposing."""
         stored = (columns, rows) if is_transposed else (rows, columns)
         dtype = products.data_type(self.type)
         addresses: Iterable[int]
@@ -180,7 +183,7 @@ def _gemm(
 
 
 def _own_type(runtime: Runtime) -> int:
-    """From the letter in the call's name."""
+    """Returns the data type that the letter in the call's name stands for."""
     return _PREFIXES[runtime.call_name.removeprefix("cublas")[0]]
 
 
@@ -256,7 +259,7 @@ def gemv(
     runtime: Runtime, handle: int, op: Int, m: Int, n: Int, alpha: int,
     a: int, lda: Int, x: int, x_step: Int, beta: int, y: int, y_step: Int,
 ) -> None:
-    """As a product of rows, whose leading dimensions are the vectors' steps: y' = x' a'."""
+    """Multiplies as y' = x' a', with each vector a row whose leading dimension is its step."""
     if min(x_step, y_step) < 0:
         raise lacking(f"{runtime.call_name} with a negative step")
     length, depth = (n, m) if op else (m, n)

@@ -32,7 +32,7 @@ class _Matmul(enum.IntEnum):
 
 
 class LtDescriptor(dict[int, int]):
-    """Its attributes. One that was never set is 0."""
+    """The attributes of a cuBLASLt descriptor. One that was never set is 0."""
 
     def __missing__(self, key: int) -> int:
         return 0
@@ -92,14 +92,14 @@ def heuristic(
     results: int,
     count: int,
 ) -> None:
-    """One algorithm, which needs no workspace."""
+    """Offers one algorithm, which needs no workspace."""
     require(wanted > 0)
     runtime.process.write(results, struct.pack("64xQif16x", 0, 0, 1.0))
     runtime.process.store_int(count, 1)
 
 
 def _known(descriptor: LtDescriptor, attributes: type[enum.IntEnum]) -> LtDescriptor:
-    """A copy, since a graph may run after the program has changed it."""
+    """Returns a copy, since a graph may run after a change. It refuses attributes that we lack."""
     for which, value in descriptor.items():
         if value and which not in list(attributes):
             raise lacking(f"cublasLtMatmul with attribute {which} of a descriptor")

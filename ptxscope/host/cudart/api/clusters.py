@@ -37,7 +37,7 @@ def objection(runtime: Runtime, function: CudaFunction, shape: LaunchShape) -> s
 
 
 def _resident_blocks(runtime: Runtime, address: int, shape: LaunchShape) -> int:
-    """On the whole GPU."""
+    """Returns how many blocks fit on the whole GPU at once."""
     each = functions.active_blocks_of(
         runtime, address, math.prod(shape.block), shape.shared_bytes, shape.shared_mode
     )
@@ -53,7 +53,10 @@ def largest_of(runtime: Runtime, address: int, shape: LaunchShape) -> int:
 
 
 def active_of(runtime: Runtime, address: int, shape: LaunchShape) -> int:
-    """As if any multiprocessors could share a cluster: a device file does not group them."""
+    """Returns how many clusters fit at once.
+
+    Any multiprocessors may share one, since a device file does not group them.
+    """
     function = runtime.modules.function(address)
     cluster = shape.cluster or functions.required_cluster(function)
     if not cluster or objection(runtime, function, shape._replace(grid=cluster)):

@@ -23,7 +23,10 @@ Maker = TypeVar("Maker", bound=Callable[..., QueuedWork])
 
 
 def run_now(runtime: Runtime, work: QueuedWork) -> None:
-    """In the default stream. The host waits for it, unless it touches only the device's memory."""
+    """Runs work in the default stream.
+
+    The host waits for it, unless it touches only the device's memory.
+    """
     if work.is_on_device:
         return runtime.enqueue(0, work)
     runtime.forbid_in_capture()
@@ -65,7 +68,7 @@ class CopyRegion(NamedTuple):
         return cls(pointer.address + offset, pointer.pitch, slice_pitch)
 
     def span(self, extent: Triple) -> int:
-        """From its first byte to its last."""
+        """Returns how many bytes lie from its first to its last."""
         width, height, depth = extent
         fits = height * depth == 1 or width <= self.row_pitch <= MOST_PITCH
         require(fits, Error.INVALID_PITCH_VALUE)
@@ -80,7 +83,7 @@ class CopyRegion(NamedTuple):
 
 
 def _joined(extent: Triple, *regions: CopyRegion) -> Triple:
-    """One long row, where no side has gaps."""
+    """Makes the extent one long row, if no region has gaps."""
     size = math.prod(extent)
     return (size, 1, 1) if all(each.span(extent) == size for each in regions) else extent
 
@@ -124,7 +127,10 @@ def copy(
 def _check_overlap(
     memory: CudaMemory, block: MemoryBlock, target: CopyRegion, source: CopyRegion, extent: Triple
 ) -> None:
-    """A GPU copies many bytes at once, so the result is undefined unless nothing moves."""
+    """Reports a copy onto its own source.
+
+    A GPU copies many bytes at once, so the result is undefined unless nothing moves.
+    """
     width, _, _ = rows = _joined(extent, target, source)
     starts = sorted((row, side) for side in {target, source} for row in side.rows(rows))
     if any(b - a < width and one != other for (a, one), (b, other) in itertools.pairwise(starts)):

@@ -16,7 +16,7 @@ from ptxscope.launch.spec import Triple
 
 
 class Attribute(enum.IntEnum):
-    """Those of `cudaFuncAttribute` that we read."""
+    """The values of `cudaFuncAttribute` that we read."""
 
     MOST_DYNAMIC_SHARED, CARVEOUT = 8, 9
     CLUSTER_WIDTH, CLUSTER_HEIGHT, CLUSTER_DEPTH, NON_PORTABLE = range(11, 15)
@@ -45,7 +45,7 @@ def register_managed(runtime: Runtime, module: int, pointer: int, _: int, name: 
 
 @call("__cudaRegisterHostVar", "__cudaRegisterUnifiedTable", is_deferred=True, needs_context=False)
 def register_unused(runtime: Runtime, module: int) -> None:
-    """These serve only calls that we lack."""
+    """Ignores a registration that serves only calls that we lack."""
 
 
 @call("ptxscopeUnregister", is_deferred=True, needs_context=False)
@@ -55,7 +55,7 @@ def unregister(runtime: Runtime, module: int) -> None:
 
 @call("__cudaInitModule", needs_context=False)
 def initialise_module(runtime: Runtime, module: int) -> int:
-    """The host is about to use a `__managed__` variable."""
+    """Loads a module, as the host is about to use one of its `__managed__` variables."""
     runtime.modules.at(module).load()
     return True
 
@@ -113,7 +113,7 @@ def launch_bound(function: CudaFunction) -> int:
 
 
 def required_cluster(function: CudaFunction) -> Triple | None:
-    """By `__cluster_dims__`, or by attributes that the program has set."""
+    """Returns the cluster size that `__cluster_dims__` or the program's attributes require."""
     axes = Attribute.CLUSTER_WIDTH, Attribute.CLUSTER_HEIGHT, Attribute.CLUSTER_DEPTH
     declared = function.kernel.machine.attributes.get("reqnctapercluster")
     x, y, z = declared or (function.attributes.get(axis, 0) for axis in axes)
@@ -121,7 +121,7 @@ def required_cluster(function: CudaFunction) -> Triple | None:
 
 
 def attributes_of(runtime: Runtime, function: CudaFunction) -> dict[str, int]:
-    """By the fields of `cudaFuncAttributes`."""
+    """Returns a function's attributes, under the field names of `cudaFuncAttributes`."""
     machine, module = function.kernel.machine, function.kernel.build.module
     assert module
     sizes = range(MAX_BLOCK_THREADS, 0, -WARP_SIZE)

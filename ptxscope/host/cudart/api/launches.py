@@ -51,7 +51,10 @@ def _objection(
 
 
 def arguments_of(runtime: Runtime, address: int, pointers: int, extra: int) -> int | bytes:
-    """For `prepare`. `extra` lists keys and values, which give all the arguments in one buffer."""
+    """Returns a launch's arguments as `prepare` takes them.
+
+    `extra` lists keys and values, which give all the arguments in one buffer.
+    """
     kernel, process = runtime.modules.function(address).kernel, runtime.process
     needed = max((offset + size for offset, size in kernel.machine.parameters), default=0)
     values = {}
@@ -70,7 +73,7 @@ def arguments_of(runtime: Runtime, address: int, pointers: int, extra: int) -> i
 
 
 def _refusal(runtime: Runtime, kernel: Kernel, error: Error, reason: str) -> CudaError:
-    """Programs often ignore this error, and then nothing else says that the kernel never ran."""
+    """Records a refused launch as a fault, since programs often ignore its error."""
     words = f"{kernel.name} was not launched ({toolkit.error_name(error)}): {reason}"
     runtime.session.fault("refused", words, runtime.callers.current(kernel.symbol))
     return CudaError(error)
@@ -115,7 +118,10 @@ def prepare(runtime: Runtime, address: int, shape: LaunchShape, given: int | byt
 
 
 def _crash(outcome: CheckedRun) -> Error | None:
-    """A fault that the emulator can run past is reported, and the program goes on to show more."""
+    """Returns the error of a launch that could not finish.
+
+    A fault that the emulator can run past is only reported, so the program goes on to show more.
+    """
     if outcome.is_complete:
         return None
     fatal = next((each for each in outcome.faults if each.kind in _ERRORS), None)

@@ -27,7 +27,7 @@ class _Generator:
 
 
 def _perform(runtime: Runtime, *arguments: object, name: str = "") -> int:
-    """NVIDIA's call of the same name, in this process."""
+    """Calls NVIDIA's function of the same name, in this process."""
     folders = runtime.process.library_folders()
     others = [each for each in folders if not any(each.glob("libptxscope-*"))]
     if not (path := toolkit.library_path(FILE, others)):
@@ -135,7 +135,7 @@ def version_part(runtime: Runtime, which: Int, result: int) -> int:
 
 
 def _table(runtime: Runtime, result: int, words: int, *arguments: int) -> int:
-    """Copies one of NVIDIA's into the process, once. It has so many words for each dimension."""
+    """Copies one of NVIDIA's tables into the process, once. It has `words` for each dimension."""
     if (key := (runtime.call_name, *arguments)) not in runtime.settings:
         if status := _perform(runtime, byref(table := c_void_p()), *arguments):
             return status

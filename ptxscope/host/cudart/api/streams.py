@@ -75,7 +75,10 @@ def synchronize(runtime: Runtime, stream: int) -> None:
 
 @call("cudaStreamWaitEvent")
 def wait_for_event(runtime: Runtime, stream: int, handle: int, is_external: Int) -> None:
-    """An external one is waited for each time that its graph runs."""
+    """Makes a stream wait for an event.
+
+    An external event is waited for each time that its graph runs.
+    """
     event, queue, ordering = (
         runtime.find(handle, CudaEvent),
         runtime.stream(stream),
@@ -95,7 +98,10 @@ def wait_for_event(runtime: Runtime, stream: int, handle: int, is_external: Int)
 
 
 def host_work(runtime: Runtime, function: int, *arguments: int) -> QueuedWork:
-    """It runs on the thread that queued it, or that launched its graph."""
+    """Makes work of a host callback.
+
+    It runs on the thread that queued it, or that launched its graph.
+    """
     require(function)
 
     def run() -> None:
@@ -148,7 +154,7 @@ def record(runtime: Runtime, handle: int, stream: int) -> None:
 
 @call("cudaEventRecordWithFlags")
 def record_with_flags(runtime: Runtime, handle: int, stream: int, is_external: Int) -> None:
-    """An external one is recorded each time that its graph runs."""
+    """Records an event. An external one is recorded each time that its graph runs."""
     if not is_external:
         return record(runtime, handle, stream)
     event = runtime.find(handle, CudaEvent)
@@ -170,7 +176,7 @@ def synchronize_event(runtime: Runtime, handle: int) -> None:
 
 @call("cudaEventElapsedTime")
 def elapsed(runtime: Runtime, result: int, first: int, second: int) -> None:
-    """The emulator's own time, which says nothing of a GPU's."""
+    """Gives the emulator's own time between two events, which says nothing of a GPU's."""
     start, end = runtime.find(first, CudaEvent), runtime.find(second, CudaEvent)
     if start.seconds is None or end.seconds is None or not (start.is_timed and end.is_timed):
         raise CudaError(Error.INVALID_RESOURCE_HANDLE)

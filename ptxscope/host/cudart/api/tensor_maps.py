@@ -18,7 +18,7 @@ def _named(number: int, names: Iterable[str]) -> str:
 
 
 def _refusal(runtime: Runtime, reason: object) -> CudaError:
-    """The driver's own error says only that some value is invalid."""
+    """Notes why the call failed, since the driver's error says only that a value is invalid."""
     runtime.session.note(f"{runtime.callers.current()}: {runtime.call_name} failed: {reason}")
     return CudaError(Error.INVALID_VALUE)
 

@@ -20,7 +20,10 @@ ARRAY, _MIPMAPPED_ARRAY, _LINEAR, _PITCHED = range(4)  # `cudaResourceType`
 
 
 class _Memory(Structure):
-    """For an array, `address` is its handle. For linear memory, `width` is in bytes."""
+    """A resource's memory.
+
+    For an array, `address` is its handle. For linear memory, `width` is in bytes.
+    """
 
     _fields_ = (
         ("address", c_uint64),

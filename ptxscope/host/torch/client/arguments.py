@@ -26,7 +26,10 @@ class TritonArgument(NamedTuple):
 
 
 def flatten(source: Any, metadata: Any, values: Sequence[Any]) -> Iterator[TritonArgument]:
-    """`source` is what Triton compiled from."""
+    """Yields a call's arguments, with tuples and descriptors split.
+
+    `source` is what Triton compiled from.
+    """
     names = source.fn.arg_names
     layouts = iter(getattr(metadata, "tensordesc_meta", None) or ())  # one for each descriptor
 
@@ -59,7 +62,10 @@ def _parts(name: str, kind: Any, value: Any, layouts: Iterator[Any]) -> Iterator
 def _descriptor_parts(
     name: str, kind: str, descriptor: Any, layout: Any
 ) -> Iterator[TritonArgument]:
-    """`layout` is the compiler's choice for its tensor map; None on a GPU with no TMA."""
+    """Splits a descriptor.
+
+    `layout` is the compiler's choice for its tensor map, or None on a GPU with no TMA.
+    """
 
     def each(part: str, kind: str | None, values: Sequence[int]) -> Iterator[TritonArgument]:
         return (
@@ -99,7 +105,7 @@ def _tiling(descriptor: Any, layout: dict[str, Any]) -> dict[str, Any]:
 
 
 def bits(argument: TritonArgument) -> int:
-    """Of a scalar."""
+    """Returns the bits of a scalar argument."""
     if argument.type == "fp64":
         packed = struct.pack("d", argument.value)
     elif argument.type == "fp16":
@@ -113,7 +119,7 @@ def bits(argument: TritonArgument) -> int:
 
 
 def constant(value: Any) -> Any:
-    """In a form that JSON holds."""
+    """Returns a constant in a form that JSON holds."""
     value = value.value if isinstance(value, tl.constexpr) else value
     if isinstance(value, tl.dtype):
         return repr(value).replace("triton.language", "tl")

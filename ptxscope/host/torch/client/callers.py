@@ -18,7 +18,7 @@ def _place(frame: FrameType, line: int) -> str:
 
 
 def current_test() -> str:
-    """pytest's name for it, or unittest's; empty if none is running."""
+    """Returns the running test's name in pytest or unittest, or an empty string."""
     if test := os.environ.get("PYTEST_CURRENT_TEST"):
         return test.rpartition(" ")[0]  # without its phase
     for frame, _ in traceback.walk_stack(sys._getframe()):
@@ -28,7 +28,10 @@ def current_test() -> str:
 
 
 def _is_the_users(frame: FrameType) -> bool:
-    """A project's own kind of autotuner only passes a launch on."""
+    """Whether a frame is the user's.
+
+    A project's own kind of autotuner only passes a launch on, so it is not.
+    """
     if _package_of(frame) in _LIBRARIES:
         return False
     is_method = frame.f_code.co_varnames[:1] == ("self",)

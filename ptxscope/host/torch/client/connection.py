@@ -47,7 +47,7 @@ def ask(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def call(name: str, *arguments: Any) -> None:
-    """One of CUDA's runtime."""
+    """Calls a function of CUDA's runtime, and raises its error."""
     words = (ctypes.c_uint64(each) if isinstance(each, int) else each for each in arguments)
     if error := getattr(cudart, name)(*words):
         cudart.cudaGetLastError()
@@ -55,13 +55,19 @@ def call(name: str, *arguments: Any) -> None:
 
 
 def result_of(name: str, *arguments: Any, place: int = 0) -> int:
-    """`place` is that of the pointer to the result, among the call's arguments."""
+    """Calls a function that stores a result.
+
+    `place` is that pointer's among the call's arguments.
+    """
     result = ctypes.c_uint64()
     call(name, *arguments[:place], ctypes.byref(result), *arguments[place:])
     return result.value
 
 
 def refuse(message: str) -> NoReturn:
-    """For what a GPU would do and we cannot. The run fails, even if the program catches this."""
+    """Refuses what a GPU would do and we cannot.
+
+    The run fails, even if the program catches this.
+    """
     ask({"type": "Refuse", "message": message, "caller": callers.describe()})
     raise RuntimeError(f"ptxscope: {message}")

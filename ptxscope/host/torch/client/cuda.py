@@ -50,7 +50,10 @@ def _choose_device(index: int) -> int:
 
 
 def _room(device: Any = None) -> tuple[int, int]:
-    """Some programs take all that is free, which here is the host's memory."""
+    """Returns the free and total memory.
+
+    Some programs take all that is free, which here is the host's.
+    """
     host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     free = min(GPU.memory_bytes, host_bytes // 4) - backend.call("allocated_bytes")
     return max(free, 0), GPU.memory_bytes
@@ -63,7 +66,7 @@ def _statistics(device: int) -> dict[str, Any]:
 
 
 def _bindings() -> dict[str, Callable[..., Any]]:
-    """By their names in `torch._C`, after `_cuda_`."""
+    """Returns the functions for `torch._C`, by their names after `_cuda_`."""
     return {
         "getDeviceCount": _giving(1),
         "getDevice": _giving(0),

@@ -24,7 +24,7 @@ _WARP_SIZE = 32
 
 
 def _source_files(kernel: Any) -> list[str]:
-    """The kernel's own, then its callees'. A cached PTX may name other copies of them."""
+    """Returns the kernel's file, then its callees'. A cached PTX may name other copies of them."""
     functions = [kernel]
     for function in functions:
         for callee in _named_by(function.fn):
@@ -69,7 +69,7 @@ class _Kernel(NamedTuple):
         return self.metadata.hash, id(self.source.fn.fn.__code__)
 
     def number(self) -> int:
-        """That ptxscope knows it by."""
+        """Returns the number that ptxscope knows it by, and defines it the first time."""
         if self.hash in handles:
             return handles[self.hash]
         reply = ask(definition := self.definition())
@@ -134,7 +134,7 @@ class Launcher:
             exit_hook(launch_metadata)
 
     def _scratch(self, programs: int, stream: int) -> list[TritonArgument]:
-        """It comes from the program's own allocator, as on a GPU."""
+        """Allocates scratch memory from the program's own allocator, as on a GPU."""
         metadata = self.metadata
         if not (size := getattr(metadata, "global_scratch_size", 0)):
             return []

@@ -17,7 +17,7 @@ _ALIGNMENT = 16
 def general(
     function: Any, arguments: Sequence[TritonArgument], variant: dict[str, Any]
 ) -> dict[str, Any] | None:
-    """`variant` describes the kernel that is being launched. None if no integer is specialised."""
+    """Compiles the general form of the kernel that `variant` describes, if it is specialised."""
     plain = {each.name for each in function.params if not each.is_constexpr}
     ones = [e.name for e in arguments if e.name in plain and not e.type and repr(e.value) == "1"]
     has_multiples = any(each.type and _is_multiple(each.value) for each in arguments)

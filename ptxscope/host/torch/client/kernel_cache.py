@@ -26,7 +26,7 @@ class _Recalled(BaseException):
 
 
 class _Files(FileCacheManager):  # type: ignore[misc]
-    """Those of one kernel. They last as long as the command."""
+    """The compiled files of one kernel. They last as long as the command."""
 
     def __init__(self, key: str) -> None:
         self.key, self.cache_dir = key, os.path.join(COMPILED_FOLDER, key)

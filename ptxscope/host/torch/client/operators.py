@@ -43,7 +43,7 @@ def _gru_cell(
 def _attention(
     query: Any, key: Any, value: Any, mask: Any = None, *rest: Any, **options: Any
 ) -> Any:
-    """PyTorch would choose among its fused kernels."""
+    """Computes attention by plain operations, where PyTorch would choose a fused kernel."""
     if mask is not None and mask.dtype == torch.bool:
         mask = torch.zeros_like(mask, dtype=query.dtype).masked_fill(~mask, -math.inf)
     attend = torch.ops.aten._scaled_dot_product_attention_math

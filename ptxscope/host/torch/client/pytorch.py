@@ -8,7 +8,7 @@ from . import backend, cuda, operators
 
 
 def _allow_bare_storages() -> None:
-    """PyTorch makes and resizes those only through its own CUDA code."""
+    """Lets programs make and resize storages, which PyTorch does only in its own CUDA code."""
     kind: Any = torch.UntypedStorage
     make, resize = kind.__new__, kind.resize_
 
@@ -32,7 +32,7 @@ def _allow_bare_storages() -> None:
 
 
 def _stand_in_for_own_cuda_code() -> None:
-    """Before 2.6, PyTorch makes generators and pins memory without asking the backend."""
+    """Replaces generators and pinning, which PyTorch before 2.6 does without the backend."""
     real = torch.Generator
 
     class AnyGenerator(type(real)):  # type: ignore[misc]

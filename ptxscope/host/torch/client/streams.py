@@ -17,7 +17,7 @@ _numbers = itertools.count(1)
 
 
 class Stream(torch.Stream):  # type: ignore[misc]
-    """Its `stream_id` is its handle."""
+    """A CUDA stream, whose `stream_id` is its handle."""
 
     def __new__(cls, device: Any = None, priority: int = 0, **identity: Any) -> "Stream":
         if identity:
@@ -54,7 +54,7 @@ class ExternalStream(Stream):
 
 
 class Event(torch.Event):  # type: ignore[misc]
-    """As in PyTorch, it has no handle until it is first recorded."""
+    """A CUDA event. As in PyTorch, it has no handle until it is first recorded."""
 
     def __new__(cls, *_: Any, **__: Any) -> "Event":
         return super().__new__(cls, "cuda")
@@ -103,7 +103,7 @@ def new_pool() -> tuple[int, int]:
 
 
 class CUDAGraph:
-    """What was allocated during its capture is not used again while it lives."""
+    """A CUDA graph. What was allocated during its capture is not used again while it lives."""
 
     def __init__(self, keep_graph: bool = False) -> None:
         self._pool, self._stream, self._executable = new_pool(), 0, 0

@@ -16,7 +16,7 @@ NUMBA_COMPILER = "numba.cuda.compiler"
 
 
 def offer_traces() -> None:
-    """Our CUDA client raises this signal to learn who is calling, and reads the file."""
+    """Dumps Python's stack to a file on a signal, which our CUDA client raises to name a caller."""
     if hasattr(os, "memfd_create"):
         file = os.memfd_create("ptxscope-trace")
         faulthandler.register(_signal.SIGRTMAX, file, all_threads=False)
@@ -24,7 +24,7 @@ def offer_traces() -> None:
 
 
 def keep_numba_s_lines(name: str) -> None:
-    """As if every kernel had `lineinfo=True`. Numba has no setting for that."""
+    """Compiles every Numba kernel with `lineinfo=True`, for which Numba has no setting."""
     compiler: Any = sys.modules[name]
     original = compiler.compile_cuda
 
@@ -37,7 +37,7 @@ def keep_numba_s_lines(name: str) -> None:
 
 
 def _make_linkable(builder: "Any") -> None:
-    """Numba's line information cannot be linked with NVRTC's as it is. This ends each module."""
+    """Mends a module's line information, which cannot be linked with NVRTC's as Numba leaves it."""
     for function in builder.module.functions:
         scope = function.metadata.get("dbg")
         for each in (each for block in function.blocks for each in block.instructions):
