@@ -72,7 +72,7 @@ def paired(old: Kernel, new: Kernel, launches: Sequence[LaunchPair]) -> Iterator
 
 
 def _compiled(kernel: Kernel, launch: LaunchSpec, shape: Shape) -> list[Specialised]:
-    """One for each configuration; none where Triton could not compile it."""
+    """Returns the kernel at each configuration, but for those that Triton could not compile."""
     if not kernel.jit.variants:
         return [Specialised(launch, shape, kernel, "", {})]
     return [each for each in kernel.jit.variants if (each.launch, each.shape) == (launch, shape)]
@@ -81,7 +81,7 @@ def _compiled(kernel: Kernel, launch: LaunchSpec, shape: Shape) -> list[Speciali
 def _matched(
     old: list[Specialised], new: list[Specialised]
 ) -> list[tuple[Specialised, Specialised, Shape]]:
-    """Each configuration meets its like on the other side, or else that side's first."""
+    """Pairs each configuration with the same one on the other side, or else that side's first."""
     before, after = ({each.configuration: each for each in side} for side in (old, new))
     tuned = [each.tuned for each in old + new]
     varying = {n for own in tuned for n in own if len({t[n] for t in tuned if n in t}) > 1}

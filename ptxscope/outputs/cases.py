@@ -20,7 +20,7 @@ class Runnable(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """One launch of each side. It is whole, and does not depend on where it came from."""
+    """One launch of each side. It holds all that a run needs, whatever it was made from."""
 
     old: Runnable
     new: Runnable

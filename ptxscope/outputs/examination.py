@@ -98,7 +98,7 @@ def _on_cpu(job: Job, difference: Difference, options: Options) -> _OnCpu:
 
 
 def _alone(case: Case, job: Job, options: RunOptions) -> Observation:
-    """A kernel with no old side can still fault, or disagree with its reference."""
+    """Runs a kernel with no old side, which can still fault or disagree with its reference."""
     plan, seed = case.new.plan, options.seed
     run = execute(*case.new, seed, emulator.budget(options)).run
     if plan.reference:
@@ -112,7 +112,7 @@ def _alone(case: Case, job: Job, options: RunOptions) -> Observation:
 def _searched(
     job: Job, listed: Sequence[Observation], goals: Goals, options: RunOptions
 ) -> list[Observation]:
-    """Against the old side, unless there is none or the reference has shown it wrong."""
+    """Searches against the old side, or against the reference if that side is absent or wrong."""
     # A fix, or a race that a gate may waive, must not shelter another bug.
     if any(each.shows_failure and not _agrees_despite_a_race(each) for each in listed):
         return []
@@ -139,7 +139,10 @@ def _for_gpus(
     seen: Sequence[Observation],
     options: Options,
 ) -> gpu.Request:
-    """A kernel that is known not to end would only hold the GPU until it timed out."""
+    """Chooses what the GPUs run.
+
+    A kernel that is known not to end would only hold one until it timed out.
+    """
     hang = next((e.fault for e in seen if e.fault and e.fault.kind in _NEVER_ENDS), None)
     if job.is_alone or job.origin == "guessed":
         return gpu.Request(job, {}, [])
@@ -156,7 +159,7 @@ def _for_gpus(
 def _past_gpus(
     on_cpu: Sequence[Observation], on_gpus: Sequence[Observation], difference: Difference
 ) -> Iterator[Observation]:
-    """A case is a gap only if no engine could judge it."""
+    """Yields the CPU's observations, less the gaps that a GPU's run of the same case closed."""
     judged = {each.label for each in on_gpus if each.values}
     for each in on_cpu:
         if each.gap and each.gap.kind in _CLOSED_BY_A_GPU and each.label in judged:

@@ -118,7 +118,10 @@ def execute(
     schedule: Schedule | None = None,
     noise_seed: int = 0,
 ) -> EmulatedRun:
-    """With `sample`, runs only those blocks. With `schedule`, it looks for no races."""
+    """Runs a plan on the emulator.
+
+    With `sample`, only those blocks run. With `schedule`, it looks for no races.
+    """
     if isinstance(staged := stage(kernel, plan, seed, budget, variant), Obstacle):
         return _not_run(kernel, staged)
     launch, buffers = staged
@@ -174,7 +177,7 @@ def noisy_runs(
     sample: Sequence[int] | None = None,
     plain: SideRun | None = None,
 ) -> Callable[[int], SideRun | None]:
-    """For `Run.noisy`. All take one schedule, so that only rounding sets them apart.
+    """Makes `SideRun.noisy`. All its runs take one schedule, so only rounding sets them apart.
 
     `plain` is an ordinary run, if its results are the same under any schedule.
     """
@@ -197,7 +200,10 @@ def noisy_runs(
 
 
 def _require_cluster_size(plan: Plan, program: Lowered) -> None:
-    """In clusters of one, a kernel that was written for larger ones would seem to be wrong."""
+    """Refuses a cluster kernel with no cluster size.
+
+    In clusters of one, it would seem to be wrong.
+    """
     instructions = (op.instruction for op in program.program.ops if op.is_counted)
     if not (plan.cluster or program.cluster) and any(
         each and reaches_cluster(each) for each in instructions
@@ -318,7 +324,7 @@ def described(kernel: Kernel, fault: Fault) -> str:
 
 
 def whereabouts(kernel: Kernel, fault: Fault) -> dict[str, Any]:
-    """The fields of Located, and `calls`."""
+    """Returns a fault's place as the fields of Located, and `calls`."""
     sources = kernel.build.sources
     calls = tuple(Located(**located(sources, each)) for each in calls_of(kernel, fault.instruction))
     return {**located(sources, place_of(kernel, fault.instruction)), "calls": calls}

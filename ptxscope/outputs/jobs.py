@@ -57,7 +57,7 @@ class Job:
 
 
 def prepare(old: Kernel, new: Kernel, calls: Iterable[CallPair], origin: Origin = "file") -> Job:
-    """Raises if a launch does not fit either side."""
+    """Binds a job's launches. Raises if one does not fit either side."""
     job = prepare_some(old, new, calls, origin)
     for each in job.unbound:
         raise PtxscopeError(each.reason)

@@ -9,7 +9,7 @@ CPU = "cpu"
 
 @dataclass(frozen=True, eq=False)
 class Label:
-    """Observations of one case share one label."""
+    """Where a case came from. The observations of one case share one label."""
 
     shape: Shape = field(default_factory=dict)
     caller: str = ""  # of a recorded launch: its test or host call

@@ -22,7 +22,7 @@ class SideFault(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Observation:
-    """With no values, fault or gap, it says only that there was nothing to compare."""
+    """What was seen of one case. With no values, fault or gap, there was nothing to compare."""
 
     label: Label = field(default_factory=Label)
     device: str | None = None  # that ran the case
@@ -70,7 +70,7 @@ class Observation:
         return self.values == "same" and not (self.fault or self.gap or self.shows_failure)
 
     def without_runs(self) -> "Observation":
-        """Their buffers may be large."""
+        """Returns a copy without the runs, whose buffers may be large."""
         return replace(self, pair=None)
 
 

@@ -20,7 +20,10 @@ from ptxscope.support.words import first_few
 
 
 def observe(pair: RunPair, compare: Callable[[RunPair], Observation]) -> Observation:
-    """For two runs with no fault. `compare` takes their values place by place."""
+    """Compares two faultless runs, allowing for order.
+
+    `compare` takes their values place by place.
+    """
     old, new = pair.runs
     if not (old.variation.contents or new.variation.contents):
         return compare(pair)
@@ -67,7 +70,10 @@ def _followed(
 
 
 def _unshown_order(pair: RunPair, pooled: Sequence[str]) -> Gap | None:
-    """The old side's atomics may have nothing to do with a buffer that only the new reorders."""
+    """Gives a gap for a buffer that only the new side reorders.
+
+    The old side's atomics may have nothing to do with it.
+    """
     old = pair.runs[0].variation
     if old.may_vary_unseen or not (names := [each for each in pooled if each not in old.contents]):
         return None
@@ -80,7 +86,7 @@ def _unshown_order(pair: RunPair, pooled: Sequence[str]) -> Gap | None:
 def _unmatched(
     pair: RunPair, arbitrary: frozenset[str], compared: Callable[[SideRun, SideRun], Observation]
 ) -> Gap | None:
-    """Where the old side has no one result, each of the new side's must be one that it gave."""
+    """Gives a gap unless each result of the new side is one that a varying old side also gave."""
     old, new = pair.runs
     names = sorted(arbitrary & {*_compared_by_place(pair)})
     rest = frozenset({*old.variation.contents, *new.variation.contents} - {*names})
@@ -121,7 +127,7 @@ def _under_each_schedule(pair: RunPair) -> dict[str, pools.Sides]:
 
 
 def _bits(run: SideRun, name: str, size: int) -> Array:
-    """Of a buffer's first bytes, with a row for each schedule."""
+    """Returns a buffer's first `size` bytes as integers, with a row for each schedule."""
     values, kept = run.buffers[name].reshape(-1), run.variation.contents.get(name)
     rows = np.tile(values.view(np.uint8)[:size], (1 if kept is None else len(kept), 1))
     if kept is not None:
@@ -130,7 +136,10 @@ def _bits(run: SideRun, name: str, size: int) -> Array:
 
 
 def _arranged(run: SideRun, like: SideRun, tables: Sequence[pools.Table]) -> SideRun:
-    """Its runs under random rounding take an order of their own, so they are arranged too."""
+    """Puts a run's pools in the order of `like`.
+
+    Its runs under random rounding take an order of their own, so they are arranged too.
+    """
 
     def noisy(number: int) -> SideRun | None:
         other = run.noisy(number)
@@ -145,7 +154,7 @@ def _arranged(run: SideRun, like: SideRun, tables: Sequence[pools.Table]) -> Sid
 
 
 def _other_results(run: SideRun, left_out: frozenset[str]) -> Iterator[SideRun]:
-    """Under each other schedule, unless only its rounding changes."""
+    """Yields a run's results under each other schedule, unless only their rounding changes."""
     variation = run.variation
     kept: Mapping[str, Array] = {
         name: rows

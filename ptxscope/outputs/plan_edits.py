@@ -24,7 +24,7 @@ def parameters_of(kernel: Kernel) -> dict[str, Parameter]:
 
 
 def _numbers(kernel: Kernel) -> dict[str, Parameter]:
-    """Those that are one number, with the fields of structs at their place among the arguments."""
+    """Returns the parameters and struct fields that are one number, with their offsets."""
     found = dict(parameters_of(kernel))
     for name, struct in parameters_of(kernel).items():
         for each in struct.fields:
@@ -50,13 +50,16 @@ def scalars_of(kernel: Kernel, plan: Plan) -> dict[str, Number]:
 
 
 def free_scalars(kernel: Kernel, plan: Plan) -> dict[str, Number]:
-    """Those that the search may change."""
+    """Returns the scalars that the search may change."""
     numbers, found = _numbers(kernel), scalars_of(kernel, plan).items()
     return {name: value for name, value in found if numbers[name].offset not in plan.pinned}
 
 
 def with_scalars(kernel: Kernel, plan: Plan, values: Mapping[str, Number]) -> Plan | None:
-    """None if one does not fit its type. The reference is bound to the old values, so it goes."""
+    """Sets some scalars, or returns None if one does not fit its type.
+
+    The reference is bound to the old values, so it is dropped.
+    """
     arguments = bytearray(plan.arguments)
     for name, each in _numbers(kernel).items():
         if name not in values:
@@ -72,7 +75,10 @@ def with_scalars(kernel: Kernel, plan: Plan, values: Mapping[str, Number]) -> Pl
 
 
 def moved(plan: Plan, source: Kernel, to: Kernel, more: Mapping[str, Number]) -> Plan | None:
-    """Parameters go by their names, and `more` has values for those that only `to` takes."""
+    """Rebinds a plan to another kernel, by parameter names.
+
+    `more` has values for those that only `to` takes.
+    """
     before, after = parameters_of(source), parameters_of(to)
     values = {**scalars_of(source, plan), **more}
     arguments = bytearray(max((each.offset + each.size for each in after.values()), default=0))
@@ -95,7 +101,7 @@ def moved(plan: Plan, source: Kernel, to: Kernel, more: Mapping[str, Number]) ->
 
 
 def generalised(kernel: Kernel, plan: Plan, values: Mapping[str, Number]) -> Plan | None:
-    """For a Triton kernel's general code, with other values for some scalars."""
+    """Rebinds a plan to a Triton kernel's general code, with other values for some scalars."""
     variant, ones = kernel.general.build.triton, dict.fromkeys(kernel.ones, 1)
     found = moved(plan, kernel, kernel.general, {**ones, **values})
     if not (found and variant):
@@ -104,7 +110,10 @@ def generalised(kernel: Kernel, plan: Plan, values: Mapping[str, Number]) -> Pla
 
 
 def reshaped(buffer: Buffer, shape: tuple[int, ...], is_drawn: bool, dtype: str = "") -> Buffer:
-    """Given values are drawn from at random, or else repeated from the start."""
+    """Gives a buffer another shape.
+
+    Its given values are drawn from at random, or else repeated from the start.
+    """
     if (shape, dtype or buffer.dtype) == (buffer.shape, buffer.dtype):
         return buffer
     is_given = not isinstance(buffer.fill, str) and math.prod(buffer.shape) > 0
@@ -113,5 +122,5 @@ def reshaped(buffer: Buffer, shape: tuple[int, ...], is_drawn: bool, dtype: str 
 
 
 def doubled(buffer: Buffer) -> Buffer:
-    """Flat, and with room for a stride of 2. A variable keeps its declared size."""
+    """Flattens a buffer, with room for a stride of 2. A variable keeps its declared size."""
     return buffer if buffer.symbol else reshaped(buffer, (2 * math.prod(buffer.shape),), False)

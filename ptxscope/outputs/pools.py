@@ -25,14 +25,14 @@ class Table(NamedTuple):
     pools: Array  # the number of the pool of each
 
     def by_element(self) -> "Table":
-        """With its rows split as finely as all its buffers allow."""
+        """Splits its rows as finely as all its buffers allow."""
         parts = math.gcd(*self.widths.values())
         widths = {name: width // parts for name, width in self.widths.items()}
         rows = (self.rows[:, None] * parts + np.arange(parts)).ravel()
         return Table(widths, rows, self.pools.repeat(parts))
 
     def ranked(self, buffers: Mapping[str, Array]) -> Array:
-        """Its rows, with each pool's in the order of their values. Integers count first."""
+        """Returns its rows, with each pool's sorted by value. Integers count before floats."""
         columns = [
             buffers[name].reshape(-1)[self.rows * width + field]
             for name, width in self.widths.items()
@@ -54,7 +54,7 @@ class Table(NamedTuple):
 
 
 def tables(buffers: Mapping[str, Sides]) -> Iterator[Table]:
-    """Of the buffers whose values only trade places on the old side."""
+    """Groups into tables the buffers whose values only trade places on the old side."""
     found: list[tuple[dict[str, int], Sides]] = []
     for name, (old, new) in buffers.items():
         new = new if _only_trade(_hashed(new, 1)) else new[:1]
@@ -118,7 +118,7 @@ def _width(sides: Sides) -> int:
 
 
 def _joined(a: Sides, b: Sides) -> Sides | None:
-    """None unless their rows move together."""
+    """Joins two buffers' rows if they move together, and otherwise returns None."""
     count = min(a[0].shape[1], b[0].shape[1])
     old, new = (_mixed(_mixed(x[:, :count]) + y[:, :count]) for x, y in zip(a, b, strict=True))
     fits = max(_end_of_moves(a), _end_of_moves(b)) <= count
@@ -126,7 +126,10 @@ def _joined(a: Sides, b: Sides) -> Sides | None:
 
 
 def _stride(sides: Sides) -> int:
-    """Pools may be interleaved, as in `slots[place][bucket]`."""
+    """Returns the step between a pool's rows.
+
+    Pools may be interleaved, as in `slots[place][bucket]`.
+    """
     distances = []
     for rows in sides:
         places = np.argsort(rows, axis=1)
@@ -138,7 +141,7 @@ def _stride(sides: Sides) -> int:
 
 
 def _is_boundary(rows: Array) -> Array:
-    """Before each row and after the last: whether no value ever crosses there."""
+    """Says, before each row and after the last, whether no value ever crosses there."""
     return np.concatenate([[True], ~moves(rows.cumsum(axis=1))])
 
 

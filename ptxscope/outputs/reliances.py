@@ -39,7 +39,10 @@ class _Question(NamedTuple):
 def observe(
     case: Case, seed: int, budget: Budget, has_benign_races: bool, is_recorded: bool
 ) -> Iterator[Observation]:
-    """For a case in which the sides agree. A command's own run has shown its launches' order."""
+    """Yields the gaps of a case whose sides agree.
+
+    A command's own run has shown its launches' order.
+    """
 
     def stage(side: Runnable) -> Launch:
         if isinstance(staged := execution.stage(*side, seed, budget), Obstacle):
@@ -90,7 +93,7 @@ def _opcodes(kernel: Kernel, pattern: str) -> list[str]:
 
 
 def _is_weakened(old: Kernel, new: Kernel, safeguards: str) -> bool:
-    """Whether one is gone, is of another kind, has another guard or count, or has moved."""
+    """Whether a safeguard is gone, is of another kind, has another guard or count, or has moved."""
 
     def steps(kernel: Kernel, pattern: str) -> list[tuple[str, bool, list[int]]]:
         wanted = {*_opcodes(kernel, pattern)}
@@ -109,7 +112,10 @@ def _is_weakened(old: Kernel, new: Kernel, safeguards: str) -> bool:
 
 
 def _only_new(case: Case, stage: Stage, question: _Question) -> Fault | None:
-    """Lines move, so the sides are compared by how many do it to each buffer or variable."""
+    """Finds a reliance that only the new side has.
+
+    Lines move, so the sides are compared by how many they have on each buffer or variable.
+    """
 
     def found(side: Runnable) -> dict[str, list[Fault]]:
         return _by_memory(side.kernel, question.find(stage(side)), question)
@@ -133,7 +139,11 @@ def _total(found: dict[str, list[Fault]]) -> int:
 def _by_memory(
     kernel: Kernel, faults: Iterable[Fault], question: _Question
 ) -> dict[str, list[Fault]]:
-    """One for each pair of instructions; or of places in the source, which unrolling keeps."""
+    """Groups faults by their memory, one for each pair of places.
+
+    A place is an instruction if a safeguard is gone, and otherwise a source line, which unrolling
+    keeps.
+    """
     firsts: dict[object, Fault] = {}
     for each in faults:
         is_left_to_triton = kernel.build.triton and not question.is_ordered_by_hand
@@ -162,7 +172,10 @@ def _unfenced_tensor_memory(case: Case) -> Iterator[Observation]:
 
 
 def _before_the_wait(case: Case, stage: Stage) -> Iterator[Observation]:
-    """A launch file does not say what the kernel ahead of a programmatic dependent touches."""
+    """Gives a gap for a new access before `griddepcontrol.wait`.
+
+    A launch file does not say what the kernel ahead touches.
+    """
 
     def touched(side: Runnable) -> set[tuple[str, str]]:
         return {

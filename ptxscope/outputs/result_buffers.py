@@ -26,7 +26,10 @@ class ResultBuffer:
     def of_large(
         cls, spec: Buffer, values: Array, seed: int, filled: set[int], wanted: set[int]
     ) -> "ResultBuffer":
-        """What the run never touched still has its first values."""
+        """Takes the `wanted` stretches.
+
+        Those that the run never touched still have their first values.
+        """
 
         def joined(own: set[int]) -> Array:
             parts = (
@@ -63,7 +66,7 @@ class ResultBuffer:
 
     @property
     def surely_unwritten(self) -> Array:
-        """The poison of an 8-bit integer is also one result in 256, so it proves nothing."""
+        """As `unwritten`, but empty for 8-bit integers, whose poison is also a valid result."""
         if self.spec.dtype in ("int8", "uint8"):
             return np.zeros(self.values.size, bool)
         return self.unwritten
@@ -75,11 +78,11 @@ class ResultBuffer:
 
     @functools.cached_property
     def typical_size(self) -> float:
-        """Of the results."""
+        """The typical size of the elements that the run changed."""
         return typical_size(self.doubles[self.changed])
 
     def index(self, at: int) -> tuple[int, ...]:
-        """Of one of `values`, in the whole buffer; in the sorted one; or none, for a sum."""
+        """Returns the index of `values[at]` in the whole buffer or the sorted one; () for a sum."""
         if self.spec.compare != "elements":
             return () if self.spec.compare == "sum" else (at,)
         if self.stretches is not None:
@@ -101,7 +104,7 @@ class ResultBuffer:
 
 
 def typical_size(values: Array) -> float:
-    """The median, unless a mask of -1e9 or the like makes up most of the values."""
+    """Returns the median size, held down where a mask such as -1e9 makes up most of the values."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     if not sizes.size:
         return 0

@@ -38,7 +38,7 @@ class Answers(NamedTuple):
 
 
 class Measurement:
-    """Of a float buffer's `counted` elements, which are finite on both sides."""
+    """Measures rounding over the `counted` elements, which are finite on both sides."""
 
     def __init__(
         self, old: ResultBuffer, new: ResultBuffer, counted: Array, samplers: Samplers
@@ -69,7 +69,10 @@ class Measurement:
         return any(size <= _LIBRARY_NOISES * np.abs(each).mean() for each in moves)
 
     def answers(self, is_narrowed: bool, is_hurried: bool) -> Answers | None:
-        """None if it cannot be measured. `is_hurried` goes on only while a bias is in sight."""
+        """Answers both questions, or returns None.
+
+        With `is_hurried` it goes on only while a bias is in sight.
+        """
         pairs = zip(*(self._samples(side, NOISY_RUNS) for side in (0, 1)), strict=False)
         taken: list[tuple[Array, Array]] = []
         found = None
@@ -95,7 +98,7 @@ class Measurement:
             yield np.nan_to_num(moved[self._counted] / self._scale, posinf=0, neginf=0)
 
     def _samples(self, side: int, numbers: range) -> Iterator[Array]:
-        """As distances from the old side's ordinary result."""
+        """Yields one side's noisy results, as distances from the old side's ordinary one."""
         if self._samplers.is_old_exact and not side:
             return (np.zeros(self._old.size) for _ in numbers)
         sampler = self._samplers.new if side else self._samplers.old
@@ -137,7 +140,7 @@ class Measurement:
         return 0, bool(is_settled)
 
     def _excuse(self, weights: Array, bias: float) -> float:
-        """What other library calls could account for; and the noise itself, where it is squared."""
+        """Returns the bias that other library calls, and noise that is squared, could explain."""
         wide = 0.0
         for sampler in (self._samplers.old, self._samplers.new):
             moves = self._moves(sampler, WIDE_RUNS[:_GROUP])
@@ -147,7 +150,11 @@ class Measurement:
         return _LIBRARY_NOISES * wide + abs(float(np.mean(loud)) - bias) / _LOUDER
 
     def _errors(self, old: Array, new: Array, is_narrowed: bool) -> tuple[float, float] | None:
-        """A side's error is its spread, or its ordinary run's distance from its mean if larger."""
+        """Returns both sides' errors, if the new one is less accurate.
+
+        A side's error is its spread, or its ordinary run's distance from its mean if that is
+        larger.
+        """
 
         def error(samples: Array, plain: Array | float) -> float:
             mean = samples.mean(axis=0)

@@ -25,7 +25,7 @@ class Link(NamedTuple):
     def followed(
         self, buffers: Mapping[str, Array], like: Mapping[str, Array], onto: Mapping[str, Array]
     ) -> dict[str, Array]:
-        """Copies from `onto`, where the row of each ticket of `like` is that of the other's."""
+        """Copies `onto`, with the row of each ticket in `buffers` put where `like`'s points."""
         source, target = (
             self.starts + each[self.tickets].reshape(-1)[self.holders].astype(np.int64)
             for each in (buffers, like)
@@ -39,7 +39,7 @@ class Link(NamedTuple):
 
 
 def links(buffers: Mapping[str, pools.Sides], tables: Sequence[pools.Table]) -> Iterator[Link]:
-    """Those that the old side keeps in every schedule."""
+    """Yields the links that the old side keeps in every schedule."""
     for own in tables:
         for name, table in itertools.product(own.widths, tables):
             # Rows may be wide only because a warp takes its tickets together.

@@ -127,7 +127,10 @@ def _near_zero(
 
 
 def _moved_by_order(old: ResultBuffer, new: ResultBuffer, samplers: Samplers) -> Array:
-    """The noise is measured in one order of a kernel's atomics, which may be exact by luck."""
+    """Returns how far the order of atomics moves each element.
+
+    The noise is measured in one order, which may be exact by luck.
+    """
     distance = np.zeros(old.values.size)
     for own, sampler in ((old, samplers.old), (new, samplers.new)):
         if samplers.are_own and sampler.plain:
@@ -137,7 +140,7 @@ def _moved_by_order(old: ResultBuffer, new: ResultBuffer, samplers: Samplers) ->
 
 
 def _unreached(elements: Array, distance: Array | float, samplers: Samplers) -> Array:
-    """Those that no loud run of either side moves by as much; none, if there is no such run."""
+    """Marks the elements that no loud run moves by `distance`; none, if there is no such run."""
     left, has_run = elements.copy(), False
     sides = [each.moves(_LOUD_RUNS) for each in (samplers.old, samplers.new)]
     for side in sides * len(_LOUD_RUNS):
@@ -209,7 +212,7 @@ def _is_shifted(error: Array, wrong: Array, noise: Array) -> bool:
 def _noise(
     error: Array, wrong: Array, excusable: Array, sampler: Sampler, is_bulk: bool
 ) -> _Noise | None:
-    """None if it cannot be measured. Unbounded noise excuses only the `excusable` elements."""
+    """Measures a side's noise, if it can. Unbounded noise excuses only the `excusable` elements."""
     noise, last_place = None, _last_place(sampler)
     distance, is_unbounded = np.zeros(error.size), np.zeros(error.size, bool)
     for count, moved in enumerate(sampler.moves(NOISY_RUNS[:_MOST_RUNS]), 1):
@@ -236,7 +239,7 @@ def _last_place(sampler: Sampler) -> Array | float:
 
 
 def _underflow(buffer: ResultBuffer) -> float:
-    """Results this small have lost their precision, however they were computed."""
+    """Returns the size below which results have lost their precision, however computed."""
     if not is_float(buffer.spec.dtype):
         return 0
     info = float_info(buffer.spec.dtype)
@@ -247,7 +250,10 @@ def _underflow(buffer: ResultBuffer) -> float:
 
 
 def _is_plain_nan(buffer: ResultBuffer) -> Array:
-    """The bits of a small negative integer also make a NaN, and those must be equal."""
+    """Marks the NaNs that may match any other.
+
+    The bits of a small negative integer also make a NaN, and those must be equal.
+    """
     is_nan = np.isnan(buffer.doubles)
     if buffer.values.itemsize < 4:
         return is_nan

@@ -59,7 +59,10 @@ def observe_alone(plan: Plan, run: SideRun, seed: int, label: Label) -> Observat
 
 
 def _values_beside_fault(pair: RunPair) -> Observation:
-    """A racy old side has no one result. The new side agrees if it gives any that the old can."""
+    """Compares the values of runs that faulted.
+
+    A racy old side has no one result, so the new side agrees if it gives any that the old can.
+    """
     old, new = pair.runs
     if not (old.is_complete and new.is_complete and pair.is_comparable):
         return Observation()
@@ -147,7 +150,7 @@ def _sampler(pair: RunPair, run: SideRun, buffer: Buffer) -> Sampler:
 
 
 def _input_size(pair: RunPair) -> float:
-    """The least that is typical of a float buffer that is read, by its first stretch."""
+    """Returns the least typical size among the float inputs, going by their first stretches."""
     read = pair.runs[0].read | pair.runs[1].read
     floats = (e for e in pair.plans[0].buffers if e.name in read and is_float(e.dtype))
     starts = (e.stretch(pair.seed, 0) if e.is_large else e.initial(pair.seed) for e in floats)
@@ -156,7 +159,7 @@ def _input_size(pair: RunPair) -> float:
 
 
 def mended_value(pair: RunPair) -> str | None:
-    """In words, a result that is NaN on the old side alone."""
+    """Describes a result that is NaN on the old side alone."""
     for name, (old, new) in _written(pair).items():
         if (np.isnan(old.doubles) & old.changed & np.isfinite(new.doubles) & new.changed).any():
             return f"`{name}` had NaN in it"
@@ -164,7 +167,10 @@ def mended_value(pair: RunPair) -> str | None:
 
 
 def _other_text(pair: RunPair) -> Gap | None:
-    """In any order. Text has no tolerance, and may be meant only for debugging."""
+    """Gives a gap if the sides print other lines, in any order.
+
+    Text has no tolerance, and may be meant only for debugging.
+    """
     old, new = (Counter(each.printed.splitlines()) for each in pair.runs)
     for side, lines in (("new", new - old), ("old", old - new)):
         if lines and not pair.runs[0].is_exact:
@@ -174,7 +180,10 @@ def _other_text(pair: RunPair) -> Gap | None:
 
 
 def _dropped_output(pair: RunPair) -> Gap | None:
-    """A program's own reads show whether it misses one."""
+    """Gives a gap for an output that only the old side writes.
+
+    In a recording there is none, as the program's own reads show whether it misses one.
+    """
     sides = _one_sided(pair)
     for each in pair.plans[0].buffers:
         if sides.get(each.name) == "old" and not pair.label.caller:
@@ -220,7 +229,7 @@ def _written(pair: RunPair) -> dict[str, tuple[ResultBuffer, ResultBuffer]]:
 
 
 def _as_one_type(old: Buffer, new: Buffer) -> tuple[Buffer, Buffer]:
-    """One side may compute a float that the other only copies."""
+    """Gives two untyped buffers one type, as one side may compute a float that the other copies."""
     dtype = old.dtype if is_float(old.dtype) else new.dtype
     if old.nbytes != new.nbytes:
         return old, new
@@ -274,7 +283,7 @@ def _doubts(
 
 
 def _has_only_nan(buffer: ResultBuffer) -> bool:
-    """The inputs that an update in place left alone are no results."""
+    """Whether every result is NaN. The inputs that an update in place left alone are no results."""
     is_nan = np.isnan(buffer.doubles)
     if is_nan.all() or not is_nan.any():
         return bool(is_nan.any())

@@ -29,7 +29,10 @@ def verdict(
     recorded: LaunchCounts | None = None,
     unit: str = "shape",
 ) -> Outputs:
-    """There must be an observation. `home` is the place of the gaps that have none of their own."""
+    """Decides `outputs` from one observation or more.
+
+    `home` is the place of the gaps that have none of their own.
+    """
     first = worst(observations)
     firsts: dict[object, Gap] = {}
     for gap in (gap for each in observations for gap in each.gaps):
@@ -78,7 +81,10 @@ def verdict(
 
 
 def findings(observations: Sequence[Observation], home: Mapping[str, Any]) -> tuple[Finding, ...]:
-    """The first of each rule. `home` is the place of those that have none of their own."""
+    """Returns the first finding of each rule.
+
+    `home` is the place of those that have none of their own.
+    """
     first: dict[str, Finding] = {}
     for each in observations:
         for found in each.findings:
@@ -88,7 +94,10 @@ def findings(observations: Sequence[Observation], home: Mapping[str, Any]) -> tu
 
 
 def worst(observations: Sequence[Observation]) -> Observation:
-    """The first of those that matter most. What a gate may waive must not hide what it may not."""
+    """Returns the first observation of those that matter most.
+
+    What a gate may waive must not hide what it may not.
+    """
 
     def rank(each: Observation) -> tuple[int, ...]:
         fault = each.fault
@@ -102,7 +111,7 @@ def worst(observations: Sequence[Observation]) -> Observation:
 
 
 def _fault_in_words(fault: SideFault, observations: Sequence[Observation]) -> str:
-    """Its input is worth naming unless there were several, and every one shows it."""
+    """Describes a fault, and names its input unless there were several and all show it."""
     ran = [each for each in observations if each.values or each.fault]
     alike = {
         each.label
@@ -131,7 +140,10 @@ def _inputs(observations: Sequence[Observation]) -> dict[str, int]:
 
 
 def _values(observations: Sequence[Observation]) -> Literal["same", "differ"] | None:
-    """Beside a fault, they are the same only if they are wherever they were to be compared."""
+    """Says how the values compare beside a fault.
+
+    They are the same only if they are in every case.
+    """
     if any(each.values == "differ" for each in observations):
         return "differ"
     is_open = any(not each.values and (each.fault or each.gap) for each in observations)
@@ -139,7 +151,7 @@ def _values(observations: Sequence[Observation]) -> Literal["same", "differ"] | 
 
 
 def _right(observations: Sequence[Observation], first: Observation) -> Right | None:
-    """A side is right if it is so on every case that was put to the reference."""
+    """Says which side is right. One must be so on every case that was put to the reference."""
     rulings = {each.right for each in observations if each.right}
     if not rulings or (first.shows_failure and not first.right):
         return None

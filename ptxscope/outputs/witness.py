@@ -46,5 +46,5 @@ def _whole(buffer: Buffer, run: SideRun, seed: int) -> Array:
 
 
 def _portable(values: Array) -> Array:
-    """The .npy format has no bfloat16 or float8; float32 holds both exactly."""
+    """Converts bfloat16 and float8, which .npy lacks, to float32, which holds both exactly."""
     return values if values.dtype.isbuiltin == 1 else values.astype(np.float32)

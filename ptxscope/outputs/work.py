@@ -18,13 +18,16 @@ def place_of(kernel: Kernel, instruction: Instruction | None) -> Place | None:
 
 
 def calls_of(kernel: Kernel, instruction: Instruction | None) -> tuple[Place, ...]:
-    """The user's calls through which it was inlined, innermost first."""
+    """Returns the user's calls through which an instruction was inlined, innermost first."""
     places = kernel.build.sources.places(kernel.build.where(instruction)) if instruction else []
     return tuple(dict.fromkeys(places))[1:]
 
 
 def work_of(kernel: Kernel, outcome: CheckedRun, shape: dict[str, int | float]) -> Work:
-    """A byte that several lines touch is distinct on the first of them."""
+    """Sums a run's counts by line.
+
+    A byte that several lines touch is distinct on the first of them.
+    """
     totals: dict[Place | None, Counter[str]] = defaultdict(Counter)
     flops: dict[Place | None, Counter[str]] = defaultdict(Counter)
     places: dict[object, Place | None] = {}

@@ -45,7 +45,10 @@ def observe(case: Case, seed: int, budget: Budget) -> Emulated:
 
 
 def _unevenly_written(case: Case, found: Emulated) -> str | None:
-    """The poison of an 8-bit integer is also a result, so equal values do not settle it."""
+    """Names an 8-bit output of which the sides write unequal amounts.
+
+    Its poison is also a valid result, so equal values do not settle it.
+    """
     for each in case.new.plan.buffers:
         is_blind = each.dtype in ("int8", "uint8") and each.fill == "poison"
         counts = {done.distinct.get((each.name, "written")) for done in (found.old, found.new)}
@@ -60,7 +63,10 @@ def _unevenly_written(case: Case, found: Emulated) -> str | None:
 
 
 def _changed_approximation(case: Case) -> str | None:
-    """The CPU gives these functions' true values, which a GPU does not."""
+    """Names an `.approx` function whose use changed.
+
+    The CPU gives these functions' true values, which a GPU does not.
+    """
     before, after = (
         Counter(i.opcode for i in kernel.ptx if i.name in COARSE_FUNCTIONS)
         for kernel, _ in case.sides

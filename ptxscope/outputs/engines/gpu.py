@@ -58,7 +58,7 @@ def obstacle(job: Job, survey: Survey, gpus: Sequence[Gpu]) -> str | None:
 
 
 def observe(requests: Sequence[Request], survey: Survey, options: Options) -> list[Measured]:
-    """For each request, the results of every GPU that it goes to. The GPUs work side by side."""
+    """Runs each request on every GPU that it goes to. The GPUs work side by side."""
     queues = _assign([each for each in requests if each.checks or each.timings], survey)
     session = _Session(queues, survey, options)
     workers = {gpu: Worker(gpu.ordinal, options.running.timeout) for gpu in queues}
@@ -174,7 +174,10 @@ class _Session:
 
 
 def _against_emulator(pair: RunPair) -> Iterator[Observation]:
-    """The emulator runs PTX and the GPU machine code, so this is where a fault of ptxas shows."""
+    """Compares each side's GPU run with its CPU run.
+
+    The CPU runs PTX and the GPU machine code, so this is where a fault of ptxas shows.
+    """
     apart = {}
     for side, plan, run in zip(("old", "new"), pair.plans, pair.runs, strict=True):
         ideal = None if run.depends_on_order or run.variation.beyond_rounding else run.noisy(0)

@@ -34,7 +34,7 @@ def observe(
     judge: SideRun | None = None,
     are_others_compared: bool = False,
 ) -> Observation:
-    """Of the buffers that the reference returns, whose values are a witness's `old`.
+    """Compares a run with the buffers that the reference returns, which are a witness's `old`.
 
     The reference does not round, so the noise is that of `judge`, or else of `run`.
     Raises PtxscopeError.
@@ -63,7 +63,7 @@ def observe(
 
 
 def ruled(seen: Observation, megabytes: int) -> Observation:
-    """With the side that is right, where its launch has a reference that can tell."""
+    """Adds which side is right, if the launch has a reference that can tell."""
     pair = seen.pair
     if not (pair and pair.plans[1].reference and pair.is_whole and (seen.values or seen.fault)):
         return seen
@@ -88,7 +88,10 @@ def ruled(seen: Observation, megabytes: int) -> Observation:
 
 
 def _of_side(pair: RunPair, side: int, megabytes: int, are_compared: bool) -> Observation:
-    """The old side's noise serves for both, or a less stable rewrite would excuse itself."""
+    """Compares one side with the reference.
+
+    The old side's noise serves for both, or a less stable rewrite would excuse itself.
+    """
     (old, new), plan, run = pair.runs, pair.plans[side], pair.runs[side]
     plan = dataclasses.replace(plan, reference=plan.reference or pair.plans[1].reference)
     is_like = _outline(pair.plans[1]) <= _outline(pair.plans[0])
@@ -108,7 +111,7 @@ def _differs_beyond(pair: RunPair, returned: Set[str]) -> bool:
 
 
 def _beyond_single_precision(plan: Plan, seed: int, ideal: SideRun) -> dict[str, Array]:
-    """What the reference itself gets wrong in float32, as when a square overflows."""
+    """Marks the elements that the reference itself gets wrong in float32, as on an overflow."""
     dtypes = {each.name: each.dtype for each in plan.buffers}
     narrow: dict[str, Array] = {}
     if "float64" not in dtypes.values():

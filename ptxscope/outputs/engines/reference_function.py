@@ -29,7 +29,7 @@ class _Function(NamedTuple):
 def expected(
     plan: Plan, seed: int, written: Set[str], floats: type = np.float64
 ) -> dict[str, Array]:
-    """Each buffer that the reference returns, whole and in its own type, by name.
+    """Returns each buffer that the reference gives, whole and in its own type, by name.
 
     `written` says which they are where the launch marks none. Raises PtxscopeError.
     """
@@ -68,7 +68,7 @@ def expected(
 
 @contextlib.contextmanager
 def _users_code(reference: Reference, path: Path, failure: str) -> Iterator[None]:
-    """It may import its neighbours, and what it prints stays out of the report."""
+    """Wraps the user's code, which may import its neighbours, and prints to stderr."""
     sys.path.insert(0, folder := str(path.parent))
     try:
         with contextlib.redirect_stdout(sys.stderr):

@@ -31,14 +31,17 @@ def names_used(kernel: Kernel) -> set[str]:
 
 
 def _shared_arrays(kernel: Kernel) -> list[int]:
-    """Their sizes in bytes; 0 for the dynamic one."""
+    """Returns the size of each shared array in bytes, and 0 for the dynamic one."""
     variables = [each for each in kernel.reachable if isinstance(each, Variable)]
     variables += kernel.function.variables.values() if kernel.function else ()
     return [each.size for each in variables if each.space == "shared"]
 
 
 def _grid(used: set[str]) -> list[Expression]:
-    """One block along an axis that the kernel ignores, or they would all do the same work."""
+    """Makes a grid with one block along each axis that the kernel ignores.
+
+    More would all do the same work.
+    """
     spans: dict[str, Expression] = {"x": "blocks", "y": "blocks", "z": 2}
     grid = [span if f"%ctaid.{axis}" in used else 1 for axis, span in spans.items()]
     while grid[1:] and grid[-1] == 1:
@@ -76,7 +79,7 @@ def candidates(kernel: Kernel, successor: Kernel | None) -> Iterator[LaunchSpec]
 def _extents(
     blocks: list[tuple[int, ...]], axes: int, sizes: int
 ) -> Iterator[tuple[tuple[int, ...], int, int]]:
-    """Each block, with a round size and a ragged one."""
+    """Yields each block with a round size and a ragged one."""
     for block in blocks if axes > 1 and sizes else ():
         if len(block) > 1:  # several tiles each way, or a swapped block index would not show
             yield block, 2 * max(block), 3 * max(block) - _SHORT_OF_A_TILE
@@ -87,7 +90,7 @@ def _extents(
 
 
 def _oversized(argument: Argument, index: int, sizes: list[str]) -> Argument:
-    """Every buffer is large and filled, and every integer a size of its own, added to `sizes`."""
+    """Makes a buffer large and filled, and an integer a size of its own, added to `sizes`."""
     if argument.object_keys:  # the kernel sees its size, so it cannot be cut down afterwards
         return argument
     if argument.fields is not None:
@@ -111,12 +114,12 @@ def _oversized(argument: Argument, index: int, sizes: list[str]) -> Argument:
 
 
 def _unlike_float(number: int) -> float:
-    """Exact in every type, and no two alike, so that a swap shows."""
+    """Returns a float that is exact in every type. No two are alike, so that a swap shows."""
     return 0.5 + 0.25 * number
 
 
 def _new_size(name: str, sizes: list[str]) -> str:
-    """A parameter's name may be no name in an expression, or be taken."""
+    """Adds a size named after a parameter, changed if that name is taken or is no identifier."""
     name = re.sub(r"\W", "_", name)
     while keyword.iskeyword(name) or name in ("blocks", *sizes):
         name += "_"
@@ -125,7 +128,10 @@ def _new_size(name: str, sizes: list[str]) -> str:
 
 
 def _ragged(sizes: list[str], largest: int, distinct: bool) -> Shape:
-    """Unlike sizes expose a swapped one. A stride must cover its row, so it stays the largest."""
+    """Gives the sizes unequal values, so that a swap shows.
+
+    A stride must cover its row, so it stays the largest.
+    """
     ranks = {
         name: 0 if _STRIDE.search(name) else len(sizes) - 1 - n for n, name in enumerate(sizes)
     }
@@ -133,7 +139,7 @@ def _ragged(sizes: list[str], largest: int, distinct: bool) -> Shape:
 
 
 def likely_blocks(kernel: Kernel) -> list[tuple[int, ...]]:
-    """The likeliest first."""
+    """Returns the block shapes that the kernel suggests, the likeliest first."""
     attributes, used, shared = kernel.machine.attributes, names_used(kernel), _shared_arrays(kernel)
     if required := attributes.get("reqntid"):
         return [required]
@@ -154,7 +160,7 @@ def likely_blocks(kernel: Kernel) -> list[tuple[int, ...]]:
 
 
 def _constants(kernel: Kernel, target: Target) -> dict[str, Argument]:
-    """The host would fill these, and zeros would hide most changes."""
+    """Fills the blank `__constant__` variables as a host would, since zeros hide most changes."""
     loads = " ".join(each.opcode for each in kernel.ptx if each.opcode.startswith("ld.const"))
     width = next((bits for bits in (32, 64) if f".f{bits}" in loads), None)
     fills = {}

@@ -28,7 +28,10 @@ _VECTOR_WIDTHS = (2, 4, 8, 16)  # in elements
 
 
 def job_of(old: Kernel, new: Kernel, guesser: Guesser, lack: str, remedy: str) -> Job:
-    """`lack` says why there is no launch, and `remedy` how to give one."""
+    """Makes a job under a guessed launch.
+
+    `lack` says why there is no launch, and `remedy` how to give one.
+    """
 
     def failed(why: str) -> Job:
         known = missing("no-launch", f"{lack}, and a guess failed: {why}", remedy)
@@ -66,7 +69,10 @@ def _tried(
 
 
 def _with_aligned_sizes(kernel: Kernel, launch: LaunchSpec, guesser: Guesser) -> LaunchSpec | None:
-    """Wider loads give up odd sizes. Those were our guess, so it is a demand, not a fault."""
+    """Rounds the guessed sizes until wider loads are aligned.
+
+    The odd sizes were our guess, so giving them up is a demand and not a fault.
+    """
     *others, ragged = launch.check_shapes
 
     def runs_at(*shapes: Shape) -> bool:
@@ -93,7 +99,10 @@ def _with_aligned_sizes(kernel: Kernel, launch: LaunchSpec, guesser: Guesser) ->
 def _geometry_that_agrees(
     job: Job, launch: LaunchSpec, runs: Sequence[Emulated], guesser: Guesser
 ) -> str | None:
-    """A rewrite may share the work out anew, and so be wrong only under the old side's launch."""
+    """Describes a launch under which the new side agrees.
+
+    A rewrite may share the work out anew, and so be wrong only under the old side's launch.
+    """
     works = ((old.work, new.work) for _, old, new in runs)
     does_less = next((b.bytes_distinct < a.bytes_distinct for a, b in works if a and b), False)
     others = _other_geometries(job, launch, does_less)
@@ -112,7 +121,7 @@ def _geometry_that_agrees(
 def _other_geometries(
     job: Job, launch: LaunchSpec, does_less: bool
 ) -> Iterator[tuple[str, LaunchSpec]]:
-    """Only those that the new code gives a reason for, since any other could hide a bug."""
+    """Yields only the launches that the new code suggests, since any other could hide a bug."""
     assert isinstance(launch.grid, list)
     before, after = names_used(job.old), names_used(job.new)
     blocks = likely_blocks(job.new)

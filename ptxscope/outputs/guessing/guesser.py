@@ -88,7 +88,7 @@ class Guesser:
 
 
 def plans_of(kernel: Kernel, launch: LaunchSpec) -> list[Plan]:
-    """One for each shape; none if the launch does not fit the kernel."""
+    """Binds a launch at each shape. Returns [] if it does not fit the kernel."""
     target = target_of(kernel)
     try:
         return [bind(launch, target, shape, NAME) for shape in launch.check_shapes]
@@ -97,7 +97,7 @@ def plans_of(kernel: Kernel, launch: LaunchSpec) -> list[Plan]:
 
 
 def _in_a_few_words(failures: list[SideRun]) -> str:
-    """The first candidate was the likeliest, but what the emulator lacks stops them all."""
+    """Says why every guess failed: by the likeliest, unless the emulator lacks something."""
     first, last = failures[0], failures[-1]
     if last.skipped and not last.is_over_budget:
         return cut(last.skipped, 100)

@@ -43,7 +43,7 @@ def fitted(launch: LaunchSpec, runs: list[EmulatedRun]) -> LaunchSpec:
 
 
 def _shape_for(extents: list[int], launch: LaunchSpec) -> list[Expression] | None:
-    """The fewest sizes and a constant that multiply to each extent; or a size with a halo."""
+    """Fits extents as the fewest sizes times a constant, or as one size plus a halo."""
     shapes = launch.check_shapes
     for count in (1, 2, 3):
         for factors in itertools.combinations(list(shapes[0])[:8], count):
@@ -59,7 +59,7 @@ def _shape_for(extents: list[int], launch: LaunchSpec) -> list[Expression] | Non
 
 
 def grid_from_size(launch: LaunchSpec, passes: int) -> LaunchSpec | None:
-    """Where a size bounds the threads, the grid should follow from it, and span several blocks."""
+    """Makes the grid follow the size that bounds the threads, and span several blocks."""
     names = list(launch.check_shapes[0])
     if launch.grid != ["blocks"] or not isinstance(launch.block, list) or len(names) != 2:
         return None

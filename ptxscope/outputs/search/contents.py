@@ -38,7 +38,7 @@ class Contents(NamedTuple):
     has_nan: bool = False
 
     def patterns_for(self, buffers: Iterable[Buffer]) -> dict[str, Pattern]:
-        """For those that it suits, by name."""
+        """Returns a pattern for each buffer that this kind suits, by name."""
         kind = self.for_floats, self.for_indices
         suited = (each for each in buffers if (is_float(each.dtype), each.fill == "arange") == kind)
         if self.has_nan:
@@ -47,7 +47,7 @@ class Contents(NamedTuple):
 
 
 def _floats(words: str, pattern: Pattern, narrow: Pattern | None = None) -> Contents:
-    """`narrow` is for the types whose range ends below 10**5."""
+    """Makes a kind of float data. `narrow` is for the types whose range ends below 10**5."""
 
     def chosen(buffer: Buffer) -> Pattern:
         is_narrow = float_info(buffer.dtype).nexp < _WIDE_EXPONENT_BITS
@@ -159,7 +159,7 @@ def around(constants: Sequence[Number]) -> Iterator[Contents]:
 
 
 def opposed(buffers: Sequence[Buffer]) -> Iterator[tuple[str, dict[str, Pattern]]]:
-    """One negative and the others positive, so that their products lie far below zero."""
+    """Makes one buffer negative and the rest positive, so products lie far below zero."""
     floats = [each.name for each in buffers if is_float(each.dtype)]
     for name in floats[:_MOST_OPPOSED] if len(floats) > 1 else ():
         patterns = {each: Normal(1, -_FACTOR if each == name else _FACTOR) for each in floats}
@@ -167,5 +167,5 @@ def opposed(buffers: Sequence[Buffer]) -> Iterator[tuple[str, dict[str, Pattern]
 
 
 def kinds_for(goals: Goals) -> list[Contents]:
-    """Those that the edit suggests come first."""
+    """Returns every kind of data, with those that the edit suggests first."""
     return [*around(goals.constants), *HARSH]

@@ -30,7 +30,7 @@ _PER_THREAD = (2, 4, 8)  # elements
 
 
 class _Tiles(NamedTuple):
-    """How many of them cover a product of sizes."""
+    """The tiles of one size that cover a product of sizes."""
 
     factors: Factors
     tile: int
@@ -47,7 +47,7 @@ def _count(axis: Axis, sizes: Mapping[int, int]) -> int:
 
 
 def _products(sizes: Sequence[int], may_repeat: bool = False) -> Iterator[Factors]:
-    """The shortest first, and those with a size twice over last."""
+    """Yields products of sizes, the shortest first, and those that repeat a size last."""
     lengths = range(1, _MOST_FACTORS + 1)
     yield from (each for n in lengths for each in itertools.combinations(sizes, n))
     for n in lengths if may_repeat else ():
@@ -60,7 +60,7 @@ def _factors(number: int, sizes: Sequence[int]) -> Factors:
 
 @functools.lru_cache(maxsize=1024)
 def _largest_product(number: int, sizes: Factors) -> Factors:
-    """Of those that divide it."""
+    """Returns the largest product of sizes that divides a number."""
     dividing = (e for e in _products(sizes, may_repeat=True) if number % math.prod(e) == 0)
     return max(dividing, key=math.prod, default=()) if number > 0 else ()
 
@@ -78,7 +78,7 @@ def _resizable(plan: Plan) -> list[Buffer]:
 
 
 def _sizes(kernel: Kernel, plan: Plan) -> dict[int, str]:
-    """With their names: tensors' axes, scalars that divide a buffer, and then the grid's axes."""
+    """Finds and names sizes: tensors' axes, scalars that divide a buffer, then the grid's axes."""
     scalars, buffers = _integers(kernel, plan), _resizable(plan)
     counts = [math.prod(each.shape) for each in buffers]
     found: dict[int, str] = {}
@@ -130,7 +130,10 @@ def _axes(kernel: Kernel, plan: Plan, axis: int, sizes: Sequence[int], more: Fac
 
 
 class Dimensions:
-    """Of a pair of launches. It has none unless both follow from them in a known way."""
+    """The sizes of a pair of launches.
+
+    There are none unless both follow from them in a known way.
+    """
 
     def __init__(self, sides: Sides) -> None:
         self._sides = sides
@@ -141,7 +144,10 @@ class Dimensions:
         self.listed: Shape = {self._names[size]: size for size in free}
 
     def _likeliest_grids(self) -> list[list[Axis | None]]:
-        """The new side's axes cover what the old side's do, where they can. None is a constant."""
+        """Infers both grids.
+
+        The new side's axes cover what the old side's do, where they can. None is a constant.
+        """
         before, after = (
             [_axes(*side, axis, self._values, ()) for axis in range(3)] for side in self._sides
         )
@@ -165,7 +171,10 @@ class Dimensions:
         return [old, new]
 
     def _is_free(self, size: int) -> bool:
-        """Not so if it is compiled in, or a float follows from it."""
+        """Whether a size may be varied.
+
+        It may not if it is compiled in, or a float follows from it.
+        """
         (old, before), (_, after) = self._sides
         numbers = [v for side in self._sides for v in plan_edits.scalars_of(*side).values()]
         derived = (size**power for power in (1, -1, 0.5, -0.5))
@@ -186,7 +195,10 @@ class Dimensions:
 
     @property
     def ceilings(self) -> dict[str, int]:
-        """For each size that the host may have chosen a tile, a block or shared memory to hold."""
+        """The limit of each size that the host may have fitted a tile or a block to.
+
+        Shared memory counts too.
+        """
         kernel, plan = self._sides[1]
         room = plan.constants if kernel.build.triton else (*plan.block, math.prod(plan.block))
         found = {}
@@ -203,7 +215,7 @@ class Dimensions:
         return [self._at(self._by_value(each), self._grids[1]) for each in shapes]
 
     def on_other_grids(self, shape: Shape) -> Iterator[Sides]:
-        """With each other grid that the new side's host code might give it."""
+        """Yields the sides with each other grid that the new side's host code might give it."""
         sizes, side = self._by_value(shape), self._sides[1]
         ways = [_axes(*side, axis, self._values, _ANY_TILE) for axis in range(3)]
         counts: list[Mapping[int, Axis | None]] = [
@@ -272,7 +284,7 @@ class Dimensions:
 
 
 def _has_offsets(buffer: Buffer) -> bool:
-    """Integers in order that decide what is accessed, and so end at some size."""
+    """Whether it holds sorted integers that decide what is accessed, and so end at some size."""
     return bool(buffer.order) and not is_float(buffer.dtype) and buffer.limits != UNBOUNDED
 
 

@@ -97,7 +97,10 @@ class Explainer:
             self.discoveries.doubtful[demand] = _WAIVE
 
     def _demand_numbers(self, result: ProbeRun) -> None:
-        """Kernels seldom promise what NaN gives, so to pass it on in another way is no failure."""
+        """Records a demand for data with no NaN.
+
+        Kernels seldom promise what NaN gives, so to pass it on in another way is no failure.
+        """
         if any(each.endswith(_NO_NAN) for each in self.discoveries.stricter):
             return
         shrinker = Shrinker(self.prober, result)
@@ -107,7 +110,10 @@ class Explainer:
         self.discoveries.stricter[f"{' and '.join(names)} {_NO_NAN}"] = remedy
 
     def _fail_on_stride(self, result: ProbeRun) -> None:
-        """It is a stride if the old side then reaches further, and writes as much as before."""
+        """Records a failure if the integer is a stride.
+
+        It is one if the old side then reaches further, and writes as much as before.
+        """
         name = result.probe.stride
         usual, strided = (
             self.prober.execute("old", each) for each in (SearchProbe(self.base), result.probe)
@@ -127,19 +133,25 @@ class Explainer:
             )
 
     def _is_another_grid_right(self, probe: SearchProbe) -> bool:
-        """A grid that was inferred may not be the one that the host would give the new side."""
+        """Whether the sides agree on another grid, as the inferred one may not be the host's."""
         dimensions = self.start.dimensions
         others = dimensions.on_other_grids(probe.shape) if dimensions else ()
         results = (self.prober.run(dataclasses.replace(probe, sides=each)) for each in others)
         return any(each.found == Found.SAME for each in results)
 
     def _demand_grid(self, probe: SearchProbe) -> None:
-        """A launch with more blocks shows how the host makes its grid."""
+        """Records that the grid must follow a size.
+
+        A launch with more blocks would show how the host makes it.
+        """
         for name in self.start.changed_sizes(self.base, probe.sides):
             self.discoveries.grids.append((name, int(self.start.shape_of(self.base)[name])))
 
     def _overflows_the_old_source(self, probe: SearchProbe) -> bool:
-        """nvcc may widen an `int` offset that overflows, but not in unoptimised code."""
+        """Whether the old source fails there too, unoptimised.
+
+        nvcc may widen an `int` offset that overflows, but only in optimised code.
+        """
         kernel, plan = probe.sides[0]
         if most_elements(probe.sides) < PAST_INDEX_TYPES[0] or not kernel.unoptimised:
             return False
@@ -154,7 +166,10 @@ class Explainer:
         return {name: most for name, most in ceilings.items() if probe.shape[name] > most}
 
     def _demand_ceilings(self, ceilings: dict[str, int]) -> None:
-        """The host may choose a larger tile for a larger size, which a recording cannot show."""
+        """Records a demand for smaller sizes.
+
+        The host may choose a larger tile for a larger size, which a recording cannot show.
+        """
         self.ceilings |= ceilings
         self.discoveries.ceilings += ceilings.items()
         for demand in (f"{name} <= {most}" for name, most in ceilings.items()):
@@ -171,7 +186,10 @@ class Explainer:
         self.discoveries.failure = shrinker.best
 
     def _demand_alignment(self, probe: SearchProbe) -> None:
-        """Every listed buffer starts on a line, so any failure of a view is a demand for that."""
+        """Records the alignment that a buffer now needs.
+
+        Every listed buffer starts on a cache line, so any failure of a view is such a demand.
+        """
         ((name, shift),) = probe.shifts.items()
         (buffer,) = (each for each in old_plan(self.base).buffers if each.name == name)
         itemsize = numpy_type(buffer.dtype).itemsize
@@ -240,7 +258,7 @@ def _pin(probe: SearchProbe) -> str:
 
 
 def _named(result: ProbeRun) -> ProbeRun:
-    """With the names of the buffers in its words."""
+    """Puts the names of a probe's buffers into its words."""
     probe = result.probe
     if not probe.patterns:
         return result

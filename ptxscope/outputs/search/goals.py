@@ -85,7 +85,10 @@ class Goals:
         return [place for place, outcomes in self._changed.items() if len(outcomes) == 1]
 
     def _add_lines(self, side: Side, places: Iterable[Place]) -> None:
-        """An old line that was rewritten is left to the new one."""
+        """Makes goals of the edited lines.
+
+        An old line that was rewritten is left to the new one.
+        """
         blame = self.blame
         for place in set(places):
             if blame.is_edited(place) if side == "new" else blame.forward(place) is None:
@@ -100,7 +103,7 @@ class Goals:
 
     @functools.cached_property
     def constants(self) -> list[Number]:
-        """Those that the edit touches."""
+        """The constants that the edit touches."""
         compared = (each for side in self._kernels for each, _ in self._edited_comparisons(side))
         before, after = (Counter(_immediates(each.ptx)) for each in self._kernels.values())
         touched = [*self._literals(), *_immediates(compared), *(before - after), *(after - before)]
@@ -108,7 +111,7 @@ class Goals:
 
     @functools.cached_property
     def other_constants(self) -> list[Number]:
-        """Those that any comparison has."""
+        """The constants of every comparison, edited or not."""
         kernels = reversed(self._kernels.values())
         guards = (each for kernel in kernels for each in kernel.ptx if each.name == "setp")
         return list(dict.fromkeys(_immediates(guards)))
@@ -119,7 +122,7 @@ class Goals:
         return bool(old and new and offsets.narrows_an_offset(old, new))
 
     def _literals(self) -> Iterator[Number]:
-        """Those that came or went first, then the others on the edited lines."""
+        """Yields the numbers on the edited lines, first those that came or went."""
         blame = self.blame
         lines = [
             (blame.text_before(place) or "", blame.new.code_lines[place.path][place.line - 1])
@@ -167,7 +170,7 @@ class Goals:
         return not self._left
 
     def unreached(self, origin: Origin | None) -> Iterator[Observation]:
-        """A gap for each stretch of edited lines that have code, none of which ran."""
+        """Yields a gap for each stretch of edited lines that have code, none of which ran."""
         lines = {(side, place) for side, place, outcome in self._left if outcome is None}
         for side, place in sorted(lines):
             if (side, place._replace(line=place.line - 1)) not in lines:

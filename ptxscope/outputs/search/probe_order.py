@@ -41,7 +41,7 @@ T = TypeVar("T")
 
 
 def most_elements(sides: Sides) -> int:
-    """Of the largest buffer."""
+    """Returns the number of elements in the largest buffer."""
     return max((math.prod(each.shape) for each in old_plan(sides).buffers), default=0)
 
 
@@ -56,14 +56,17 @@ def _in_turns(*sources: Iterable[T]) -> Iterator[T]:
 def _data(
     sides: Sides, kinds: Iterable[Contents], groups: Sequence[Sequence[Buffer]]
 ) -> Iterator[SearchProbe]:
-    """Each kind of data in each group of buffers."""
+    """Yields a probe for each kind of data in each group of buffers."""
     for kind, group in itertools.product(kinds, groups):
         if patterns := kind.patterns_for(group):
             yield SearchProbe(sides, kind.words, patterns, has_nan=kind.has_nan)
 
 
 def _each_alone(buffers: Sequence[Buffer]) -> list[list[Buffer]]:
-    """A buffer that is the only float or the only integer has been varied alone already."""
+    """Puts each buffer in a group of its own.
+
+    The only float, or the only integer, has been varied alone already.
+    """
     floats = [each for each in buffers if is_float(each.dtype)]
     integers = [each for each in buffers if not is_float(each.dtype)]
     return [[each] for group in (floats, integers) if len(group) > 1 for each in group]
@@ -83,7 +86,7 @@ class Chooser:
         self.start = start.inferred_from(self.base)
 
     def _with_data_unbounded(self, sides: Sides) -> Sides:
-        """Integers are no lengths or indices if any value leaves the old side's accesses alone."""
+        """Lifts the limits of integers that are data: no value changes the old side's accesses."""
         plan = old_plan(sides)
         unsure = [each for each in plan.buffers if recordings.may_be_data(each, plan)]
         usual = self.prober.execute("old", SearchProbe(sides)) if unsure else None
@@ -109,7 +112,7 @@ class Chooser:
         return affordable[-1] if affordable else min(listed, key=lambda each: each[0])[1]
 
     def learn(self, result: ProbeRun) -> None:
-        """Later probes build on those that passed."""
+        """Notes a probe's result, since later probes build on those that passed."""
         probe = result.probe
         if most_elements(probe.sides) >= PAST_INDEX_TYPES[0]:
             self.has_passed_32_bits |= result.found not in (Found.ILLEGAL, Found.UNFINISHED)
@@ -121,7 +124,7 @@ class Chooser:
             self.passed.append(result)
 
     def probes(self) -> Iterator[SearchProbe]:
-        """Each is chosen only once those before it have run."""
+        """Yields the probes in order. Each is chosen only once those before it have run."""
         yield from (SearchProbe(each, is_sampled=True) for each in self.start.timings)
         varied = self._safe_to_vary()
         if not self.tied:
@@ -158,7 +161,7 @@ class Chooser:
             yield from settings.smaller_blocks(base)
 
     def _past_bounds(self, varied: Sequence[Buffer]) -> Iterator[SearchProbe]:
-        """A count may pass a capacity only if the input is both large and crowded into one bin."""
+        """Yields probes that are both large and crowded into one bin, to pass a capacity."""
         start, goals = self.start, self.prober.goals
         if not (start.resize and start.is_resizing_free) or (self.tied and start.dimensions):
             return
@@ -175,7 +178,10 @@ class Chooser:
                     yield from _data(probe.sides, contents.CROWDED, [varied])
 
     def _safe_to_vary(self) -> list[Buffer]:
-        """A pattern gives both sides the same values only if they describe its buffer alike."""
+        """Returns the buffers that may be varied.
+
+        A pattern gives both sides the same values only if they describe its buffer alike.
+        """
         theirs = set(map(_outline, new_plan(self.base).buffers))
         return [
             each
@@ -184,7 +190,10 @@ class Chooser:
         ]
 
     def _is_independent(self, buffer: Buffer) -> bool:
-        """A program's buffers may follow from one another, as a saved mean does from its input."""
+        """Whether a buffer may be varied alone.
+
+        A program's buffers may follow from one another, as a saved mean does from its input.
+        """
         inputs = [each for each in old_plan(self.base).buffers if each.fill != "poison"]
         if not buffer.is_sample or len(inputs) < 2 or not self.prober.can_tell_apart(self.base):
             return True
@@ -203,7 +212,7 @@ class Chooser:
                     yield dataclasses.replace(probe, demand=demand, is_doubtful=True)
 
     def _around_other_constants(self, varied: Sequence[Buffer]) -> Iterator[SearchProbe]:
-        """For as long as some of the edit has not run."""
+        """Yields data around the other constants, for as long as some of the edit has not run."""
         goals = self.prober.goals
         for first in range(0, len(goals.other_constants), contents.MOST_CONSTANTS):
             if not goals.are_met:
@@ -216,7 +225,7 @@ class Chooser:
             yield from itertools.islice(again, _RAGGED_KINDS)
 
     def _shifted(self) -> Iterator[SearchProbe]:
-        """Each by itself, since the old side may demand the alignment of one and not another."""
+        """Shifts each buffer by itself, since the old side may need one aligned and not another."""
         if not self.start.may_shift:
             return
         for each in shared_buffers(self.base):
@@ -229,7 +238,10 @@ class Chooser:
                 yield SearchProbe(self.base, words, shifts={each.name: step // itemsize})
 
     def _shapes(self) -> tuple[Iterator[SearchProbe], Iterator[SearchProbe]]:
-        """Small ones and large ones. They are bound together, so that Triton compiles once."""
+        """Returns probes at small shapes and at large.
+
+        They are bound together, so that Triton compiles once.
+        """
         if not self.start.resize or (self.tied and self.start.dimensions):
             return iter(()), iter(())
         shape = self.start.shape_of(self.base)
@@ -246,13 +258,13 @@ class Chooser:
         return [shape | {name: value} for value in values]
 
     def _large_shapes(self, shape: Shape) -> Iterator[Shape]:
-        """Each keeps the divisibility of the listed shapes."""
+        """Yields shapes past 16 bits, which keep the divisibility of the listed ones."""
         for name in sizes.names_of(shape):
             multiple = sizes.common_power_of_two(name, self.start.listed)
             yield shape | {name: sizes.rounded_up(sizes.PAST_16_BITS + shape[name], multiple)}
 
     def _huge_shapes(self, shape: Shape) -> Iterator[Shape]:
-        """Likewise, and past what 32 bits can index."""
+        """Yields shapes past what 32 bits can index, which keep that divisibility too."""
         names = sizes.names_of(shape)
         multiples = {name: sizes.common_power_of_two(name, self.start.listed) for name in names}
         groups = [*itertools.combinations(names, 1), *itertools.combinations(names, 2)]

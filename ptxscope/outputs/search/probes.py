@@ -54,7 +54,7 @@ def new_plan(sides: Sides) -> Plan:
 
 
 def shared_buffers(sides: Sides) -> Sequence[Buffer]:
-    """The old side's, of those that the new side has too."""
+    """Returns the old side's buffers that the new side has too."""
     theirs = {each.name for each in new_plan(sides).buffers}
     return [each for each in old_plan(sides).buffers if each.name in theirs]
 
@@ -137,7 +137,7 @@ def _coverage(plan: Plan, done: EmulatedRun) -> set[tuple[str, str]]:
 
 
 def _not_finite(pair: RunPair, side: int) -> list[Array]:
-    """For each small buffer that both sides write, which of one's results are NaN or infinite."""
+    """Marks one side's NaNs and infinities, in each small buffer that both sides write."""
     run, written = pair.runs[side], pair.runs[0].written & pair.runs[1].written
     shapes = [{each.name: math.prod(each.shape) for each in plan.buffers} for plan in pair.plans]
     return [
@@ -153,7 +153,7 @@ def _is_by_element(plan: Plan, name: str) -> bool:
 
 
 def _race(side: Side, run: SideRun) -> tuple[Side, object] | None:
-    """Its line, if the run has no other fault."""
+    """Returns the side and line of a run's race, if the run has no other fault."""
     is_alone = run.fault_kind == "race" and run.is_complete and not run.undefined
     return (side, run.place.get("line")) if is_alone else None
 
@@ -241,7 +241,10 @@ class Prober:
         return self._confirmed(result) if probe.is_sampled and is_failure else result
 
     def _confirmed(self, sample: ProbeRun) -> ProbeRun:
-        """A few blocks' values also differ where the sides share out the work in other ways."""
+        """Confirms a failure in a few blocks.
+
+        Their values also differ where the sides share out the work in other ways.
+        """
         probe, whole = sample.probe, Found.ILLEGAL
         if sum(each.nbytes for each in probe.plans[0].buffers) <= _MEGABYTES_FOR_A_RUN << 20:
             whole = self.run(dataclasses.replace(probe, is_sampled=False)).found
@@ -327,7 +330,7 @@ class Prober:
         return ProbeRun(Found.SAME, probe, steps=old.steps)
 
     def _despite_a_race(self, probe: SearchProbe, old: EmulatedRun) -> ProbeRun:
-        """The race is the old side's own, so it does not make the input illegal."""
+        """Runs a probe on which the old side has its usual race, which does not make it illegal."""
         if probe.is_sampled or probe.has_nan or not self._does_all_its_work(probe, old):
             return ProbeRun(Found.ILLEGAL, probe)
         new = self.execute("new", probe, _MOST_SLOWDOWN * old.steps)
@@ -359,7 +362,10 @@ class Prober:
         return not probe.is_sampled or (self._are_blocks_alike and is_one_sample)
 
     def _does_all_its_work(self, probe: SearchProbe, old: EmulatedRun) -> bool:
-        """A kernel that leaves out part of its input at some size was not meant for that size."""
+        """Whether the old side covers its buffers as usual.
+
+        A kernel that leaves out part of its input at some size was not meant for that size.
+        """
         if probe.is_sampled or probe.shifts or probe.patterns or probe.stride or probe.scalar:
             return True
         plan = probe.plans[0]
@@ -371,7 +377,10 @@ class Prober:
     def _has_only_grown_in_vain(
         self, old: EmulatedRun, short: set[tuple[str, str]], covered: set[tuple[str, str]]
     ) -> bool:
-        """Inferred sizes go by their values, so an input may grow with one by coincidence."""
+        """Whether an input is short only because it grew by coincidence.
+
+        Inferred sizes go by their values, so an unrelated buffer may grow with one.
+        """
         grown = {key for key, count in old.distinct.items() if count > self._usual.get(key, 0)}
         is_as_before = (old.distinct.get(key) == self._usual.get(key) for key in short)
         are_inputs = all(name in self._samples and use == "read" for name, use in short)
@@ -392,14 +401,17 @@ def _unfinished(probe: SearchProbe, run: SideRun) -> ProbeRun:
 
 
 class ReferenceProber(Prober):
-    """An input is legal if the reference takes it, and a value if single precision can give it."""
+    """Probes against the reference.
+
+    An input is legal if the reference takes it, and a value if single precision can give it.
+    """
 
     @staticmethod
     def can_start(checks: Sequence[Sides]) -> bool:
         return all(new_plan(each).reference for each in checks)
 
     def can_tell_apart(self, sides: Sides) -> bool:
-        """It is the reference that may differ here, and not the old side."""
+        """Always true, since it is the reference that may differ here, and not the old side."""
         return True
 
     def run(self, probe: SearchProbe) -> ProbeRun:
@@ -421,7 +433,7 @@ class ReferenceProber(Prober):
         return ProbeRun(Found.SAME, probe, steps=done.steps) if seen.agrees else illegal
 
     def _was_wrong(self, probe: SearchProbe, written: set[str]) -> bool:
-        """A fix need not mend all that the old side gets wrong."""
+        """Whether the old side is wrong there too. A fix need not mend all that it gets wrong."""
         (old, _), (new, _) = probe.sides
         if old is new:
             return False

@@ -16,7 +16,10 @@ _FEWEST_SETTINGS = 3  # distinct values; a long buffer with fewer is a mask
 
 
 def opened(sides: Sides, written: Collection[str]) -> Sides:
-    """With limits on each sample. `written` has the buffers that the old side writes."""
+    """Sets the limits of each sampled buffer.
+
+    `written` has the buffers that the old side writes.
+    """
     samples = (e for e in old_plan(sides).buffers if e.is_sample and not (e.pointers or e.symbol))
     return with_buffers(sides, {e.name: _freedom(e, e.name in written) for e in samples})
 
@@ -49,7 +52,10 @@ def _freedom(buffer: Buffer, is_written: bool) -> dict[str, object]:
 
 
 def _of_floats(buffer: Buffer, distinct: Array, count: int) -> tuple[float, float] | None:
-    """An earlier kernel's results keep their sign, and probabilities their range."""
+    """Returns floats' limits.
+
+    An earlier kernel's results keep their sign, and probabilities their range.
+    """
     if 1 < distinct.size < min(_FEWEST_SETTINGS, count):
         return None
     least, most = float(distinct[0]), float(distinct[-1])
@@ -61,7 +67,10 @@ def _of_floats(buffer: Buffer, distinct: Array, count: int) -> tuple[float, floa
 
 
 def _of_integers(distinct: Array) -> tuple[float, float] | None:
-    """Lengths and indices may be anything from 0 to the largest. One negative value is a marker."""
+    """Returns integers' limits.
+
+    Lengths and indices may be anything from 0 to the largest. One negative value is a marker.
+    """
     if (distinct < 0).sum() > 1:
         return UNBOUNDED
     return (0, int(distinct[-1])) if distinct[-1] > 0 else None

@@ -18,7 +18,7 @@ _FRACTION = 0.75  # which keeps a float's sign and size, and keeps a probability
 
 
 def probes(base: Sides, listed: Sequence[Sides], prober: Prober) -> Iterator[SearchProbe]:
-    """Only those that fail, so that the rest do not count against the search's inputs."""
+    """Yields only the probes that fail, so the rest do not count against the search's inputs."""
     fixed = sorted(_fixed(base, listed).items(), key=lambda each: each[1] not in _NEUTRAL)
     if not fixed:
         return
@@ -39,7 +39,7 @@ def probes(base: Sides, listed: Sequence[Sides], prober: Prober) -> Iterator[Sea
 
 
 def _fixed(base: Sides, listed: Sequence[Sides]) -> dict[str, Number]:
-    """Those with one value on both sides and at every shape, but for sizes and their products."""
+    """Returns the scalars with one value on both sides and at every shape, except sizes."""
     values = [plan_edits.scalars_of(*side) for sides in (base, *listed) for side in sides]
     counts = [math.prod(each.shape) for each in old_plan(base).buffers]
     found = plan_edits.free_scalars(base[1][0], new_plan(base))
@@ -61,7 +61,10 @@ def _other_values(value: Number, is_triton: bool) -> list[Number]:
 def _legal(
     base: Sides, name: str, value: Number, usual: EmulatedRun, prober: Prober
 ) -> SearchProbe | None:
-    """If the old side heeds the value, and does as much work. A stride or an offset needs room."""
+    """Makes a probe if the old side heeds the value and does as much work.
+
+    A stride or an offset is given room.
+    """
     if not (probe := with_scalar(base, name, value)):
         return None
     done = prober.execute("old", probe)
@@ -77,7 +80,10 @@ def _roomy(plan: Plan) -> Plan:
 
 
 def _does_as_much(first: EmulatedRun, second: EmulatedRun) -> bool:
-    """A flag may choose which buffers are used, but not how much of one."""
+    """Whether a second run does as much work.
+
+    A flag may choose which buffers are used, but not how much of one.
+    """
     pairs = ((count, second.distinct.get(key, 0)) for key, count in first.distinct.items())
     is_idle = not (second.work and second.run.written)
     return not is_idle and all(a == b for a, b in pairs if a and b)

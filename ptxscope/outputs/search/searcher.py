@@ -26,7 +26,7 @@ _MOST_SHARES = 4  # a kernel's launches share its inputs and steps, but each get
 def search(
     job: Job, agreed: Collection[Label], goals: Goals, options: RunOptions, kind: type[Prober]
 ) -> list[Observation]:
-    """It starts from the cases with those labels."""
+    """Searches from the cases whose labels are in `agreed`."""
     starts = [each for each in starts_of(job, agreed) if kind.can_start(each.checks)]
     shares = min(len(starts), _MOST_SHARES)
     seen, discoveries = list[Observation](), Discoveries()
@@ -46,7 +46,10 @@ def search(
 
 
 def _of_unturned_comparisons(job: Job, goals: Goals, options: RunOptions) -> Iterator[Observation]:
-    """With no other size to try, only the launches themselves can reach a bound that changed."""
+    """Gives a gap for each changed comparison that went only one way.
+
+    With no other size to try, only the launches themselves can turn it.
+    """
     mode = LoweringMode(observes=True)
     for case in itertools.islice(job.other_shapes(), _MOST_OTHER_SHAPES):
         if not goals.unturned:
@@ -83,7 +86,7 @@ def _from(start: Start, prober: Prober, discoveries: Discoveries) -> Iterator[Ob
 
 
 def _described(failure: ProbeRun, start: Start) -> Observation:
-    """Shrinking has changed its words since it was judged."""
+    """Judges a failure again, since shrinking has changed its words."""
     seen, probe = failure.seen, failure.probe
     assert seen and seen.pair
     label = dataclasses.replace(
@@ -123,7 +126,10 @@ def _beside(discoveries: Discoveries, goals: Goals, job: Job) -> Iterator[Observ
 
 
 def _unsettled(discoveries: Discoveries) -> dict[str, str]:
-    """The host fits a tile or a grid to a size if it also made a larger launch that agrees."""
+    """Returns the demands on sizes that no larger launch has settled, each with a remedy.
+
+    A larger launch that agrees shows that the host fits its tile or grid to the size.
+    """
     demands = [(f"{name} <= {most}", name, most) for name, most in discoveries.ceilings]
     demands += ((f"a grid that follows {name}", name, most) for name, most in discoveries.grids)
     shapes = discoveries.launched

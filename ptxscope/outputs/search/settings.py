@@ -22,7 +22,7 @@ _MARKER = -1
 
 
 def lowered_limits(base: Sides, prober: Prober) -> Iterator[SearchProbe]:
-    """A window or a capacity that the launch never reaches, lowered until the old side heeds it."""
+    """Lowers a window or capacity that the launch never reaches, until the old side heeds it."""
     own, theirs = (plan_edits.free_scalars(*side) for side in base)
     integers = {name: value for name, value in own.items() if isinstance(value, int) and value > 1}
     axes = {size for each in old_plan(base).buffers for size in each.shape}
@@ -77,12 +77,12 @@ def is_alike(first: EmulatedRun, second: EmulatedRun) -> bool:
 
 
 def _common(first: Array, second: Array) -> tuple[Array, Array]:
-    """The second may have been given more room."""
+    """Returns the elements that both have, since the second may have been given more room."""
     return first.reshape(-1), second.reshape(-1)[: first.size]
 
 
 def markers(base: Sides, varied: Sequence[Buffer], prober: Prober) -> Iterator[SearchProbe]:
-    """-1 among indices, if an edited comparison of the old side tells it from 0 and the others."""
+    """Puts -1 among indices, if an edited comparison of the old side treats it specially."""
     for each in varied if prober.goals.edits_an_old_comparison else ():
         if each.dtype.startswith("int") and each.limits and each.limits[0] == 0 and not each.order:
             sides = with_limits(base, {each.name: (_MARKER, each.limits[1])})
@@ -100,7 +100,7 @@ def markers(base: Sides, varied: Sequence[Buffer], prober: Prober) -> Iterator[S
 
 
 def smaller_blocks(base: Sides) -> Iterator[SearchProbe]:
-    """Where both sides ask for the block's size, the host may fit it to a smaller input."""
+    """Tries smaller blocks where both sides read the block's size, as a host may fit it."""
     (old, before), (new, after) = base
     is_adaptive = all("%ntid.x" in names_used(each) for each in (old, new))
     if old.build.triton or before.block != after.block or not is_adaptive:

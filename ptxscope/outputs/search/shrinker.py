@@ -49,7 +49,7 @@ class Shrinker:
                 self._still_fails(dataclasses.replace(self.best.probe, patterns=left))
 
     def smaller_shape(self, start: Start) -> None:
-        """Only to sizes at which the ordinary data passes, so that the cause stays the same."""
+        """Shrinks to sizes at which the ordinary data passes, so that the cause stays the same."""
         if not (start.resize and start.is_resizing_free):
             return
         for name in sizes.names_of(start.shape_of(self.best.probe.sides)):
@@ -64,7 +64,7 @@ class Shrinker:
                     break
 
     def single_value(self) -> None:
-        """Where one value is to blame, the mildest that still fails."""
+        """Where one value is to blame, finds the mildest that still fails."""
         probe, seen = self.best.probe, self.best.seen
         if len(probe.patterns) != 1 or not (seen and seen.witness):
             return
@@ -111,7 +111,7 @@ class Shrinker:
         return f'give {names} its real data, with `fill = "FILE.npy"`'
 
     def _any_fails_within(self, probes: Sequence[SearchProbe], low: float, high: float) -> bool:
-        """Of as many as there are steps for."""
+        """Whether any of these probes fails within a range, of as many as there are steps for."""
         return any(
             self.prober.run(_within(each, low, high)).found == Found.FAILS
             for each in probes
@@ -120,7 +120,7 @@ class Shrinker:
 
 
 def _mildest(buffer: Buffer, bad: int | float) -> int | float:
-    """Within the buffer's limits, since it would not hold a value that lies outside them."""
+    """Returns the mildest value within the buffer's limits, which it cannot hold values outside."""
     low, high = buffer.limits or UNBOUNDED
     if isinstance(bad, int):
         return int(min(max(0, low), high))
@@ -128,7 +128,7 @@ def _mildest(buffer: Buffer, bad: int | float) -> int | float:
 
 
 def _between(good: int | float, bad: int | float) -> int | float:
-    """For floats, the geometric mean, to three digits."""
+    """Returns the midpoint; for floats, the geometric mean, to three digits."""
     if isinstance(bad, int):
         return int(good + bad) // 2
     return float(f"{math.copysign(math.sqrt(good * bad), bad):.3g}")

@@ -18,7 +18,7 @@ def names_of(shape: Shape) -> list[str]:
 
 
 def small_values(listed: int, threads: Sequence[int], constants: Sequence[Number]) -> list[int]:
-    """For one name, the most telling first. `threads` has the block's sizes."""
+    """Returns small values for a size, the most telling first. `threads` has the block's sizes."""
     tiles = [
         each for each in constants if isinstance(each, int) and _VECTOR < each <= _LARGEST_TILE
     ]
@@ -55,7 +55,7 @@ def rounded_up(value: float, multiple: int) -> int:
 
 
 def divisors(name: str, value: int, listed: Sequence[Shape], tiles: Sequence[int]) -> Iterator[int]:
-    """Those that every listed shape has and `value` lacks, the least first."""
+    """Yields the divisors that every listed shape has and `value` lacks, the least first."""
     common = _common_divisor(name, listed)
     powers = (1 << n for n in range(1, common.bit_length()))
     for each in sorted({*powers, *(tile for tile in tiles if tile > 1)}):

@@ -45,7 +45,7 @@ class Start:
     dimensions: Dimensions | None = None  # if its sizes were inferred
 
     def inferred_from(self, base: Sides) -> "Start":
-        """With the sizes of a launch that was recorded, and so has them in plain numbers."""
+        """Infers the sizes of a recorded launch, which has them only as plain numbers."""
         if self.resize or not any(each.is_sample for each in old_plan(base).buffers):
             return self
         if not (found := Dimensions(base)).listed:
@@ -59,7 +59,7 @@ class Start:
         )
 
     def shape_of(self, sides: Sides) -> Shape:
-        """In the first listed shape's names, so with no label of a launch or a configuration."""
+        """Returns a shape in the first listed one's names, without the labels of a case."""
         first = self.listed[0] if self.listed else {}
         return {name: old_plan(sides).shape.get(name, value) for name, value in first.items()}
 
@@ -69,7 +69,7 @@ class Start:
 
 
 def starts_of(job: Job, agreed: Collection[Label]) -> Iterator[Start]:
-    """One for each launch in a file and each configuration that changed; or else for each case."""
+    """Yields a start for each launch in a file and each changed configuration, or for each case."""
     usable = [each for each in job.checks if each.label in agreed and _has_blocks(each)]
     if not job.launches:
         yield from (Start([each.sides], each.label) for each in usable)
@@ -93,14 +93,17 @@ def starts_of(job: Job, agreed: Collection[Label]) -> Iterator[Start]:
 
 
 def _is_transcribed(launch: spec.LaunchSpec) -> bool:
-    """As `init --run` writes it, before any size is given a name."""
+    """Whether a launch is as `init --run` writes it, before any size is given a name."""
     shapes = (each.shape if isinstance(each.shape, list) else [each.shape] for each in launch.args)
     is_named = any(isinstance(size, str) for shape in shapes for size in shape)
     return any(each.vary for each in launch.args) and not is_named
 
 
 def _is_among(case: Case, plans: Sequence[tuple[Plan, Plan]]) -> bool:
-    """Where a file has several launches, their shapes also carry a number."""
+    """Whether a case has one of these plans, shapes aside.
+
+    Where a file has several launches, their shapes also carry a number.
+    """
     return any(
         case.old.plan == dataclasses.replace(old, shape=case.old.plan.shape) for old, _ in plans
     )
@@ -113,7 +116,7 @@ def _has_blocks(case: Case) -> bool:
 def _resized(
     job: Job, pair: LaunchPair, configurations: _Configurations, shapes: Sequence[Shape]
 ) -> list[Sides | None]:
-    """None for a shape that the launch file rules out, or that the old side cannot take."""
+    """Binds a launch at each shape; None where its file rules that out, or the old side refuses."""
     names = pair.old.shapes[0].keys()
     own = [{name: shape[name] for name in names} for shape in shapes]
     wanted = [each for each in own if _can_take(pair.old, each) and _can_take(pair.new, each)]
@@ -154,7 +157,11 @@ def _refused(job: Job, call: CallPair, why: str) -> Sides | None:
 
 
 def _can_take(launch: spec.LaunchSpec, shape: Shape) -> bool:
-    """ptxas takes minutes over a Triton tile that is far larger than any that was listed."""
+    """Whether a launch allows a shape.
+
+    ptxas takes minutes over a Triton tile that is far larger than any that was listed, so that is
+    refused.
+    """
     for argument in (
         each for each in launch.args if each.constexpr and isinstance(each.value, str)
     ):
@@ -166,7 +173,7 @@ def _can_take(launch: spec.LaunchSpec, shape: Shape) -> bool:
 
 
 def _compiled_for(kernel: Kernel, request: CompileRequest) -> Kernel | None:
-    """Triton's code depends on the shape."""
+    """Compiles a Triton kernel for other shapes, on which its code depends."""
     if not (kernel.jit.variants and kernel.jit.reload and request.launch.time):
         return kernel
     return next(iter(kernel.jit.reload([request]).kernels), None)

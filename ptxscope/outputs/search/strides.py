@@ -13,7 +13,7 @@ _STRIDE = 2
 
 
 def probes(sides: Sides) -> Iterator[SearchProbe]:
-    """Each by itself, and then with the other strides doubled, so that no two rows overlap."""
+    """Doubles each such integer alone, and then with the other strides, so that no rows overlap."""
     (old, before), (new, after) = sides
     if same_bytes(old.general, new.general):
         return
