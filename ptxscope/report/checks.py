@@ -121,12 +121,12 @@ def not_judged(names: Sequence[str]) -> str:
 
 
 def in_checkout(path: str) -> str:
-    """GitHub wants paths from the top of the checkout."""
+    """Returns a path from the top of the checkout, as GitHub wants it."""
     return os.path.relpath(path, os.environ.get("GITHUB_WORKSPACE", "."))
 
 
 def annotations(result: Check) -> str:
-    """Workflow commands."""
+    """Renders a check as GitHub's workflow commands."""
 
     def escaped(text: str, more: str = "") -> str:
         return "".join(f"%{ord(c):02X}" if c in "%" + more else c for c in printable(text))

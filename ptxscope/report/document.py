@@ -120,7 +120,7 @@ def of_errors(errors: Sequence[str]) -> list[Block]:
 
 
 def left_out(errors: Sequence[str]) -> list[Block]:
-    """The same, in a line each."""
+    """Names what could not be built, in a line each."""
     firsts = (error.partition("\n")[0].removesuffix(":") for error in errors)
     return [Paragraph(Span(f"left out: {each}", "bad")) for each in firsts]
 

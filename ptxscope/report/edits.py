@@ -42,7 +42,7 @@ def _has_finding(site: Site) -> bool:
 
 
 def fitted(blocks: Sequence[Block], rows: int, shown: Collection[str]) -> list[Block]:
-    """Without the lines that are `shown` already, and then cut to those rows. Findings stay."""
+    """Drops the lines that are `shown` already, and cuts the rest to `rows`. Findings stay."""
     sites = [each for each in blocks if isinstance(each, Site) and not _has_finding(each)]
     repeated = [each for each in sites if each.place and each.place in shown]
     kept = [each for each in blocks if each not in repeated]
@@ -148,7 +148,10 @@ def _place(item: Located) -> str:
 
 
 def _stretches(edits: Sequence[Edit]) -> str:
-    """`k.cu:3-9, 14; c.h:2`. Deleted lines are named only where nothing else was edited."""
+    """Names edited lines, as in `k.cu:3-9, 14; c.h:2`.
+
+    Deleted lines are named only where nothing else was edited.
+    """
     files: dict[str | None, list[list[int]]] = {}
     for edit in [each for each in edits if each.side != "old"] or edits:
         runs = files.setdefault(f"{edit.file} (old)" if edit.side == "old" else edit.file, [])

@@ -7,7 +7,10 @@ from ptxscope.support.words import show_shape
 
 
 def telling(kernel: KernelDiff, everything: bool) -> list[Estimate]:
-    """The largest change for each device and clear verdict. A wrong kernel's gain is no gain."""
+    """Picks the largest change for each device and clear verdict.
+
+    A wrong kernel's gain is left out.
+    """
     timed = [each for each in kernel.estimates if each.delta_pct is not None]
     left_out = ("unclear", "likely_faster") if kernel.outputs.is_wrong else ("unclear",)
     kept: dict[object, Estimate] = {}
@@ -18,7 +21,7 @@ def telling(kernel: KernelDiff, everything: bool) -> list[Estimate]:
 
 
 def lines(estimate: Estimate) -> Iterator[tuple[str, str]]:
-    """For one with times: a verdict and a sentence, and then a sentence that goes on from it."""
+    """Yields a timed estimate's two rows: its verdict and summary, and then its times."""
     assert estimate.old_us is not None and estimate.new_us is not None
     yield estimate.verdict, summary(estimate)
     limits = ", then ".join(dict.fromkeys(filter(None, (estimate.old_limit, estimate.limit))))
@@ -33,5 +36,5 @@ def summary(estimate: Estimate) -> str:
 
 
 def roughly(microseconds: float) -> str:
-    """The model is good for two figures at best."""
+    """Rounds a time to two figures, which is all that the model is good for."""
     return f"{float(f'{microseconds:.2g}'):,.10g}"

@@ -16,7 +16,7 @@ _LONGEST_NAME = 90
 
 
 def by_kernel(entries: Sequence[K]) -> list[list[K]]:
-    """Each kernel's entries, one for each architecture."""
+    """Groups entries by kernel, with one for each architecture."""
     groups: dict[tuple[object, int], list[K]] = {}
     seen: Counter[tuple[object, str]] = Counter()
     for entry in entries:
@@ -31,7 +31,7 @@ def worst(group: Group) -> KernelDiff:
 
 
 def worst_first(entries: Sequence[KernelDiff], deciding: str | None = None) -> list[Group]:
-    """The one that decided the outcome leads."""
+    """Sorts kernels by severity, after the one that decided the outcome."""
     return sorted(by_kernel(entries), key=lambda g: (g[0].name != deciding, worst(g).severity))
 
 
@@ -51,7 +51,7 @@ def folded(groups: Sequence[Group]) -> list[Family]:
 
 
 def _news(entry: KernelDiff) -> list[object]:
-    """What another kernel must have too, to stand for this one."""
+    """Returns what another kernel must have too, to stand for this one."""
     outputs = entry.outputs
     news: list[object] = [*outputs.stricter, *(each.rule for each in entry.findings)]
     news += (each.kind for each in outputs.gaps)
@@ -75,7 +75,10 @@ def short(name: str) -> str:
 
 
 def title(old: str | None, new: str) -> str:
-    """Of two long names, the old one gives only the part that differs."""
+    """Names a kernel on both sides.
+
+    Of two long names, the old one gives only the part that differs.
+    """
     if old is None or old == new:
         return short(new)
     if len(old + new) <= _LONGEST_NAME or template_name(old) != template_name(new):
@@ -86,7 +89,7 @@ def title(old: str | None, new: str) -> str:
 
 
 def some(names: Sequence[str], everything: bool = False) -> str:
-    """In full if they are few and short, and else by template: `reduce (42), scan and 6 more`."""
+    """Lists names in full if they are few, or else by template: `reduce (42), scan and 6 more`."""
     if len(whole := ", ".join(names)) <= _LONGEST_NAME or everything:
         return whole
     templates = Counter(map(template_name, names)).most_common(_MOST_NAMES)

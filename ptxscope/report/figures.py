@@ -41,7 +41,7 @@ matplotlib.rcParams.update(
 
 
 def new_figure(width: float, height: float, title: str, source: str) -> Figure:
-    """`source` says where the numbers come from; no figure goes without."""
+    """Starts a figure. `source` says where its numbers come from, and is required."""
     figure = Figure(figsize=(width, height), layout="constrained")
     figure.suptitle(title, fontweight="bold", fontsize=11)
     figure.supxlabel(source, fontsize=8, color="#555555")
@@ -178,7 +178,7 @@ def gate_rates(section: Section, source: str) -> Figure:
 
 
 def of_gates(report: Report, label_credits: Sequence[str]) -> Iterator[tuple[str, Figure]]:
-    """Nothing unless the pairs have classes."""
+    """Yields the figure of gate rates, if the pairs have classes."""
     source = f"{report.pairs} pairs, {', '.join(report.compilers)}. {' '.join(label_credits)}"
     for section in report.sections:
         if section.key == "gates" and section.rows:
@@ -186,7 +186,7 @@ def of_gates(report: Report, label_credits: Sequence[str]) -> Iterator[tuple[str
 
 
 def of_timings(timings: pd.DataFrame, grid: pd.DataFrame) -> Iterator[tuple[str, Figure]]:
-    """`timings` has one row for each pair and GPU, and may have none."""
+    """Yields the figures of `timings`, which has a row for each pair and GPU, or none."""
     for number, (gpu, group) in enumerate(timings.groupby("gpu", sort=False), 1):
         if len(known := group.dropna(subset=["sass_instructions"])):
             yield f"scatter-{number}", corpus_scatter(str(gpu), known)

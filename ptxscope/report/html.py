@@ -110,7 +110,10 @@ def fold_of(group: list[KernelDiff], compiler: str, title: str = "") -> Disclosu
 
 
 def _heat(entry: KernelDiff) -> list[dict[int | None, Heat]]:
-    """The pane holds one file, and a line of another is known by its other text."""
+    """Returns the heat of the source pane's lines.
+
+    It holds one file, so lines are matched by their text too.
+    """
     rows = entry.listings.get("source", ())
     panes = (
         {(row.old_line, row.old.strip()) for row in rows if row.old},
@@ -141,7 +144,7 @@ def _plots(group: list[KernelDiff]) -> Iterator[tuple[str, str]]:
 
 
 def _shortened(rows: Sequence[Row]) -> list[Row | None]:
-    """A long listing keeps only what lies near a change."""
+    """Cuts a long listing to what lies near a change."""
     if len(rows) <= _MOST_ROWS // 4:
         return list(rows)
     changed = (at for at, row in enumerate(rows) if row.mark != "same")

@@ -58,7 +58,7 @@ def verdict(word: str) -> Span:
 
 
 def signals(entries: Sequence[KernelDiff], everything: bool = False, said: str = "") -> Verdicts:
-    """One row for each signal that has something to say, or more where architectures differ."""
+    """Makes a row for each signal that has something to say; more where architectures differ."""
     by_signal: dict[str, list[tuple[str, str, str]]] = {
         "code": [(k.arch, k.code, _code_text(k)) for k in entries],
         "outputs": [
@@ -98,7 +98,7 @@ def outputs_word(outputs: Outputs) -> str:
 
 
 def witness_text(witness: Witness, said: str = "") -> str:
-    """What `said` already gives of the input is not repeated."""
+    """Describes a witness, without repeating what `said` gives of its input."""
     parts = show_shape(witness.shape), witness.probe
     given = ", ".join(
         part for part in parts if part and not re.search(rf"{re.escape(part)}[,:]", said)
@@ -112,7 +112,7 @@ def calls_text(calls: Sequence[Located]) -> str:
 
 
 def outputs_text(outputs: Outputs, said: str = "") -> str:
-    """A remedy that `said` already gives is not repeated."""
+    """Describes an outputs verdict, without repeating a remedy that `said` gives."""
     text = outputs.reason or ""
     if outputs.verdict == "not_run" and outputs.gaps and outputs.gaps[0].remedy in said:
         text = outputs.gaps[0].message
@@ -147,7 +147,7 @@ def outputs_text(outputs: Outputs, said: str = "") -> str:
 
 
 def gaps(entries: Iterable[Outputs], said: str = "") -> Iterator[Note]:
-    """Those that neither the verdict's own line nor `said` gives."""
+    """Yields the gaps that neither the verdict's own line nor `said` gives."""
     left = (gap for each in entries for gap in each.gaps[each.verdict == "not_run" :])
     for gap in dict.fromkeys(left):
         if not (gap.message in said and gap.remedy in said):

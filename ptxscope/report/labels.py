@@ -25,7 +25,7 @@ class Point(NamedTuple):
 
 
 def place(axes: Axes, points: Sequence[Point], most: int) -> None:
-    """The first `most` each take the nearest free spot, if any. The figure must be laid out."""
+    """Names the first `most` points, each at the nearest free spot. The figure must be laid out."""
     pixels, to_display = axes.figure.dpi / 72, axes.transData.transform
     marks = [
         Bbox(to_display([(each.x, each.low), (each.x, each.high)])).padded(_MARK_RADIUS * pixels)

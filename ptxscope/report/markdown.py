@@ -86,7 +86,7 @@ def _cell(cell: Cell, in_table: bool = False) -> str:
 
 
 def _plain(text: str) -> str:
-    """Backticks lose their meaning too: in a sentence, ours cannot be told from a user's."""
+    """Escapes text, backticks included, since ours cannot be told from a user's in a sentence."""
     pattern = r"[\\`*\[\]|~$#<&@]|(?<!-)>|(?<![^\W_])_|_(?![^\W_])"
     return re.sub(pattern, lambda match: _ENTITIES.get(match[0], f"\\{match[0]}"), printable(text))
 

@@ -102,7 +102,7 @@ def of_diff(entries: Sequence[KernelDiff], everything: bool) -> Iterator[Block]:
 
 
 def is_worth_counting(entry: KernelDiff) -> bool:
-    """Counts say little of a kernel that is wrong, or at a size that was guessed."""
+    """Whether counts are worth showing. They say little of a wrong kernel, or at a guessed size."""
     has_size = entry.outputs.launch != "guessed" or any(each.guessed for each in entry.findings)
     return has_size and not entry.outputs.is_wrong
 

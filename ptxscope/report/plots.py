@@ -17,7 +17,7 @@ BOUND_NOTE = "The roof is a bound at DRAM, not a prediction."
 
 
 def log_scales(axes: Axes) -> None:
-    """Matplotlib's own labels need maths text, which is off."""
+    """Makes both axes logarithmic, with plain labels, since Matplotlib's maths text is off."""
     axes.set(xscale="log", yscale="log")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
@@ -26,7 +26,10 @@ def log_scales(axes: Axes) -> None:
 
 
 def _distinct_roofs(bounds: Sequence[Bound]) -> list[tuple[float, int]]:
-    """TFLOP/s and GB/s, the highest first. Of those that nearly coincide, the commonest."""
+    """Returns the roofs in TFLOP/s and GB/s, highest first.
+
+    Of those that nearly coincide, it keeps the commonest.
+    """
     counts = Counter((b.peak_teraflops or 0, round(b.peak_gigabytes_per_second)) for b in bounds)
     roofs: list[tuple[float, int]] = []
     for roof, _ in counts.most_common():

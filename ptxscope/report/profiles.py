@@ -29,7 +29,7 @@ _MORE = "`ncu --set full`, exported with `--page raw`, gives them"
 
 
 def verdict_line(profiles: Profiles) -> tuple[str, str]:
-    """A word, and the sentence beside it."""
+    """Returns the profile row's word, and the sentence beside it."""
     sides = _sides(profiles)
     if not sides:
         return "not found", "neither export has this kernel"
@@ -67,7 +67,7 @@ def _sides(profiles: Profiles) -> dict[str, Profile]:
 
 
 def _comparable(traffic: Traffic, profile: Profile) -> dict[str, float]:
-    """Totals of another grid would only mislead."""
+    """Returns the counts to set beside a profile: only ratios, if its grid is another."""
     counts = with_ratios(structs.asdict(traffic.counters) | traffic.counters.totals)
     is_alike = (traffic.grid, traffic.block) == (profile.grid, profile.block)
     return {name: value for name, value in counts.items() if is_alike or name in _RATIO_ROWS}
@@ -101,7 +101,7 @@ def _remarks(sides: Mapping[str, Profile]) -> Iterator[str]:
 
 
 def _stall_bars(profiles: Profiles, everything: bool) -> Bars | None:
-    """The largest change first."""
+    """Returns the bars of stall reasons, the largest change first."""
     old, new = profiles.old, profiles.new
     if not (old and new and old.stall_unit and old.stall_unit == new.stall_unit):
         return None

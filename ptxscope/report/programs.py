@@ -61,7 +61,7 @@ def of_program(result: ProgramRun, everything: bool = False) -> Iterator[Block]:
 
 
 def _fitting(sections: list[tuple[str, list[Block]]], rows: int | None) -> Iterator[Block]:
-    """The first, and those that fit after it."""
+    """Yields the first section, and those that fit after it."""
     for number, (_, blocks) in enumerate(sections):
         if rows is not None and (rows := rows - height(blocks)) < 0 and number:
             names = some([name for name, _ in sections[number:]])

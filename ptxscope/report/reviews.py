@@ -161,7 +161,7 @@ def _is_quiet(group: Group) -> bool:
 
 
 def _of_quiet(groups: list[Group], everything: bool) -> Iterator[Block]:
-    """Their names, and what little there is to say of them, each thing once."""
+    """Lists the quiet kernels by name, with each remark on them once."""
     rows: list[list[Cell]] = []
     for code in ("removed", "added", "identical"):
         if own := [group[0].name for group in groups if group[0].code == code]:
@@ -213,7 +213,10 @@ def _on_one_screen(families: list[Family], compiler: str, rows: int, said: str) 
 def _of_family(
     family: Family, compiler: str, rows: int, shown: Collection[str], said: str
 ) -> Iterator[Block]:
-    """The edits take the rows that are left. If those are too few, the figures make way."""
+    """Shows one family.
+
+    The edits take the rows that are left. If those are too few, the figures make way.
+    """
     group, *alike = family
     above: list[Block] = [heading(group, compiler), kernels.signals(group, said=said)]
     below: list[Block] = [*_first_notes([*_remarks(group, False, said)], everything=False)]
@@ -244,7 +247,7 @@ def _reach(family: Family) -> Note:
 
 
 def _listed(families: Sequence[Family]) -> Iterator[Block]:
-    """A row for each."""
+    """Lists the families that are not shown in full, a row for each."""
     if not families:
         return
     rows: list[list[Cell]] = []
@@ -290,14 +293,17 @@ def heading(group: Group, compiler: str) -> Heading:
 
 
 def verdicts_and_edits(group: Group) -> Iterator[Block]:
-    """With nothing left out."""
+    """Yields a kernel's verdicts, edits and remarks, with nothing left out."""
     yield kernels.signals(group, everything=True)
     yield from edits.of_diff(group, everything=True)
     yield from _remarks(group, everything=True)
 
 
 def _remarks(group: Group, everything: bool, said: str = "") -> Iterator[Note]:
-    """The launch matters only where something went wrong in it."""
+    """Yields a kernel's gaps and notes.
+
+    A guessed launch is shown only where something went wrong in it.
+    """
     yield from kernels.gaps((entry.outputs for entry in group), said)
     for caller in dict.fromkeys(filter(None, (entry.outputs.caller for entry in group))):
         yield Note(f"launched by {caller}")

@@ -55,7 +55,10 @@ def _rule(name: str) -> dict[str, Any]:
 
 
 def _message(text: str) -> dict[str, str]:
-    """SARIF reads `{0}` as a placeholder and `[text](target)` as a link, even in plain text."""
+    """Escapes a message.
+
+    SARIF reads `{0}` as a placeholder and `[text](target)` as a link, even in plain text.
+    """
     text = "\n".join(map(printable, text.split("\n"))).replace("{", "{{").replace("}", "}}")
     if "](" in text:
         text = "".join(f"\\{each}" if each in "\\[]" else each for each in text)

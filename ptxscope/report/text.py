@@ -30,7 +30,10 @@ _NARROWEST = 30  # for a folded sentence; with less room the terminal folds it
 
 
 def render(blocks: Iterable[Block], colour: bool = False, columns: int | None = None) -> str:
-    """With `columns`, a sentence folds under its own start. Without, it stays whole for grep."""
+    """Renders blocks.
+
+    With `columns`, a sentence folds under its own start. Without, it stays whole for grep.
+    """
     terminal, text, previous = _Terminal(colour, columns), "", None
     for block in (each for each in blocks if not isinstance(each, Folded)):
         is_run = isinstance(block, Site) and isinstance(previous, Site)
@@ -43,7 +46,7 @@ def render(blocks: Iterable[Block], colour: bool = False, columns: int | None = 
 
 
 def height(blocks: Iterable[Block]) -> int:
-    """The rows that they take on a screen, with the blank one that follows."""
+    """Returns the rows that blocks take on a screen, with the blank one that follows."""
     rows = render(blocks, columns=_SCREEN_COLUMNS).splitlines()
     return sum(1 + max(len(row) - 1, 0) // _SCREEN_COLUMNS for row in rows) + bool(rows)
 

@@ -87,7 +87,10 @@ def _weight(line: LineCounters) -> int:
 
 
 def _row(place: Located, space: str, sides: Sequence[LineCounters | None]) -> list[Cell]:
-    """A figure is given once where the sides agree, or where only one has the access."""
+    """Makes a line's row.
+
+    A figure is given once where the sides agree, or where only one has the access.
+    """
     known = [(side, own) for side in sides if side and (own := _accesses(side).get(space))]
     figures = [
         (own.requests, own.taken_each, own.ideal_each, side.counters.totals.get("active_lanes"))
@@ -130,7 +133,10 @@ def wasteful(lines: Sequence[LineCounters]) -> list[LineCounters]:
 
 
 def of_diff(traffic: TrafficDiff, everything: bool) -> Iterator[Block]:
-    """An access that only moved to another line leaves the totals as they were, and is left out."""
+    """Shows the accesses that changed.
+
+    One that only moved to another line leaves the totals as they were, and is left out.
+    """
     totals = _accesses(traffic.old), _accesses(traffic.new)
     rows: list[list[Cell]] = []
     for change in traffic.lines:
@@ -167,7 +173,7 @@ def basis_text(traffic: Traffic) -> str:
 
 
 def heat(sides: Sequence[Sequence[LineCounters]]) -> list[dict[int | None, Heat]]:
-    """By line, for each side. All are on one scale."""
+    """Returns each side's heat by line, all on one scale."""
     hottest = max((_weight(line) for lines in sides for line in lines), default=0) or 1
     return [
         {line.line: _heat(line, hottest) for line in lines if _accesses(line)} for lines in sides
