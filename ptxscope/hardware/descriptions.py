@@ -132,7 +132,7 @@ def _words(name: str) -> list[str]:
 
 
 def bundled() -> Iterator[DeviceDescription]:
-    """Each is read when it is reached, as most runs need only the first."""
+    """Yields the bundled devices, each read only when reached, as most runs need just one."""
     paths = sorted(BUNDLED.glob("*.yaml"), key=lambda p: (p.stem not in _DEFAULTS, p))
     return map(_load_once, paths)
 

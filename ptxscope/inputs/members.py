@@ -102,7 +102,7 @@ class _Reader:
         return self._steps_left >= 0
 
     def structs(self, c_type: str, known: Mapping[str, str]) -> Iterator[_Layout]:
-        """One for each definition of its name."""
+        """Yields a layout for each definition of a type's name."""
         template = names.template_name(c_type)
         given = [known.get(e, e) for e in names.split_list(c_type[len(template) + 1 : -1])]
         definitions = self._index.structs.get(template.rpartition("::")[2], [])

@@ -79,7 +79,10 @@ def stale_beside(traced: Iterable[Provenance], started: int) -> Iterator[str]:
 
 
 def _source_of(path: Path, program: mmap.mmap, listing: Listing) -> list[Path]:
-    """None unless the object file is in the program. Of namesakes, it takes the nearest."""
+    """Finds the source of an object file that is in the program.
+
+    Of namesakes, it takes the nearest.
+    """
     with contextlib.suppress(OSError, ValueError), _mapped(path) as data:
         by_nvcc = _COMPILE_NAME.search(data)
         for name in [by_nvcc] if by_nvcc else _HOST_SOURCE.finditer(data):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
-    """For work that makes very many objects and keeps them, which each collection would visit."""
+    """Pauses the collector, for work that makes very many objects and keeps them."""
     was_on = gc.isenabled()
     gc.disable()
     try:

@@ -19,7 +19,7 @@ class Dependencies(msgspec.Struct, frozen=True):
         return self == record(self.contents, self.folders, self.probes)
 
     def renamed(self, old: str, new: str) -> "Dependencies":
-        """As if a folder had another path."""
+        """Returns a copy in which a folder has another path."""
         contents = {path.replace(old, new): each for path, each in self.contents.items()}
         folders, reachable = (
             sorted({each.replace(old, new) for each in paths})

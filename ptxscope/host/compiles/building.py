@@ -22,7 +22,7 @@ _VARIABLE = "PTXSCOPE_COMPILER"  # as in cudart/client/audit.cpp
 
 
 def environment(session: Path) -> dict[str, str]:
-    """With it, a command's nvcc goes through the cache, by whatever path it is run."""
+    """Returns the variable that sends a command's nvcc through the cache, whatever its path."""
     words = sys.executable, "-P", "-m", __name__, str(session)
     script = session / "nvcc-cached"
     script.write_text(f'#!/bin/sh\nunset {_VARIABLE}\nexec {shlex.join(words)} "$@"\n')

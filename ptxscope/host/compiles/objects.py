@@ -183,7 +183,7 @@ def _expanded(words: Sequence[str]) -> Iterator[str]:
 
 
 def parse(command: Sequence[str], session: str) -> tuple[Compile, Outputs] | None:
-    """None unless it compiles one source to an object file."""
+    """Parses a command that compiles one source to an object file; None for any other."""
     try:
         compiler, *words = _expanded(command)
     except (OSError, ValueError):

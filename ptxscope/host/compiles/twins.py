@@ -42,7 +42,7 @@ class Trees:
 
 
 def shared(job: Compile, trees: Trees) -> ObjectFile | None:
-    """None if this side must compile its own."""
+    """Returns an object file that both sides can use; None if this side must compile its own."""
     if not _may_be_shared(job, trees):
         return None
     with contextlib.suppress(CompileFailed, OSError):  # its own compile will say what is wrong
@@ -86,7 +86,10 @@ def _has_twin(path: str, content: bytes, trees: Trees) -> bool:
 def _from_twins(
     job: Compile, trees: Trees, wanted: set[str], own: dict[str, bytes], probed: set[str]
 ) -> ObjectFile | None:
-    """As today's side would compile it. None unless that reads the twins of just these files."""
+    """Compiles as today's side would.
+
+    Returns None unless that reads the twins of just these files.
+    """
     flags, source = [*map(trees.twin_of, job.flags)], trees.twin_of(job.source)
     home, folder = dataclasses.replace(job, flags=flags, source=source), trees.twin_of(os.getcwd())
     if trees.holds(os.path.realpath(os.path.join(folder, source))):

@@ -46,7 +46,7 @@ class _Unfinished(NamedTuple):
 
     @property
     def pages(self) -> _Pages:
-        """Those to protect."""
+        """The pages to protect."""
         start, end = self.addresses.start, self.addresses.stop
         if self.is_watched:
             start, end = start & -mmap.PAGESIZE, end + -end % mmap.PAGESIZE

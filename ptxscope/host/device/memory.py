@@ -241,7 +241,7 @@ class CudaMemory:
         return None
 
     def marking_unwritten(self, parameters: bytes) -> contextlib.AbstractContextManager[None]:
-        """Round a launch, in the pinned and managed memory that its parameters point to."""
+        """For a launch, marks what is unwritten in the pinned and managed memory it is given."""
         if not self._poison.holders:
             return contextlib.nullcontext()
         words = memoryview(parameters)[: len(parameters) & -8].cast("Q")

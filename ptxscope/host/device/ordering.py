@@ -101,7 +101,7 @@ class Ordering:
                 self._settled[stream] = number
 
     def _joined(self, *clocks: Clock) -> Clock:
-        """Less what is settled, since all later work follows that."""
+        """Merges clocks, less what is settled, since all later work follows that."""
         joined: Clock = {}
         for clock in clocks:
             for stream, number in clock.items():

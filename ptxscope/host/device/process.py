@@ -230,7 +230,7 @@ class CudaProcess:
             self._move_guarded(command, address, size, 0, done)
 
     def _move_guarded(self, command: _Command, address: int, size: int, at: int, done: int) -> None:
-        """For what the client could not move. The arena's pages are never protected here."""
+        """Moves what the client could not. The arena's pages are never protected here."""
         if (start := address - self.arena_address) not in self.blocks[: -size or None]:
             raise BadAddress(address + done, "reads" if command == _Command.READ else "writes")
         target, source = (at, start) if command == _Command.READ else (start, at)

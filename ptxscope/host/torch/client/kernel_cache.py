@@ -55,7 +55,10 @@ _compiling = threading.local()
 
 
 def _hash_triton_once() -> None:
-    """Each process would read its 400 MB. Its digest is kept by its files' sizes and dates."""
+    """Caches Triton's digest of itself, by its files' sizes and dates.
+
+    Otherwise each process would read its 400 MB.
+    """
     names = "triton.runtime.cache", "triton.compiler.compiler"  # where releases define it
     holders: Any = [sys.modules[name] for name in names if hasattr(sys.modules[name], "triton_key")]
     plain_key = holders[0].triton_key
