@@ -14,7 +14,7 @@ from pathlib import Path
 from ptxscope.compare.blame import located
 from ptxscope.errors import PtxscopeError
 from ptxscope.host import command_runs
-from ptxscope.host.compiles import building
+from ptxscope.host.compiles import cached_builds
 from ptxscope.host.environment import joined
 from ptxscope.host.originals import Originals
 from ptxscope.host.server import serving
@@ -122,7 +122,7 @@ def _record(side: CommandSide, options: Options, store: Store, other: Recorder |
     borrowed = list(_borrow(options.program.run, side, tree)) if tree else []
     own = options.replace(include=(), define=(), flags=side.flags)
     with command_runs.session_for(own, recorder) as session:
-        session.originals = Originals.of(side.files, session.folder / building.TWINS_LOG)
+        session.originals = Originals.of(side.files, session.folder / cached_builds.TWINS_LOG)
         imports, log = session.folder / "imports", session.folder / "log"
         tests_log = session.folder / "tests"
         imports.touch()
@@ -136,7 +136,7 @@ def _record(side: CommandSide, options: Options, store: Store, other: Recorder |
                 (cache := session.folder / name.lower()).mkdir()  # PyCUDA does not make its own
                 environment[name] = str(cache)
             if options.compiling.cache:
-                environment |= building.environment(session.folder)
+                environment |= cached_builds.environment(session.folder)
             environment["PTXSCOPE_TESTS"] = str(tests_log)
             if tree:
                 environment |= git.WITHOUT_REPOSITORY | {

@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ptxscope.host.compiles.building import OUTPUTS_VARIABLE
+from ptxscope.host.compiles.cached_builds import OUTPUTS_VARIABLE
 from ptxscope.host.environment import joined
 from ptxscope.host.session import Session
 from ptxscope.inputs.git import Tree

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ptxscope.host.compiles import building, objects
+from ptxscope.host.compiles import cached_builds, objects
 from ptxscope.host.device import toolkit
 from ptxscope.host.torch import headers
 from ptxscope.toolchain import cache, pytorch
@@ -55,7 +55,7 @@ def main(arguments: Sequence[str]) -> None:
         shortcuts=headers.choices,
         version=Path(headers.__file__).read_bytes(),
     )
-    building.build(job, outputs, use_cache)
+    cached_builds.build(job, outputs, use_cache)
 
 
 if __name__ == "__main__":
