@@ -192,6 +192,7 @@ struct Block {
   Page shared;
   u32 last_shared_write = 0;
   bool has_copied = false;  // with `cp.async`
+  std::list<AsyncCopy> spare_copies;
   DeferredReads deferred;
   std::array<Barrier, kBarriers> barriers;
   Extras extras;

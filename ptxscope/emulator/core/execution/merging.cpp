@@ -34,9 +34,14 @@ void Evidence::absorb(const Evidence& other) {
 }
 
 void Memory::log_update(Page& page, const LoggedUpdate& update) {
-  logged_bytes_ += sizeof update;
-  if (logged_bytes_ > kFreeLogBytes + kLogBytesForEachByte * opened_bytes_) throw Stop::memory;
-  static_cast<GlobalPage&>(page).updates.push_back(update);
+  auto& own = static_cast<GlobalPage&>(page);
+  if (own.updates % kUpdatesInSheet == 0) {
+    constexpr u64 kBytes = kUpdatesInSheet * sizeof update;
+    logged_bytes_ += kBytes;
+    if (logged_bytes_ > kFreeLogBytes + kLogBytesForEachByte * opened_bytes_) throw Stop::memory;
+    own.sheets.push_back(reinterpret_cast<LoggedUpdate*>(take(kBytes)));
+  }
+  own.sheets.back()[own.updates++ % kUpdatesInSheet] = update;
 }
 
 bool Memory::can_absorb(const Memory& later) const {
@@ -72,8 +77,11 @@ void Memory::absorb(Memory& later, const Program& program) {
         own->undefined = page->undefined;
         own->is_private = page->is_private;
       } else if (are_only_updated(ours, theirs)) {
-        for (const auto [site, offset, operand] : page->updates)
+        for (u64 n = 0; n < page->updates; ++n) {
+          const auto [site, offset, operand] =
+              page->sheets[n / kUpdatesInSheet][n % kUpdatesInSheet];
           repeat_update(program.ops[site], own->data + offset, operand);
+        }
         if (page->undefined != nullptr && own->undefined != nullptr)
           page->written.copy(own->undefined, page->undefined);
       } else {

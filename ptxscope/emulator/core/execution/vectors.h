@@ -77,4 +77,27 @@ inline Words odds(Words a, Words b) {
 
 #endif
 
+// Long stretches of arithmetic are built for AVX-512 too, from the same source and to the same
+// bits.
+#if defined(__AVX2__)
+#define PTXSCOPE_WIDE gnu::target("avx512f,avx512dq,avx512vl,avx512bw,prefer-vector-width=512")
+inline bool has_wide_vectors() {
+  return __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+         __builtin_cpu_supports("avx512bw");
+}
+#else
+#define PTXSCOPE_WIDE gnu::noinline
+inline bool has_wide_vectors() { return false; }
+#endif
+
+template <class Work>
+[[gnu::flatten, PTXSCOPE_WIDE]] void do_wide(const Work& work) {
+  work();
+}
+
+template <class Work>
+[[gnu::flatten]] void at_widest(const Work& work) {
+  has_wide_vectors() ? do_wide(work) : work();
+}
+
 }  // namespace ptxscope

@@ -40,18 +40,6 @@ template <class F, class R, class... A>
   }(std::index_sequence_for<A...>{});
 }
 
-// Some operations take dozens of instructions, so they are worth a build for AVX-512 too.
-#if defined(__AVX2__)
-#define PTXSCOPE_WIDE gnu::target("avx512f,avx512dq,avx512vl,avx512bw,prefer-vector-width=512")
-bool has_wide_vectors() {
-  return __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-         __builtin_cpu_supports("avx512bw");
-}
-#else
-#define PTXSCOPE_WIDE gnu::noinline
-bool has_wide_vectors() { return false; }
-#endif
-
 template <class F, class R, class... A>
 [[gnu::flatten, PTXSCOPE_WIDE]] void each_lane_wide(void* result, const void* a, const void* b,
                                                     const void* c, const void* d) {
@@ -203,7 +191,7 @@ void add_random_roundings(Table& t, const std::string& type) {
   t.add_long("random_round" + type, [](F a, u32 format, Noise noise, u32 turn) {
     return narrowed_at_random(a, format & 0xff, format >> 8 & 0xff, noise, turn);
   });
-  t.add("shake" + type, [](F a, F size, Noise noise) {
+  t.add_long("shake" + type, [](F a, F size, Noise noise) {
     const F moved = a + size * noise.sign_for(a);
     return moved == moved ? moved : a;
   });

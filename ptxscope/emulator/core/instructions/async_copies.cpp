@@ -60,7 +60,10 @@ void write_shared(Run& run, Warp& warp, const AsyncCopy& copy, Mask lanes, bool 
 // zeros.
 void start_copy(Run& run, Warp& warp, const Op& op, Mask lanes) {
   run.memory.reserve(sizeof(AsyncCopy));
-  AsyncCopy& copy = warp.copies.emplace_back();
+  std::list<AsyncCopy>& spare = warp.block.spare_copies;
+  if (spare.empty()) spare.emplace_back();
+  warp.copies.splice(warp.copies.end(), spare, spare.begin());
+  AsyncCopy& copy = *new (&warp.copies.back()) AsyncCopy{};
   copy.op = &op;
   copy.lanes = lanes;
   copy.started = run.now;
@@ -132,14 +135,17 @@ void mark_sources(Run& run, Warp& warp, const AsyncCopy& copy, Mask lanes, Ticke
 
 template <class Due>
 void finish_copies(Run& run, Warp& warp, Ticket ticket, Due due_in) {
-  std::erase_if(warp.copies, [&](AsyncCopy& copy) {
+  for (auto next = warp.copies.begin(); next != warp.copies.end();) {
+    const auto own = next++;
+    AsyncCopy& copy = *own;
     const Mask due = copy.lanes & due_in(copy);
     if (due != 0) write_shared(run, warp, copy, due, true, ticket);
     if (ticket.channel != 0) mark_sources(run, warp, copy, due, ticket);
     copy.lanes &= ~due;
-    if (copy.lanes == 0) run.memory.release(sizeof(AsyncCopy));
-    return copy.lanes == 0;
-  });
+    if (copy.lanes != 0) continue;
+    run.memory.release(sizeof(AsyncCopy));
+    warp.block.spare_copies.splice(warp.block.spare_copies.begin(), warp.copies, own);
+  }
 }
 
 // A warp's copies that mbarriers track.

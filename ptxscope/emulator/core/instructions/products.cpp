@@ -12,14 +12,32 @@ constexpr float kModerate = 0x1p48F;
 constexpr u32 kSumNan = 0x7fffffff;
 
 template <class From, class To, class Convert>
-void convert_all(const From* __restrict from, To* __restrict to, size_t size, Convert convert) {
-  for (size_t n = 0; n < size; ++n) to[n] = convert(from[n]);
+void convert_all(const From* from, To* to, size_t size, Convert convert) {
+  at_widest([&] {
+    const From* in = from;
+    To* out = to;
+    const Convert own = convert;
+#pragma GCC ivdep
+    for (size_t n = 0, end = size; n < end; ++n) out[n] = own(in[n]);
+  });
 }
 
 // Hardware truncates, but a compiler may have rounded first, so noise tries both ways.
 float from_tf32_at_random(u32 code, Noise noise) {
   const float moved = narrowed_at_random(bit_cast<float>(code), 11, 126, noise);
   return bit_cast<float>(bit_cast<u32>(moved) & kTf32Bits);
+}
+
+// Says whether any is extreme.
+bool find_powers(const float* __restrict values, float* __restrict powers, size_t size,
+                 float least) {
+  u32 extremes = 0;
+  for (size_t n = 0; n < size; ++n) {
+    const float power = std::max(binade_of(values[n]), least);
+    powers[n] = values[n] == 0 ? 0 : power;
+    extremes |= u32(power > kModerate) | (u32(power < 1 / kModerate) & u32(values[n] != 0));
+  }
+  return extremes != 0;
 }
 
 struct ElementTraits {
@@ -129,19 +147,14 @@ void Factor::decode_as(Element element, const Summation& how, Noise noise, bool 
   const size_t size = codes.size();
   narrow.values.resize(size);
   narrow.powers.resize(size);
-  float* __restrict values = narrow.values.data();
-  float* __restrict powers = narrow.powers.data();
+  float* values = narrow.values.data();
+  float* powers = narrow.powers.data();
   decode(element, codes.data(), values, size, noise);
   for (size_t n = 0; negates && n < size; ++n) values[n] = -values[n];
   least = least_normal(how.method == Method::widened ? Element::f16 : element);
-  const auto least_power = float(least);
-  u32 extremes = 0;
-  for (size_t n = 0; n < size; ++n) {
-    const float power = std::max(binade_of(values[n]), least_power);
-    powers[n] = values[n] == 0 ? 0 : power;
-    extremes |= u32(power > kModerate) | (u32(power < 1 / kModerate) & u32(values[n] != 0));
-  }
-  is_moderate = extremes == 0 && element != Element::f32;
+  bool has_extremes = false;
+  at_widest([&] { has_extremes = find_powers(values, powers, size, float(least)); });
+  is_moderate = !has_extremes && element != Element::f32;
 }
 
 void Factor::widen() {

@@ -328,7 +328,9 @@ class Adder {
   void round_sums(u32 fraction_bits, double overflow, Round round) {
     const double least = least_normal(sum_);
     const double place = two_to(-int(fraction_bits));
-    for (double& sum : sums_) {
+    double* sums = sums_.data();
+    for (size_t n = 0, size = sums_.size(); n < size; ++n) {
+      double& sum = sums[n];
       const double unit = std::min(std::max(binade_of(sum), least), 0x1p200) * place;
       const double rounded = round(sum * inverse_of_power(unit)) * unit + 0.0;
       const double beyond = rounded * std::numeric_limits<double>::infinity();
@@ -374,13 +376,16 @@ u64 Product::accumulate(Factor& outer, Factor& inner, Element sum, const Summati
     outer.widen();
     inner.widen();
   }
-  auto fuse = [&](u32 first) { is_narrow ? adder.fuse<1, float>(first) : adder.fuse<1>(first); };
+  auto fuse = [&](u32 first) {
+    if (!is_narrow) return adder.fuse<1>(first);
+    at_widest([&] { adder.fuse<1, float>(first); });
+  };
   auto add_to_addends = [&] {
     for (size_t n = 0; n < sums.size(); ++n) sums[n] = float(addends_[n]) + float(sums[n]);
   };
   if (is_noisy) {
     for_blocks([&](u32 first) {
-      adder.shake(first, noise);
+      at_widest([&] { adder.shake(first, noise); });
       if (sum != Element::f16 || first + how.block >= outer.depth) return;
       encode(sum, sums.data(), codes.data(), sums.size(), noise);
       decode(sum, codes.data(), sums.data(), sums.size());

@@ -45,7 +45,7 @@ Descriptor Descriptor::of_tcgen05(u64 bits) {
 }
 
 // By the PTX ISA's table of canonical layouts.
-void Tile::locate(const Descriptor& from) {
+void Tile::locate(const Descriptor from) {
   const bool is_swizzled = from.row_bytes != kChunkBytes;
   const u32 in_row = from.row_bytes / kChunkBytes;
   const u32 keys = from.row_bytes / from.unit_bytes;
@@ -75,7 +75,8 @@ void Tile::locate(const Descriptor& from) {
 // In as few ranges as there can be.
 void Tile::check_races(Block& block, Agent& agent, u32 low, u32 high) {
   is_read_.assign((high - low) / kChunkBytes, 0);
-  for (const u32 offset : offsets_) is_read_[(offset - low) / kChunkBytes] = 1;
+  u8* is_read = is_read_.data();
+  for (const u32 offset : offsets_) is_read[(offset - low) / kChunkBytes] = 1;
   for (auto first = is_read_.begin(); first != is_read_.end();) {
     const auto last = std::find(first, is_read_.end(), 0);
     agent.access(block.shared, low + (first - is_read_.begin()) * kChunkBytes,
@@ -93,7 +94,7 @@ void Tile::read(const Issuer& by, Agent& agent, Block& block, const Descriptor& 
   shape_ = shape;
   locate(from);
   data.resize(offsets_.size());
-  undefined.assign(offsets_.size(), {});
+  undefined.resize(offsets_.size());
   u32 low = ~0U;
   u32 high = 0;
   for (const u32 offset : offsets_) {
@@ -117,11 +118,14 @@ void Tile::read(const Issuer& by, Agent& agent, Block& block, const Descriptor& 
   }
   check_races(block, agent, low, high);
   u64 any = 0;
-  for (size_t n = 0; n < offsets_.size(); ++n) {
-    data[n] = load<Chunk>(block.shared.data + offsets_[n]);
-    if (block.shared.undefined == nullptr) continue;
-    undefined[n] = load<Chunk>(block.shared.undefined + offsets_[n]);
-    any |= load<u64>(&undefined[n][0]) | load<u64>(&undefined[n][sizeof(u64)]);
+  const u8* bytes = block.shared.data;
+  const u8* mask = block.shared.mask();
+  Chunk* next = data.data();
+  Chunk* next_undefined = undefined.data();
+  for (const u32 offset : offsets_) {
+    *next++ = load<Chunk>(bytes + offset);
+    *next_undefined++ = load<Chunk>(mask + offset);
+    any |= load<u64>(mask + offset) | load<u64>(mask + offset + sizeof(u64));
   }
   has_undefined_ = any != 0;
   if (!has_undefined_ || &block != &by.warp.block) return;

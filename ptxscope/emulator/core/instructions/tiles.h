@@ -40,7 +40,7 @@ class Tile {
   std::vector<Chunk> data, undefined;
 
  private:
-  void locate(const Descriptor& from);
+  void locate(Descriptor from);
   void check_races(Block& block, Agent& agent, u32 low, u32 high);
   template <class Visit>
   void for_elements(const std::vector<Chunk>& chunks, Visit visit) const;

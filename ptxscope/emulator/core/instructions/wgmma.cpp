@@ -234,13 +234,14 @@ class GroupProduct {
   void add_to(bool adds) {
     constexpr u32 kPairRegisters = sizeof(Part) / 2;
     const u32 columns = form_.n;
-    auto for_pairs = [&](const Register* among, auto visit) {
+    auto for_pairs = [&, all = product_.codes.data()](const Register* among, auto visit) {
       for (u32 pair = 0; pair < columns / 4; ++pair) {
         Part* left = registers_.lanes<Part>(among[pair * kPairRegisters].slot);
         Part* right =
             kPairRegisters == 1 ? left + 1 : registers_.lanes<Part>(among[2 * pair + 1].slot);
+#pragma GCC unroll 8
         for (u32 lane = 0; lane < kLanes; lane += 4) {
-          u32* codes = &product_.codes[row_of(pair, lane) * columns + column_of(pair, 0)];
+          u32* codes = &all[row_of(pair, lane) * columns + column_of(pair, 0)];
           const size_t at = lane * 2 / kPairRegisters;
           visit(codes, left + at, right + at);
         }

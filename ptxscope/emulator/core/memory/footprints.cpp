@@ -18,6 +18,11 @@ void Transfer::note_footprint(Mask lanes) {
     if (kWrites) distinct += own.written.add_few(at, length);
   };
   if (count(page_starts_) > kLanes / 2) {
+    for (u32 lane = 0; !kWrites && lane < kLanes; ++lane) {
+      const ByteSet& read = static_cast<GlobalPage&>(*pages_[lane]).read;
+      __builtin_prefetch(&read.size);
+      __builtin_prefetch(&read.words[offset[lane] / ByteSet::kWordBits % read.words.size()]);
+    }
     for_lanes(lanes,
               [&](u32 lane) { add_lane(static_cast<GlobalPage&>(*pages_[lane]), offset[lane]); });
     sums.distinct += distinct;

@@ -105,7 +105,7 @@ Page& Memory::open(Buffer& buffer, u64 number) {
     if (filled < 0) throw Stop::filler;
     reserve(filled);
   }
-  GlobalPage& page = *buffer.pages.emplace_back(std::make_unique<GlobalPage>());
+  GlobalPage& page = *buffer.pages.emplace_back(new (take(sizeof(GlobalPage))) GlobalPage);
   page.data = allocation.data + offset;
   // A kernel that sweeps a buffer is too slow at it for the processor to notice.
   GlobalPage* const* table = buffer.table.get();
@@ -122,7 +122,6 @@ Page& Memory::open(Buffer& buffer, u64 number) {
     page.undefined = take(page.size);
     allocation.read_undefined(offset, page.size, page.undefined);
   }
-  reserve(sizeof(GlobalPage));
   opened_bytes_ += page.size;
   return *(buffer.table.get()[number] = &page);
 }

@@ -103,9 +103,17 @@ struct LoggedUpdate {
   u64 operand;
 };
 
+constexpr u32 kUpdatesInSheet = 64;
+
 struct GlobalPage : Page {
   ByteSet read, written;
-  std::vector<LoggedUpdate> updates;
+  std::vector<LoggedUpdate*> sheets;  // of the log, in the arena
+  u64 updates = 0;
+};
+
+// For a page in the arena.
+struct Destroy {
+  void operator()(GlobalPage* page) const { page->~GlobalPage(); }
 };
 
 // An allocation that the run has touched.
@@ -115,7 +123,7 @@ struct Buffer {
   std::shared_ptr<Allocation> allocation;
   // By number. It comes from calloc, so the part for untouched pages takes no memory.
   std::unique_ptr<GlobalPage*, decltype(&std::free)> table;
-  std::vector<std::unique_ptr<GlobalPage>> pages;
+  std::vector<std::unique_ptr<GlobalPage, Destroy>> pages;
   // Most buffers are only read, and need no cells. One that turns out to be written after such
   // reads has the run started again.
   bool is_screened = false;
@@ -131,6 +139,9 @@ struct Buffer {
 };
 
 class Memory {
+  // Its own, and those of the runs that it absorbed. They must outlive the pages.
+  std::list<Arena> arenas_ = std::list<Arena>(1);
+
  public:
   Memory(Device& device, Evidence& evidence, u64 budget, bool tracks_unwritten)
       : heap(device.heap),
@@ -182,8 +193,6 @@ class Memory {
   u64 budget_;
   u64 used_ = 0;
   u64 opened_bytes_ = 0, logged_bytes_ = 0;
-  std::list<Arena> arenas_ =
-      std::list<Arena>(1);  // its own, and those of the runs that it absorbed
   bool tracks_unwritten_;
   std::array<Buffer*, 16> recent_{};
 };

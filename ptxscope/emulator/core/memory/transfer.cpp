@@ -34,9 +34,9 @@ void Transfer::find_pages(Buffer& buffer, u64 high) {
   if (any_bit(firsts_differ)) {
 #pragma GCC unroll 4
     for (u32 lane = 0; lane < kLanes; ++lane) {
-      pages_[lane] = page_of(lane);
-      __builtin_prefetch(pages_[lane]->data + offset[lane]);
+      __builtin_prefetch(pages_[lane] = page_of(lane));
     }
+    for (u32 lane = 0; lane < kLanes; ++lane) __builtin_prefetch(pages_[lane]->data + offset[lane]);
     pages_[kLanes] = nullptr;
     page_lanes_ = kLanes - 1;
     page_starts_ = starts_of(pages_.data());

@@ -31,8 +31,7 @@ bool absorb(Mark& last, const Mark& newer) {
 
 }  // namespace
 
-bool Marks::leave(const Mark& mark) {
-  if (mark.touch == Touch::write && mark.bytes == 0xffff) clear();  // it stands for them all
+bool Marks::merge(const Mark& mark) {
   size_t kept = aside_ = first_facing(mark.touch);
   for (size_t n = kept; n < all_.size(); ++n) {
     if (!supersede(all_[n], mark)) all_[kept++] = all_[n];

@@ -39,13 +39,27 @@ class Marks {
     return std::span(all_).subspan(first_facing(touch));
   }
   // Adds a mark, and drops what it stands for. Says whether it set one more aside.
-  bool leave(const Mark& mark);
+  bool leave(const Mark& mark) {
+    if (all_.empty() || aside_ != 0) return merge(mark);
+    Mark& last = all_.back();
+    if (mark.touch == Touch::write && mark.bytes == 0xffff) {  // it stands for them all
+      all_.resize(1);
+      all_[0] = mark;
+    } else if (mark.is_agent() && last.channel == mark.channel && last.time <= mark.time &&
+               last.touch == mark.touch && last.bytes == mark.bytes && mark.touch == Touch::read) {
+      last = mark;  // which has dropped the rest that this one would
+    } else {
+      return merge(mark);
+    }
+    return false;
+  }
   void clear() {
     all_.clear();
     aside_ = 0;
   }
 
  private:
+  bool merge(const Mark& mark);
   [[nodiscard]] size_t first_facing(Touch touch) const {
     return aside_ != 0 && all_[0].touch == touch ? aside_ : 0;
   }
