@@ -115,7 +115,7 @@ $(SANITIZED)/core.so: $(CORE)
 	mkdir -p $(SANITIZED)
 	printf '#include "%s"\n' $(filter %.cpp,$(CORE)) | $(CXX) -std=c++20 -O1 -g1 -shared -fPIC \
 	  -fno-strict-aliasing -ffp-contract=off -fsanitize=address,undefined -fno-sanitize-recover=all \
-	  -D_GLIBCXX_ASSERTIONS -I$(CORE_DIR) -x c++ - -o $@
+	  -D_GLIBCXX_ASSERTIONS -Wno-psabi -I$(CORE_DIR) -x c++ - -o $@
 
 # PyTorch is kept out of .venv, so that the other tests run without it. The rest comes from there.
 $(TORCH)/.done: | .venv/.dev

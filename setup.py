@@ -14,7 +14,7 @@ CORE = Path("ptxscope/emulator/core")
 COMPILER = shlex.split(os.environ.get("CXX", "g++"))
 # Registers are read under many types, and a sum must never be fused with a product unasked.
 FLAGS = [
-    *("-std=c++20", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing"),
+    *("-std=c++20", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-Wno-psabi"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", f"-I{CORE}"),
 ]
 # On x86-64 the plain build is only for processors without AVX2, so it is built for less speed.

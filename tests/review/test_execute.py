@@ -177,6 +177,7 @@ mad.wide.u32 at, bin, 4, p; cvt.rn.f32.u32 v, i; sqrt.rn.f32 v, v; setp.eq.u32 l
         ("red.add.f32 [at], v;", True, []),
         (".reg .b32 unread; atom.exch.b32 unread, [at], i;", True, []),
         ("red.add.f32 [at], v; @last st.f32 [p], 0.0;", False, ["race"]),
+        ("red.add.f32 [at], v; @last ld.f32 v, [p]; @last red.add.f32 [at], v;", False, ["race"]),
         ("red.cta.add.f32 [at], v;", False, ["race"]),
     ],
 )

@@ -30,6 +30,7 @@ void Evidence::absorb(const Evidence& other) {
   for (const auto& [page, words] : other.watched) watch(page, words);
   racy_reads.insert(other.racy_reads.begin(), other.racy_reads.end());
   written_buffers.insert(other.written_buffers.begin(), other.written_buffers.end());
+  mixed_buffers.insert(other.mixed_buffers.begin(), other.mixed_buffers.end());
   marked_buffers.insert(other.marked_buffers.begin(), other.marked_buffers.end());
 }
 

@@ -92,8 +92,9 @@ inline void Transfer::locate(const Address* bases, s64 displacement, Space space
   if (space == Space::shared ||
       (space == Space::generic && first >> 32 << 32 == kSharedWindow && !any_bit(far))) {
     if (locate_in_one_variable(low, first, lanes, alignment)) return;
-  } else if (space != Space::local && !any_bit(far) && first < kSharedWindow) {
-    if (locate_in_one_buffer(low, first, lanes, alignment)) return;
+  } else if (space != Space::local && !any_bit(far) && first < kSharedWindow &&
+             locate_in_one_buffer(low, first, lanes, alignment)) {
+    return;
   }
   for (u32 lane = 0; lane < kLanes; ++lane) addresses_[lane] = address_of(lane);
   locate_each(space, lanes, alignment);

@@ -93,6 +93,7 @@ Buffer* Memory::look_up(u64 address) {
   Buffer& buffer = buffers.try_emplace(found->address, found).first->second;
   buffer.is_screened = buffer.is_screened || address >= kHeapStart ||
                        evidence_.written_buffers.count(found->address) != 0;
+  if (evidence_.mixed_buffers.count(found->address) != 0) buffer.is_only_updated = false;
   buffer.is_marked = buffer.is_marked || evidence_.marked_buffers.count(found->address) != 0;
   return recent_[address >> kRecentShift & (recent_.size() - 1)] = &buffer;
 }
@@ -136,8 +137,15 @@ void Memory::make_writable(Page& page) {
   page.is_private = true;
 }
 
-void Memory::admit_agents(Buffer& buffer) {
+void Memory::admit_others(Buffer& buffer) {
   buffer.is_only_updated = false;
+  if (!buffer.has_unscreened_updates) return;
+  evidence_.mixed_buffers.insert(buffer.allocation->address);
+  throw Stop::restart;
+}
+
+void Memory::admit_agents(Buffer& buffer) {
+  admit_others(buffer);
   buffer.has_unscreened_reads = buffer.has_unscreened_reads || !buffer.is_screened;
   if (!buffer.is_screened || buffer.is_marked) return;
   evidence_.marked_buffers.insert(buffer.allocation->address);

@@ -131,8 +131,11 @@ struct Buffer {
   // Likewise, threads leave marks only on a screened one that agents touch.
   bool is_marked = false;
   bool has_unmarked_accesses = false;
-  u32 widest_store = 0;         // in bytes
-  bool is_only_updated = true;  // by atomics with no result, at the scope of the GPU
+  u32 widest_store = 0;  // in bytes
+  // Likewise, updates are in no race with each other. They are atomics with no result, at the scope
+  // of the GPU.
+  bool is_only_updated = true;
+  bool has_unscreened_updates = false;
   u64 writable_pages = 0;
   bool has_watched_pages = false;
   bool is_strong = false;  // some access to it is atomic or volatile
@@ -161,6 +164,7 @@ class Memory {
     return page != nullptr ? *page : open(buffer, offset >> kPageShift);
   }
   void make_writable(Page& page);
+  void admit_others(Buffer& buffer);  // than updates
   void admit_agents(Buffer& buffer);
   void record_undefined(Page& page,
                         const UndefinedStore& store);  // ahead of a store of undefined bits

@@ -34,7 +34,7 @@ struct Conflict {
 struct Evidence {
   std::unordered_map<u64, std::vector<bool>> watched;  // by page, then by word
   std::unordered_set<u64> racy_reads;
-  std::unordered_set<u64> written_buffers, marked_buffers;
+  std::unordered_set<u64> written_buffers, marked_buffers, mixed_buffers;
 
   void watch(u64 page, const std::vector<bool>& words);
   void absorb(const Evidence& other);

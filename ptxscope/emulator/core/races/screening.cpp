@@ -130,12 +130,17 @@ template <bool kWrites>
 inline Mask Transfer::check_buffer(Buffer& buffer, Mask lanes) {
   if constexpr (kWrites) buffer.widest_store = std::max(buffer.widest_store, bytes_);
   if (op_.order != Order::weak) buffer.is_strong = true;
-  if (!is_update) buffer.is_only_updated = false;
+  if (!is_update && buffer.is_only_updated) run_.memory.admit_others(buffer);
   if (!buffer.is_screened) {
     buffer.has_unscreened_reads = true;
     return 0;
   }
-  screen<kWrites>(lanes, false);
+  // A kernel that acquires may well read the sums at its very end, when a restart costs most.
+  if (buffer.is_only_updated && !run_.program.acquires && buffer.allocation->address < kHeapStart) {
+    buffer.has_unscreened_updates = true;
+  } else {
+    screen<kWrites>(lanes, false);
+  }
   buffer.has_unmarked_accesses = !buffer.is_marked;
   if (!buffer.is_marked && !buffer.has_watched_pages) return 0;
   Mask watched = 0;
