@@ -67,6 +67,7 @@ class Alignment:
         self._spread()
         self._pair_in_order(self.old, self.new, lambda n, is_old: (n.op, line_of(n, is_old)))
         self._spread()
+        del self._line_of  # or a cycle would leave both graphs to the garbage collector
 
     def corresponds(self, old: Node, new: Node) -> bool:
         if old.leaf and new.leaf:

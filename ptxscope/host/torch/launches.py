@@ -114,8 +114,8 @@ def _is_pointed_to(block: MemoryBlock, request: LaunchRequest, given: _Given) ->
     ]
     numbers = [each % 2**64 for each in request.parameters if isinstance(each, int)]
     start, end = block.address, block.address + block.size
-    return any(
-        ((start <= each) & (each < end)).any() for each in (np.array(numbers, np.uint64), *tables)
+    return any(start <= each < end for each in numbers) or any(
+        ((start <= each) & (each < end)).any() for each in tables
     )
 
 

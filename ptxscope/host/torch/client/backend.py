@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import functools
 import json
 import os
 
@@ -33,13 +34,14 @@ def call(name: str, *arguments: int) -> int:
 @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint64)  # type: ignore[untyped-decorator]
 def _describe(text: int, room: int) -> None:
     most = room // 32  # characters of each, which JSON may spell with 12
-    names = {"caller": callers.describe()[-most:], "test": callers.current_test()[-most:]}
-    members = json.dumps({key: _printable(each) for key, each in names.items()})[1:-1]
-    ctypes.memmove(text, f"{members},\0".encode(), len(members) + 2)
+    members = _members(callers.describe()[-most:], callers.current_test()[-most:])
+    ctypes.memmove(text, members, len(members))
 
 
-def _printable(text: str) -> str:
-    return text.encode(errors="replace").decode()
+@functools.lru_cache(256)
+def _members(caller: str, test: str) -> bytes:
+    caller, test = (each.encode(errors="replace").decode() for each in (caller, test))
+    return json.dumps({"caller": caller, "test": test})[1:-1].encode() + b",\0"
 
 
 def install() -> None:

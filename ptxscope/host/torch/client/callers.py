@@ -1,5 +1,6 @@
 """Whose code is calling: a library's, or which line or test of the user's."""
 
+import functools
 import os
 import sys
 import traceback
@@ -13,8 +14,12 @@ def _package_of(frame: FrameType) -> str:
 
 
 def _place(frame: FrameType, line: int) -> str:
-    path = os.path.abspath(frame.f_code.co_filename)
-    return f"{path.removeprefix(os.getcwd() + os.sep)}:{line}"
+    return f"{_shown(frame.f_code.co_filename, os.getcwd())}:{line}"
+
+
+@functools.lru_cache(256)
+def _shown(path: str, folder: str) -> str:
+    return os.path.normpath(os.path.join(folder, path)).removeprefix(folder + os.sep)
 
 
 def current_test() -> str:
@@ -22,7 +27,7 @@ def current_test() -> str:
     if test := os.environ.get("PYTEST_CURRENT_TEST"):
         return test.rpartition(" ")[0]  # without its phase
     for frame, _ in traceback.walk_stack(sys._getframe()):
-        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == ("unittest.case", "run"):
+        if frame.f_code.co_name == "run" and frame.f_globals.get("__name__") == "unittest.case":
             return frame.f_locals["self"].id()
     return ""
 
@@ -34,17 +39,18 @@ def _is_the_users(frame: FrameType) -> bool:
     """
     if _package_of(frame) in _LIBRARIES:
         return False
-    is_method = frame.f_code.co_varnames[:1] == ("self",)
-    bases = type(frame.f_locals.get("self")).__mro__ if is_method else ()
+    if frame.f_code.co_varnames[:1] != ("self",):
+        return True
+    bases = type(frame.f_locals.get("self")).__mro__
     return not any(each.__name__ == "KernelInterface" for each in bases)
 
 
 def describe() -> str:
     """The line that made the call, with the test or the script's line behind it."""
     stack = traceback.walk_stack(sys._getframe())
-    own = [each for each in stack if _is_the_users(each[0])]
-    script = [each for each in own[1:] if _package_of(each[0]) == "__main__"]
-    line = "".join(_place(*each) for each in own[:1])
+    own = (each for each in stack if _is_the_users(each[0]))
+    line = next((_place(*each) for each in own), "")
     if test := current_test():
         return f"{test} at {line}"
-    return f"{line} from {_place(*script[0])}" if script else line
+    script = next((each for each in own if _package_of(each[0]) == "__main__"), None)
+    return f"{line} from {_place(*script)}" if script else line
