@@ -285,7 +285,7 @@ def _steps_of(sides: Comparison) -> tuple[float, float | None]:
 def corpus(_: Path) -> Iterator[Row]:
     pairs = (
         [Input(pair.side(side), BuildSettings()) for side in SIDES]
-        for pair in find_pairs(bundled())
+        for pair in list(find_pairs(bundled()))[::3]
         if not pair.about().arch
     )
     times = [_steps_of(Comparison(old, new)) for old, new in pairs]

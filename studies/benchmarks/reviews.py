@@ -142,5 +142,5 @@ def builds(scratch: Path) -> Iterator[Row]:
         return _diff("--against", "HEAD", "k0.cu", "--run", "make", cwd=project)[0]
 
     name = f"`diff --against --run make`, one of {_FILES} files edited, against one `make`"
-    yield ratio(name, review(3), peer, "about 1x")
-    yield ratio("The same after another edit", review(4), peer, "what changed")
+    yield ratio(name, review(3), peer, "")
+    yield ratio("The same after another edit", review(4), peer, "")
