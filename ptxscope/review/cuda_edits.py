@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ptxscope.compare.blame import Blame
 from ptxscope.compare.outline import Definition, Statement, names_used
-from ptxscope.hardware.architectures import capability
+from ptxscope.hardware.architectures import DEFAULT_ARCH, capability
 from ptxscope.inputs.build import Build, Kernel
 from ptxscope.inputs.sources import Place, Sources
 from ptxscope.results import Side
@@ -171,6 +171,8 @@ class _Edit(NamedTuple):
         does_work = function and self.statement and _WORK.search(self.statement.text)
         if not (tests_arch or does_work or self.has_no_effect):
             return None
+        if any(_is_closed_to_nvcc([lines[n - 1] for n in chain]) for chain in chains):
+            return None
         is_kept = any(_is_kept(lines, number, arch, flags) for arch in {e.arch for e in builds})
         return None if is_kept else Place(path, start)
 
@@ -220,6 +222,18 @@ def _end(lines: Sequence[str], start: int) -> int:
             return at
         depth += bool(re.match(r"#\s*if", line)) - bool(re.match(r"#\s*endif", line))
     return len(lines) + 1
+
+
+def _is_closed_to_nvcc(directives: Sequence[str]) -> bool:
+    """Whether no flag would compile the last one's branch, as under `#ifndef __CUDACC__`."""
+    conditions = " ".join(_DIRECTIVE.sub("", each) for each in directives)
+    is_fixed = {*re.findall(r"\b[^\W\d]\w*|\\", conditions)} <= {
+        "defined",
+        "__CUDACC__",
+        "__NVCC__",
+    }
+    lines = [*directives, "", "#endif"]
+    return is_fixed and not _is_kept(lines, len(directives) + 1, DEFAULT_ARCH, ())
 
 
 def _is_kept(lines: Sequence[str], number: int, arch: str, flags: Sequence[str]) -> bool:

@@ -77,3 +77,13 @@ def test_what_any_architecture_or_macro_compiles_is_no_gap(paths):
 
 def test_it_leaves_a_gate_on_the_code_unjudged(paths):
     assert gaps(paths, arch="sm_80", fail_on="change")[0] == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("condition", "lines"), [("ifndef __CUDACC__", set()), ("if 0", set()), ("ifdef OTHER", {2})]
+)
+def test_what_nvcc_can_never_compile_is_no_gap(tmp_path, condition, lines):
+    source = (
+        f"#{condition}\nint __popc(«unsigned¦unsigned int» x);\n#endif\n__global__ void k() {{}}\n"
+    )
+    assert gaps(write_pair(tmp_path, source))[1] == lines
