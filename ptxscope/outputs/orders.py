@@ -46,9 +46,13 @@ def observe(pair: RunPair, compare: Callable[[RunPair], Observation]) -> Observa
         if followed.values == "differ":
             reason = f"at the places that the tickets in `{links[0].tickets}` name"
             return dataclasses.replace(followed, reason=reason)
+    arbitrary = old.variation.beyond_rounding - {*pooled}
+    # No schedule is the same one on both sides once a barrier or a thread's share has changed.
+    contested = {name: bits[name] for name in sorted(arbitrary & bits.keys())}
+    if seen.values == "differ" and contested and compared(_conceded(pair, contested)).agrees:
+        return Observation(gap=_unmatched_gap([*contested]))
     if not seen.agrees or pair.label.is_searched or pair.device != CPU:
         return seen
-    arbitrary = old.variation.beyond_rounding - {*pooled}
     for other in map(compared, _other_results(new, arbitrary)):
         if other.values == "differ":
             seen = dataclasses.replace(other, reason="in another order of the new side's atomics")
@@ -97,12 +101,35 @@ def _unmatched(
             for other in known
         )
         if not (any(is_equal) or any(compared(each, other).agrees for other in known)):
-            message = (
-                f"{_listed(names)} varies with the schedule on both sides, and the new side gives "
-                "a result that the old side gave in none"
-            )
-            return gap("unproven-order", message, 'if it is a workspace, set `compare = "none"`')
+            return _unmatched_gap(names)
     return None
+
+
+def _unmatched_gap(names: Sequence[str]) -> Gap:
+    message = (
+        f"{_listed(names)} varies with the schedule on both sides, and the new side gives "
+        "a result that the old side gave in none"
+    )
+    return gap("unproven-order", message, 'if it is a workspace, set `compare = "none"`')
+
+
+def _conceded(pair: RunPair, contested: Mapping[str, pools.Sides]) -> SideRun:
+    """The new side, with the old side's values where another schedule might have put its own.
+
+    Those are places that vary, and values that the old side stores or could copy from an input.
+    """
+    old, new = pair.runs
+    buffers = dict(new.buffers)
+    for name, (before, after) in contested.items():
+        inputs = (e for e in pair.plans[0].buffers if e.name in old.read and not e.is_large)
+        is_known = np.isin(after[0], before)
+        for data in (each.initial(pair.seed).reshape(-1) for each in inputs):
+            if data.dtype == old.buffers[name].dtype:
+                is_known |= np.isin(after[0], data.view(after.dtype))
+        places = np.flatnonzero(is_known & (pools.moves(before) | pools.moves(after)))
+        buffers[name] = buffers[name].copy()
+        buffers[name].reshape(-1)[places] = old.buffers[name].reshape(-1)[places]
+    return dataclasses.replace(new, buffers=buffers)
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -180,6 +180,16 @@ K(reordered_twin) { y[atomicAdd(w, 1)] = «B * 64 + T¦T * 2 + B»; }
 K(any_winner) { if (!T) if (int winner = atomicCAS(w, 0, B + 1)) y[0] = «winner¦B»; }
 K(any_winner_twin) { if (!T) if (int winner = atomicCAS(w, 0, B + 1)) y[0] = «winner¦3 - (B + 1)»; }
 
+// Four places for 128 threads. Either side's winners could be the other's.
+template <int flip, int count> __device__ void overflow(int* w, int* y) {
+  int at = atomicAdd(w, 1);
+  if (at < 4) y[at] = T ^ flip;
+  y[4] = count;
+}
+K(other_winners) { overflow<«0¦1», 4>(w, y); }
+K(no_winners) { overflow<«0¦1024», 4>(w, y); }
+K(other_winners_and_count) { overflow<«0¦1», «4¦5»>(w, y); }
+
 template <int buckets, bool is_right> __device__ void scatter(int* w, int* y) {
   int i = «B * 64 + T¦T * 2 + B», size = 128 / buckets, at = atomicAdd(w + i % buckets, 1);
   y[i % buckets * size + at] = 1000 + i;
@@ -215,6 +225,9 @@ BROKEN = {
     "grid_wait_moved": "reads `x` before its",
     "reordered": "now comes in any order",
     "any_winner": "gave in none",
+    "other_winners": "gave in none",
+    "other_winners_and_count": None,
+    "no_winners": None,
     "tickets": None,
     "ranks": None,
     "last_member": None,
@@ -323,3 +336,18 @@ args = [
     paths = write_pair(tmp_path, source, launch, ".py")
     (kernel,) = ptxscope.diff(*paths, cpu=True, estimate=False, search=0).kernels
     assert [each.kind for each in kernel.outputs.gaps] == gaps
+
+
+def test_nans_that_come_in_another_order_are_no_new_demand(tmp_path):
+    source = """__global__ void k(const float* x, int* count, float* y) {
+  y[atomicAdd(count, 1)] = x[«blockIdx.x * 32 + threadIdx.x¦threadIdx.x * 2 + blockIdx.x»];
+}"""
+    launch = """grid = 2
+block = 32
+args = [
+  { name = "x", dtype = "float32", shape = 64 },
+  { name = "count", dtype = "int32", shape = 1, fill = "zeros" },
+  { name = "y", dtype = "float32", shape = 64, output = true },
+]"""
+    (kernel,) = ptxscope.diff(*write_pair(tmp_path, source, launch), estimate=False).kernels
+    assert (kernel.outputs.verdict, kernel.outputs.stricter) == ("same", ())

@@ -140,6 +140,8 @@ def _not_finite(pair: RunPair, side: int) -> list[Array]:
     """Marks one side's NaNs and infinities, in each small buffer that both sides write."""
     run, written = pair.runs[side], pair.runs[0].written & pair.runs[1].written
     shapes = [{each.name: math.prod(each.shape) for each in plan.buffers} for plan in pair.plans]
+    # Where the schedule decides what goes where, it decides where the NaNs go too.
+    written = written - pair.runs[0].variation.beyond_rounding
     return [
         ResultBuffer.of(each, run.buffers[each.name].reshape(-1), pair.seed).is_not_finite
         for each in sorted(pair.plans[side].buffers, key=lambda each: each.name)
@@ -325,6 +327,8 @@ class Prober:
             return ProbeRun(Found.OTHER_NANS if is_other else Found.SAME, probe, steps=old.steps)
         if seen.shows_failure:
             return ProbeRun(Found.FAILS, probe, seen, old.steps)
+        if seen.gap and seen.gap.kind == "unproven-order":
+            return ProbeRun(Found.UNFINISHED, probe, seen)
         if mended := values.mended_value(pair):
             return ProbeRun(Found.FIXED, probe, mended=mended)
         return ProbeRun(Found.SAME, probe, steps=old.steps)
