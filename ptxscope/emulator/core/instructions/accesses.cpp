@@ -179,7 +179,7 @@ void run_store(Run& run, Warp& warp, const Op& op, Mask lanes) {
 template <class T, class Make>
 Handler for_vector(size_t elements, Make make) {
   Handler found = nullptr;
-  with_size(elements * sizeof(T), [&]<u32 kBytes> {
+  with_size(elements * sizeof(T), [&]<u32 kBytes>() {
     if constexpr (kBytes >= sizeof(T)) found = make.template operator()<kBytes / sizeof(T)>();
   });
   return found;

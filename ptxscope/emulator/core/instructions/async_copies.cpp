@@ -34,7 +34,7 @@ void write_shared(Run& run, Warp& warp, const AsyncCopy& copy, Mask lanes, bool 
   if (!has_arrived) in_flight.undefined.fill(run.unwritten_bits);
   const u8* undefined = (has_arrived ? copy.payload : in_flight).undefined.data();
   if (watched == 0) {
-    with_size(size, [&]<u32 kBytes> {
+    with_size(size, [&]<u32 kBytes>() {
       if constexpr (kBytes <= kMostCopiedBytes) {
         run.changes += u64(
             deposit(transfer, *reinterpret_cast<const Packed<kBytes>*>(copy.payload.data.data()),
@@ -90,7 +90,7 @@ void start_copy(Run& run, Warp& warp, const Op& op, Mask lanes) {
     const Mask watched = source.check_reads();
     const bool is_whole = (source.found & ~watched) == lanes && bytes == op.size;
     if (is_whole) {
-      with_size(bytes, [&]<u32 kBytes> {
+      with_size(bytes, [&]<u32 kBytes>() {
         if constexpr (kBytes <= kMostCopiedBytes) {
           collect(source, *reinterpret_cast<Packed<kBytes>*>(copy.payload.data.data()),
                   *reinterpret_cast<Packed<kBytes>*>(copy.payload.undefined.data()));

@@ -264,7 +264,7 @@ Atomics all_atomics() {
 std::vector<Operation> atomic_operations() { return all_atomics().operations; }
 
 void repeat_update(const Op& op, u8* data, u64 operand) {
-  auto repeat = [&]<class Word> {
+  auto repeat = [&]<class Word>() {
     store(data, Word(updated<u64>(op.update, load<Word>(data), operand, 0,
                                   (op.mode & kFlushesGlobal) != 0)));
   };

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "execution/registers.h"
+#include "execution/program.h"
 #include "instructions/noise.h"
 
 namespace ptxscope {

@@ -137,7 +137,7 @@ void Tile::read(const Issuer& by, Agent& agent, Block& block, const Descriptor& 
 // Calls `visit` with each element's line, its depth and its bits.
 template <class Visit>
 void Tile::for_elements(const std::vector<Chunk>& chunks, Visit visit) const {
-  auto walk = [&]<u32 kBits, u32 kInChunk> {
+  auto walk = [&]<u32 kBits, u32 kInChunk>() {
     const Chunk* next = chunks.data();
     const u32 lines = shape_.lines;
     const u32 depth = shape_.depth;
