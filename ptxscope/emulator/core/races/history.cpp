@@ -54,13 +54,10 @@ void mark_racy(const Accessor& by, const Access& read) {
 
 }  // namespace
 
-// Causality order: by synchronisation, or by way of a read that observed the write.
-bool History::is_ordered(const Accessor& by, const Write& write) {
-  if (by.follows(write)) return true;
-  if (write.observers.empty()) return false;
-  if (write.observers.count(by.order.thread(by.lane)) != 0) return true;
-  by.steps += write.observers.size();
-  return std::any_of(write.observers.begin(), write.observers.end(), [&](const auto& each) {
+bool History::follows_observer(const Accessor& by, const Write& write) {
+  if (write.observers->contains(by.order.thread(by.lane))) return true;
+  by.steps += write.observers->size();
+  return std::any_of(write.observers->begin(), write.observers->end(), [&](const auto& each) {
     return by.order.knows(by.lane, each.first, Group::thread, each.second);
   });
 }
@@ -101,12 +98,15 @@ u32 History::read(const Accessor& by, const Access& access, u32 word) {
         if (!repeats) mark_racy(by, access);
       }
     } else if (access.order == Order::volatile_ && &write == &writes_.back() &&
-               write.observers.count(access.thread) == 0) {
+               !(write.observers && write.observers->contains(access.thread))) {
       report(by, ConflictKind::volatiles, write, access);
       mark_racy(by, access);
       if (by.is_adversarial) word = (word & ~write.bits) | (write.previous & write.bits);
     }
-    if (observes && write.is_current) write.observers.try_emplace(access.thread, access.time);
+    if (observes && write.is_current) {
+      if (!write.observers) write.observers = std::make_unique<std::unordered_map<u32, u32>>();
+      write.observers->try_emplace(access.thread, access.time);
+    }
   }
   by.steps += writes_.size();
   if (check_retired(by, access, word, ConflictKind::read)) mark_racy(by, access);

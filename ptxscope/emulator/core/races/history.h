@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <tuple>
 #include <unordered_set>
@@ -76,7 +77,8 @@ class History {
     u32 previous = 0;
     bool is_current = true;  // it is the last write, or only atomics have come since
     bool sticks = false;
-    std::unordered_map<u32, u32> observers;  // when each thread first read it, morally strongly
+    // When each thread first read it, morally strongly. Most have none, and are moved often.
+    std::unique_ptr<std::unordered_map<u32, u32>> observers;
   };
   struct Read : Access {
     std::optional<Access> source;  // a write that it is ordered after
@@ -89,7 +91,11 @@ class History {
   };
 
   bool check_retired(const Accessor& by, const Access& access, u32 value, ConflictKind kind) const;
-  static bool is_ordered(const Accessor& by, const Write& write);
+  // Causality order: by synchronisation, or by way of a read that observed the write.
+  static bool is_ordered(const Accessor& by, const Write& write) {
+    return by.follows(write) || (write.observers && follows_observer(by, write));
+  }
+  static bool follows_observer(const Accessor& by, const Write& write);
   void remember(const Read& read);
   void check_reads(const Accessor& by, const Access& access);
 
