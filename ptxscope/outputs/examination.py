@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from ptxscope.compare.blame import located
 from ptxscope.gpu.discovery import Survey
 from ptxscope.options import Options, RunOptions
-from ptxscope.outputs import configurations, reliances, values, verdict, witness, work
+from ptxscope.outputs import configurations, extents, reliances, values, verdict, witness, work
 from ptxscope.outputs.cases import Case
 from ptxscope.outputs.engines import emulator, gpu, reference
 from ptxscope.outputs.execution import execute
@@ -83,6 +83,12 @@ def _on_cpu(job: Job, difference: Difference, options: Options) -> _OnCpu:
         seen += configurations.disagreements(job, running)
     if job.launches and not (job.checks or job.unbound or job.known):
         seen.append(missing("no-launch", "the launch file has no `check` shape", "add one"))
+    if (
+        difference == "launch"
+        and job.origin == "recorded"
+        and all(e.agrees for e in emulated.values())
+    ):
+        seen += extents.observe([*job.other_shapes()], running.seed, emulator.budget(running))
     has_other_bounds = job.old.machine.attributes != job.new.machine.attributes
     if running.search and (difference in ("launch", "source") or has_other_bounds):
         seen += _searched(job, seen, goals, running)

@@ -41,6 +41,11 @@ class Match:
         return self.is_fair and old == new
 
     @property
+    def has_one_geometry(self) -> bool:
+        old, new = ((each.plan.grid, each.plan.block) for each in self.sides)
+        return old == new
+
+    @property
     def has_pointers_in_memory(self) -> bool:
         return any(each.pointers for side in self.sides for each in side.plan.buffers)
 

@@ -62,7 +62,10 @@ class Subject:
     def has_same_launches(self) -> bool:
         """Whether both sides are called alike, wherever both are called."""
         if self.recorded:
-            return all(each.has_equal_outputs or each.is_alike for each in self.recorded.matches)
+            return all(
+                each.is_alike or (each.has_equal_outputs and each.has_one_geometry)
+                for each in self.recorded.matches
+            )
         return bool(self.launch and self.launch.old == self.launch.new)
 
     @property
