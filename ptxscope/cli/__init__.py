@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 from typing import NoReturn
 
@@ -10,6 +11,7 @@ import click
 from ptxscope.cli import gate, interrupts, kernels, machine, programs, streams, sweeps
 from ptxscope.cli.output import complain
 from ptxscope.errors import PtxscopeError
+from ptxscope.support import collector
 from ptxscope.version import __version__
 
 
@@ -41,7 +43,9 @@ for command in (
 
 
 def main() -> NoReturn:
-    gc.set_threshold(100_000)  # comparing makes many small objects, and few are garbage
+    gc.set_threshold(collector.YOUNG_OBJECTS)
+    # As NumPy loads, each of its idle threads would spin for 2^28 cycles before it slept.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     streams.guard()
     try:
         with interrupts.as_keyboard_interrupt():

@@ -15,8 +15,10 @@ from ptxscope.options import Options
 from ptxscope.results import Diff, Rooflines
 from ptxscope.review import caveats, subjects
 from ptxscope.review.kernels import review
+from ptxscope.support import collector
 
 
+@collector.relaxed()
 def diff_on(survey: Survey, old: Source, new: Source | None, chosen: Options) -> Diff:
     """Reviews two inputs. The gate gives the result its outcome afterwards."""
     compiling, against = chosen.compiling, chosen.compiling.against
