@@ -38,8 +38,11 @@ def conclude(
     deciding = (each for each in violations if fail_on.outcome([each]) == outcome)
     ranks = {(k.name, k.arch): n for n, k in enumerate(sorted(kernels, key=lambda k: k.severity))}
 
-    def rank(each: Violation) -> tuple[bool, int]:
-        return each.rule != "outputs", ranks.get((each.kernel or "", each.arch or ""), len(ranks))
+    inherited = {(k.name, k.arch) for k in kernels if k.outputs.is_inherited}
+
+    def rank(each: Violation) -> tuple[bool, bool, int]:
+        key, is_outputs = (each.kernel or "", each.arch or ""), each.rule == "outputs"
+        return is_outputs and key in inherited, not is_outputs, ranks.get(key, len(ranks))
 
     if not (first := min(deciding, key=rank, default=None)):
         return Conclusion(

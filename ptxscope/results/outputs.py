@@ -124,6 +124,11 @@ class Outputs(Struct, frozen=True, kw_only=True):
         return self.launch in ("file", "recorded")
 
     @property
+    def is_inherited(self) -> bool:
+        """Both sides have the fault, and the change makes no value differ."""
+        return self.side == "both" and self.values != "differ"
+
+    @property
     def is_fix(self) -> bool:
         """The old side alone faults or disagrees with the reference, and nothing else differs."""
         is_mended = self.side == "old" and self.values != "differ"

@@ -87,6 +87,7 @@ class KernelDiff(Struct, frozen=True, kw_only=True):
         """Sorts the worst first."""
         outputs = self.outputs
         alarms = (
+            outputs.outcome == "failed" and not outputs.is_inherited,
             outputs.outcome == "failed",
             outputs.is_wrong,
             self.is_slower,
