@@ -11,6 +11,7 @@ from ptxscope.inputs import names
 
 _COMMENT_OR_STRING = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _PYTHON_COMMENT_OR_STRING = re.compile(r'("(?:[^"\\\n]|\\.)*")|#[^\n]*')
+_PLACEHOLDER = re.compile(r"\$\{[^{}]*\}|\{\{\s*[\w.]+\s*\}\}")  # of Mako or Jinja
 _MOST_LINES = 80  # of one declaration
 
 
@@ -87,7 +88,7 @@ class Sources:
             max(place.line - 1, 0) : place.line + _MOST_LINES
         ]
         pattern = rf"\b{re.escape(function)}\s*(?:<[^(){{}}]*>\s*)?\(([^{{;]*?)\)\s*(?:[{{:]|->)"
-        match = re.search(pattern, " ".join(lines))
+        match = re.search(pattern, _PLACEHOLDER.sub("T", " ".join(lines)))
         found = []
         for text in names.split_list(match[1]) if match else []:
             head = re.split(r"[=\[]|(?<!:):(?!:)", re.sub(r"__restrict_*", "", text))[0].strip()
