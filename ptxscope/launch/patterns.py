@@ -65,6 +65,20 @@ class Among:
 
 
 @dataclass(frozen=True)
+class Once:
+    """Each of these values that the buffer lacks, in one of its first places."""
+
+    choices: tuple[int | float, ...]
+
+    def values(self, random: np.random.Generator, tame: Array, places: Array, row: int) -> Array:
+        choices = np.array(self.choices, tame.dtype)
+        lacking = choices[~np.isin(choices, tame)]
+        values, is_first = tame.copy(), places < lacking.size
+        values[is_first] = lacking[places[is_first]]
+        return values
+
+
+@dataclass(frozen=True)
 class Repeated:
     """Indices in order, each several times."""
 
@@ -96,4 +110,4 @@ class Shuffled:
 
 
 ALL_MASKED = Among((-math.inf,))
-Pattern: TypeAlias = Normal | Decades | Integers | Among | Repeated | AllButOne | Shuffled
+Pattern: TypeAlias = Normal | Decades | Integers | Among | Once | Repeated | AllButOne | Shuffled

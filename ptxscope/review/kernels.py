@@ -38,6 +38,7 @@ def review(gathered: Gathered, survey: Survey, options: Options) -> Reviewed:
     for subject, own in codes.items():
         if not (options.program.run or options.program.bench):
             known[subject] += launch_edits.of_kernel(subject)
+        known[subject] += launch_edits.hard_coded(subject)
         unseen = tuple(each.what for each in edits[subject])
         codes[subject] = own._replace(headline=replace(own.headline, unseen_edits=unseen))
     whole = [

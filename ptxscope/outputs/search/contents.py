@@ -15,6 +15,7 @@ from ptxscope.launch.patterns import (
     Decades,
     Integers,
     Normal,
+    Once,
     Pattern,
     Repeated,
 )
@@ -148,8 +149,15 @@ def around(constants: Sequence[Number]) -> Iterator[Contents]:
             tuple(near for each in finite for near in _neighbours(each, buffer.dtype)) or (0,), 0.75
         )
 
+    def once(buffer: Buffer) -> Pattern:
+        low, high = buffer.limits or UNBOUNDED
+        near = (near for each in finite for near in _neighbours(each, buffer.dtype))
+        return Once(tuple(dict.fromkeys(each for each in near if low <= each <= high)))
+
     yield Contents(words, True, among)
     yield Contents(words, False, among)
+    # The old side may race on indices that repeat, which leaves nothing to compare.
+    yield Contents(f"once {words}", False, once)
     for each in [value for value in finite if abs(value) not in (0, 1)][:2]:
         yield _floats(f"about {each:g} in size", Normal(abs(each)))
     # A large float may stand in for infinity. Data far past it would hide that in rounding noise.

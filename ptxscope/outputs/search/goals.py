@@ -116,6 +116,15 @@ class Goals:
         guards = (each for kernel in kernels for each in kernel.ptx if each.name == "setp")
         return list(dict.fromkeys(_immediates(guards)))
 
+    @functools.cached_property
+    def new_bounds(self) -> list[int]:
+        """The whole numbers that only the new side compares with, or clamps to."""
+        before, after = (
+            {*_immediates(each for each in kernel.ptx if each.name in ("setp", "min"))}
+            for kernel in self._kernels.values()
+        )
+        return sorted((each for each in after - before if isinstance(each, int)), reverse=True)
+
     @property
     def narrows_an_offset(self) -> bool:
         old, new = (each.function for each in self._kernels.values())

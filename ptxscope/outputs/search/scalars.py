@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
-from ptxscope.launch.plan import TRITON_ALIGNMENT, Plan
+from ptxscope.launch.plan import TRITON_ALIGNMENT
 from ptxscope.outputs import plan_edits
 from ptxscope.outputs.execution import EmulatedRun
 from ptxscope.outputs.plan_edits import Number
@@ -15,6 +15,8 @@ _MOST_SCALARS = 8
 # These leave no trace in a product or a sum, so a side that ignores one agrees by accident.
 _NEUTRAL = (0, 1)
 _FRACTION = 0.75  # which keeps a float's sign and size, and keeps a probability one
+_TINY = 1e-2  # a change to a smaller float, such as an epsilon, may be lost in rounding
+_LARGEST_BOUND, _MOST_DOUBLINGS = 1 << 16, 4
 
 
 def probes(base: Sides, listed: Sequence[Sides], prober: Prober) -> Iterator[SearchProbe]:
@@ -36,6 +38,35 @@ def probes(base: Sides, listed: Sequence[Sides], prober: Prober) -> Iterator[Sea
                 probe = dataclasses.replace(probe, demand=assigned(name, value), is_doubtful=True)
             yield probe
             break
+        else:
+            yield from _far_off(base, name, value, before, after, prober)
+
+
+def _far_off(
+    base: Sides, name: str, value: Number, before: EmulatedRun, after: EmulatedRun, prober: Prober
+) -> Iterator[SearchProbe]:
+    """Tries a value that no caller may pass, so a failure is only a doubtful demand."""
+    probe, demand = None, assigned(name, value)
+    if isinstance(value, float) and 0 < abs(value) < _TINY:
+        probe = _legal(base, name, math.copysign(_FRACTION, value), before, prober)
+        if probe and not is_alike(after, prober.execute("new", probe)):
+            return  # the new side heeds it too, and may rightly take it to be small
+    elif isinstance(value, int) and value > 1:
+        bounds = (each for each in prober.goals.new_bounds if value < each <= _LARGEST_BOUND)
+        if bound := next(bounds, None):
+            probe, demand = _with_room(base, name, 2 * bound, prober), f"{name} <= {bound}"
+    if probe and prober.run(probe).found == Found.FAILS:
+        yield dataclasses.replace(probe, demand=demand, is_doubtful=True)
+
+
+def _with_room(base: Sides, name: str, value: int, prober: Prober) -> SearchProbe | None:
+    """Raises a count, and enlarges the buffers until the old side stays within them."""
+    probe = None if old_plan(base).tensor_maps else with_scalar(base, name, value)
+    for _ in range(_MOST_DOUBLINGS):
+        if not probe or prober.execute("old", probe).run.fault_kind != "out-of-bounds":
+            return probe
+        probe = _roomy(probe)
+    return None
 
 
 def _fixed(base: Sides, listed: Sequence[Sides]) -> dict[str, Number]:
@@ -69,14 +100,17 @@ def _legal(
         return None
     done = prober.execute("old", probe)
     if done.run.fault_kind == "out-of-bounds" and not old_plan(base).tensor_maps:
-        (old, before), (new, after) = probe.sides
-        probe = dataclasses.replace(probe, sides=((old, _roomy(before)), (new, _roomy(after))))
+        probe = _roomy(probe)
         done = prober.execute("old", probe)
     return probe if _does_as_much(usual, done) and not is_alike(usual, done) else None
 
 
-def _roomy(plan: Plan) -> Plan:
-    return dataclasses.replace(plan, buffers=tuple(map(plan_edits.doubled, plan.buffers)))
+def _roomy(probe: SearchProbe) -> SearchProbe:
+    old, new = (
+        (kernel, dataclasses.replace(plan, buffers=tuple(map(plan_edits.doubled, plan.buffers))))
+        for kernel, plan in probe.sides
+    )
+    return dataclasses.replace(probe, sides=(old, new))
 
 
 def _does_as_much(first: EmulatedRun, second: EmulatedRun) -> bool:
