@@ -251,9 +251,10 @@ def atomics(scratch: Path) -> Iterator[Row]:
 
     works = [functools.partial(run_on, workers) for workers in (cores, 1)]
     many, one = _least(works, time.perf_counter)
+    spent, alone = _least(works)
     assert len(endings) == 1
     title = f"The sums of floats on {cores} cores, against one, by the clock"
-    yield _row(title, many, one, "; the same bits", "< 1x")
+    yield _row(title, many, one, f"; the same bits, for {spent / alone:.2f}x the CPU time", "< 1x")
 
 
 def _summary(title: str, times: dict[str, list[float]], target: str) -> Row:

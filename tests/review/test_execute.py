@@ -178,6 +178,7 @@ mad.wide.u32 at, bin, 4, p; cvt.rn.f32.u32 v, i; sqrt.rn.f32 v, v; setp.eq.u32 l
         (".reg .b32 unread; atom.exch.b32 unread, [at], i;", True, []),
         ("red.add.f32 [at], v; @last st.f32 [p], 0.0;", False, ["race"]),
         ("red.add.f32 [at], v; @last ld.f32 v, [p]; @last red.add.f32 [at], v;", False, ["race"]),
+        (".reg .f32 unset; @last mov.f32 v, unset; red.add.f32 [at], v;", False, ["unwritten"]),
         ("red.cta.add.f32 [at], v;", False, ["race"]),
     ],
 )

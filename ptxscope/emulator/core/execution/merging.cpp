@@ -1,6 +1,6 @@
 // Joins runs of a launch's parts into the run that one core would have made of them all. That is
 // possible if no part touches what another wrote, except by atomics whose results nobody reads.
-// Those are made again in order, so even sums of floats keep their bits.
+// Later parts only log those, and they are made in order, so even sums of floats keep their bits.
 #include "execution/run.h"
 
 namespace ptxscope {
@@ -14,8 +14,15 @@ GlobalPage* same_page(const Buffer& buffer, const Page& page) {
   return buffer.table.get()[(page.address - buffer.allocation->address) >> kPageShift];
 }
 
-bool are_only_updated(const Buffer& a, const Buffer& b) {
-  return a.is_only_updated && b.is_only_updated;
+void replay(const GlobalPage& log, const Program& program, u8* data) {
+  for (u64 first = 0, sheet = 0; first < log.updates; first += kUpdatesInSheet, ++sheet) {
+    const LoggedUpdate* next = log.sheets[std::min<u64>(sheet + 1, log.sheets.size() - 1)];
+    for (const auto [site, offset, operand] :
+         std::span(log.sheets[sheet], std::min<u64>(kUpdatesInSheet, log.updates - first))) {
+      __builtin_prefetch(next++);
+      repeat_update(program.ops[site], data + offset, operand);
+    }
+  }
 }
 
 }  // namespace
@@ -41,6 +48,7 @@ void Memory::log_update(Page& page, const LoggedUpdate& update) {
     logged_bytes_ += kBytes;
     if (logged_bytes_ > kFreeLogBytes + kLogBytesForEachByte * opened_bytes_) throw Stop::memory;
     own.sheets.push_back(reinterpret_cast<LoggedUpdate*>(take(kBytes)));
+    for (u32 n = 0; n < kUpdatesInSheet; n += 4) __builtin_prefetch(own.sheets.back() + n, 1);
   }
   own.sheets.back()[own.updates++ % kUpdatesInSheet] = update;
 }
@@ -54,8 +62,9 @@ bool Memory::can_absorb(const Memory& later) const {
       if (own == nullptr) continue;
       const bool is_shared = page->written.meets(own->read) || page->written.meets(own->written) ||
                              own->written.meets(page->read);
-      const bool is_defined = own->undefined_stores.empty() && page->undefined_stores.empty();
-      if (are_only_updated(ours->second, theirs) ? !is_defined : is_shared) return false;
+      const bool may_share = ours->second.is_only_updated && theirs.has_unscreened_updates &&
+                             own->undefined_stores.empty();
+      if (is_shared && !may_share) return false;
     }
   }
   return true;
@@ -68,6 +77,7 @@ void Memory::absorb(Memory& later, const Program& program) {
     for (auto& page : theirs.pages) {
       GlobalPage* own = same_page(ours, *page);
       if (own == nullptr) {
+        replay(*page, program, page->data);
         page->buffer = &ours;
         ours.table.get()[(page->address - address) >> kPageShift] = page.get();
         ours.pages.push_back(std::move(page));
@@ -77,23 +87,16 @@ void Memory::absorb(Memory& later, const Program& program) {
         own->data = page->data;
         own->undefined = page->undefined;
         own->is_private = page->is_private;
-      } else if (are_only_updated(ours, theirs)) {
-        for (u64 n = 0; n < page->updates; ++n) {
-          const auto [site, offset, operand] =
-              page->sheets[n / kUpdatesInSheet][n % kUpdatesInSheet];
-          repeat_update(program.ops[site], own->data + offset, operand);
-        }
-        if (page->undefined != nullptr && own->undefined != nullptr)
-          page->written.copy(own->undefined, page->undefined);
-      } else {
+      } else if (!theirs.has_unscreened_updates) {
         page->written.copy(own->data, page->data);
         for (const UndefinedStore& store : page->undefined_stores) record_undefined(*own, store);
         if (own->undefined != nullptr) page->written.copy(own->undefined, page->mask());
       }
+      replay(*page, program, own->data);
       own->read.add(page->read);
       own->written.add(page->written);
     }
-    ours.is_only_updated = are_only_updated(ours, theirs);
+    ours.is_only_updated = ours.is_only_updated && theirs.is_only_updated;
     ours.is_strong = ours.is_strong || theirs.is_strong;
   }
   later.buffers.clear();

@@ -126,6 +126,27 @@ bool run_plainly(Run& run, Registers& registers, const Op& op, const Transfer& t
   return true;
 }
 
+// Takes out of the transfer the lanes whose buffer is only updated, and leaves them to the run that
+// absorbs this one. That cannot follow undefined bits, so with any it gives up.
+void log_updates(Run& run, Registers& registers, const Op& op, Transfer& transfer, Mask awkward) {
+  Mask logged = 0;
+  run.for_lanes_in_turn(transfer.global, [&](u32 lane) {
+    Page& page = transfer.page(lane);
+    if (!page.buffer->has_unscreened_updates) return;
+    const u32 at = transfer.offset[lane];
+    if (page.undefined != nullptr &&
+        std::memcmp(page.undefined + at, Page::kDefined.data(), op.size) != 0) {
+      throw Stop::unknown;
+    }
+    run.memory.log_update(page, {op.site, at, operand<u64>(registers, op, 1, lane)});
+    logged |= bit(lane);
+  });
+  if ((logged & awkward) != 0) throw Stop::unknown;
+  run.changes += u64(logged != 0);
+  transfer.found &= ~logged;
+  transfer.global &= ~logged;
+}
+
 // The sources are the address and two operands. With no result it is a `red`, and acquires nothing.
 template <class T>
 [[gnu::noinline]] void run_atomic(Run& run, Warp& warp, const Op& op, Mask lanes,
@@ -139,6 +160,8 @@ template <class T>
   Mask awkward = transfer.check_writes();
   for (size_t n = 1; n < op.sources.size(); ++n)
     awkward |= warp.registers.tainted(op.sources[n].slot);
+  if (run.settings.logs_updates != 0 && transfer.is_update)
+    log_updates(run, warp.registers, op, transfer, awkward);
   const bool may_be_plain = plainly != nullptr && (awkward & transfer.found) == 0 &&
                             !transfer.may_synchronise() &&
                             (transfer.global == 0 || transfer.global == transfer.found);
@@ -147,12 +170,6 @@ template <class T>
                           [&](u32 lane) { update_lane(run, warp, op, transfer, lane, update); });
   }
   run.is_synchronising = true;
-  if (run.settings.logs_updates != 0 && transfer.is_update) {
-    run.for_lanes_in_turn(transfer.global, [&](u32 lane) {
-      run.memory.log_update(transfer.page(lane), {op.site, transfer.offset[lane],
-                                                  operand<u64>(warp.registers, op, 1, lane)});
-    });
-  }
   if (op.results.empty()) return;
   for_lanes(lanes & ~transfer.found, [&](u32 lane) {
     set_results(warp.registers, op, lane, T{0}, run.unwritten_bits != 0);

@@ -89,15 +89,17 @@ struct Page {
   std::vector<UndefinedStore> undefined_stores;
   std::vector<Marks> marks;  // by granule; empty until needed
 
-  [[nodiscard]] const u8* mask() const {  // `undefined`, but never null
-    static constexpr std::array<u8, kPageBytes> kDefined{};
+  static constexpr std::array<u8, kPageBytes> kDefined{};
+
+  // `undefined`, but never null.
+  [[nodiscard]] const u8* mask() const {
     return undefined != nullptr ? undefined : kDefined.data();
   }
   // For shared and local memory: all from `start` on becomes zeros with these undefined bits.
   void renew(u32 start, u32 end, u8 undefined_bits);
 };
 
-// An atomic whose result nobody reads, kept so that it can be made again after earlier blocks'.
+// An atomic whose result nobody reads, put off until earlier blocks have made theirs.
 struct LoggedUpdate {
   u32 site, offset;
   u64 operand;

@@ -136,7 +136,8 @@ inline Mask Transfer::check_buffer(Buffer& buffer, Mask lanes) {
     return 0;
   }
   // A kernel that acquires may well read the sums at its very end, when a restart costs most.
-  if (buffer.is_only_updated && !run_.program.acquires && buffer.allocation->address < kHeapStart) {
+  const bool may_wait = !run_.program.acquires || run_.settings.logs_updates != 0;
+  if (buffer.is_only_updated && may_wait && buffer.allocation->address < kHeapStart) {
     buffer.has_unscreened_updates = true;
   } else {
     screen<kWrites>(lanes, false);
