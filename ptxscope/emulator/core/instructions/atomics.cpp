@@ -138,7 +138,7 @@ void log_updates(Run& run, Registers& registers, const Op& op, Transfer& transfe
         std::memcmp(page.undefined + at, Page::kDefined.data(), op.size) != 0) {
       throw Stop::unknown;
     }
-    run.memory.log_update(page, {op.site, at, operand<u64>(registers, op, 1, lane)});
+    run.memory.log_update(page, {op.site, at, registers.get(op.sources[1], lane)});
     logged |= bit(lane);
   });
   if ((logged & awkward) != 0) throw Stop::unknown;
@@ -282,7 +282,7 @@ std::vector<Operation> atomic_operations() { return all_atomics().operations; }
 
 void repeat_update(const Op& op, u8* data, u64 operand) {
   auto repeat = [&]<class Word>() {
-    store(data, Word(updated<u64>(op.update, load<Word>(data), operand, 0,
+    store(data, Word(updated<u64>(op.update, load<Word>(data), Word(operand), 0,
                                   (op.mode & kFlushesGlobal) != 0)));
   };
   if (op.size == sizeof(u32)) return repeat.operator()<u32>();
