@@ -91,7 +91,9 @@ def on_outputs(outputs: Outputs, kernel: KernelDiff | None) -> str:
     at = f" at {outputs.file}:{outputs.line}" if outputs.line else ""
     if outputs.side == "new":
         return f"mend the fault{at}"
-    if outputs.side == "both" and outputs.fault_kind == "race":
+    # An edit may have made the race worse, as by dropping a `volatile`.
+    is_untouched = kernel and kernel.code == "identical"
+    if outputs.side == "both" and outputs.fault_kind == "race" and is_untouched:
         return f"mend the race{at}; the old side has it too, so you may waive it in `check`"
     if outputs.side == "both":
         return f"mend the fault{at}, which the old side has too; or the launch, if that is at fault"
