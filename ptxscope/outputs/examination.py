@@ -67,7 +67,8 @@ def _on_cpu(job: Job, difference: Difference, options: Options) -> _OnCpu:
         else:
             budget = emulator.budget(running)
             found, old, new = emulator.observe(case, running.seed, budget)
-            if found.agrees and difference in ("launch", "source") and case.label.is_affected:
+            may_pass = found.agrees or (found.shows_failure and _agrees_despite_a_race(found))
+            if may_pass and difference in ("launch", "source") and case.label.is_affected:
                 races, is_recorded = new.has_benign_races, job.origin == "recorded"
                 seen += reliances.observe(case, running.seed, budget, races, is_recorded)
             goals.note("old", case.old.kernel, old)

@@ -351,3 +351,24 @@ args = [
 ]"""
     (kernel,) = ptxscope.diff(*write_pair(tmp_path, source, launch), estimate=False).kernels
     assert (kernel.outputs.verdict, kernel.outputs.stricter) == ("same", ())
+
+
+RACY = """
+__global__ void k(int* w, int* y) {
+  __shared__ int s[64];
+  s[threadIdx.x] = 1;
+  y[1 + blockIdx.x * 64 + threadIdx.x] = s[threadIdx.x ^ 32];
+  if (threadIdx.x) return;
+  atomicAdd(w + 1, 3);
+  «__threadfence();¦»
+  if (atomicAdd(w, 1) == gridDim.x - 1) y[0] = atomicAdd(w + 1, 0);
+}
+"""
+
+
+def test_a_race_that_may_be_waived_shelters_no_other_change_of_order(tmp_path):
+    args = '{ dtype = "int32", shape = 2, fill = 0 }, { dtype = "int32", shape = 129, fill = 0 }'
+    paths = write_pair(tmp_path, RACY, f"grid = 2\nblock = 64\nargs = [{args}]")
+    (kernel,) = ptxscope.diff(*paths, estimate=False, search=0).kernels
+    assert (kernel.outputs.side, kernel.outputs.fault_kind) == ("both", "race")
+    assert [each.kind for each in kernel.outputs.gaps] == ["unproven-order"]

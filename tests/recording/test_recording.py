@@ -171,7 +171,7 @@ def test_init_writes_the_launch_that_was_made(diff, programs, sources, tmp_path,
     path.write_text(draft_launch(str(programs[0]), options, path))
     (from_file,) = ptxscope.diff(*sources, launch=path, kernel=kernel, estimate=False).kernels
     recorded = diff(part, kernel)
-    assert from_file.outputs.launch == "file" and from_file.outputs.tried
+    assert from_file.outputs.launch == "file" and from_file.outputs.inputs
     assert bool(from_file.outputs.witness) == bool(recorded.witness)
     # The source also edits launches that this part of the program does not make.
     assert {each.kind for each in from_file.outputs.gaps} <= {"never-ran"}

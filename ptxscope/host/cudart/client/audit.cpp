@@ -96,7 +96,8 @@ const char* base_name(const char* path) {
 // A build that links without nvcc, as CMake's may, names the static runtime to the linker itself.
 __attribute__((constructor)) void link_shared_runtime(int count, const char** arguments) {
   const char* program = count > 0 ? base_name(arguments[0]) : "";
-  if (!equals(program, "collect2") && !equals(program, "ld") && !starts_with(program, "ld.")) return;
+  if (!equals(program, "collect2") && !equals(program, "ld") && !starts_with(program, "ld."))
+    return;
   for (int n = 1; n < count; ++n) {
     const char* name = base_name(arguments[n]);
     if (equals(name, "-lcudart_static") || equals(name, "libcudart_static.a")) {
