@@ -104,10 +104,13 @@ def _beside(discoveries: Discoveries, goals: Goals, job: Job) -> Iterator[Observ
         notes.append(
             "the search made that input; if it cannot occur, `--search 0` keeps to the command's"
         )
+    doubtful = discoveries.doubtful | _unsettled(discoveries)
+    # A failure settles that the change is wrong, so whether a demand is a bug can wait.
     for demand, remedy in discoveries.stricter.items():
-        note = f"it now needs {demand}; if that is meant, {remedy}{where}"
-        yield Observation(demand=demand, notes=(note,))
-    for demand, remedy in (discoveries.doubtful | _unsettled(discoveries)).items():
+        if not (discoveries.failure and demand in doubtful):
+            note = f"it now needs {demand}; if that is meant, {remedy}{where}"
+            yield Observation(demand=demand, notes=(note,))
+    for demand, remedy in () if discoveries.failure else doubtful.items():
         message = f"it now needs {demand}, and nothing shows that callers keep to that"
         yield missing("doubtful-demand", message, remedy)
     if fixed := discoveries.fixed:
