@@ -131,7 +131,7 @@ def test_flags_reach_nvcc(tmp_path):
             [],
             "k.ptx:3:17: the PTX ends early",
         ),
-        ("k.ptx", bytes(range(256)), [], "k.ptx: holds binary data"),
+        ("k.ptx", b"\x7fPNG\0\0" + bytes(range(256)), [], "k.ptx: holds binary data"),
         ("k.txt", b"", [], "not a kind of file"),
         ("k.cu", b"#include <gain.h>", ["-I", "inclde"], "inclde does not exist"),
     ],

@@ -111,5 +111,5 @@ def test_ptx_that_calls_a_function_of_another_file(tmp_path):
 def test_only_a_changed_kernel_is_given_a_guessed_launch(paths):
     result = ptxscope.diff(*paths, **QUICK)
     changed, same = result.kernels
-    assert changed.outputs.launch == "guessed" and "--run" in result.advice
+    assert changed.outputs.launch == "guessed" and changed.outputs.verdict == "same"
     assert (same.code, same.outputs.launch, same.notes) == ("identical", None, ())

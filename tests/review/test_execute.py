@@ -1,6 +1,7 @@
 """`ptxscope.execute`, and the device under it."""
 
 import _thread
+import signal
 import subprocess
 import sys
 import threading
@@ -197,7 +198,10 @@ def test_atomics_end_alike_on_any_number_of_cores(monkeypatch, update, stays_apa
     assert len(endings) == 1
 
 
-def test_ctrl_c_ends_a_run_and_leaves_memory_as_it_was():
+def test_ctrl_c_ends_a_run_and_leaves_memory_as_it_was(request):
+    # A job in the background starts with SIGINT ignored, and this run would then never end.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     memory = np.zeros(1, np.uint64)
     module = ptx_kernel(
         ".reg .b64 n; mov.b64 n, 0; AGAIN: add.u64 n, n, 1; st.u64 [p], n; bra AGAIN;"
