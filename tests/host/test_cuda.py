@@ -88,6 +88,14 @@ def marked(file, comment):
     return f"{Path(file).name}:{number}"
 
 
+def assert_just_these(faults, source, wanted):
+    """`wanted` has some words of each fault's message, by the comment on its line."""
+    found = {os.path.basename(each.caller): each.message for each in faults}
+    for comment, words in wanted.items():
+        assert words in found.pop(marked(source, comment))
+    assert not found
+
+
 def place(problem):
     return f"{os.path.basename(problem.path)}:{problem.line}"
 
@@ -117,7 +125,6 @@ def test_the_properties_are_those_of_the_device_file(part):
 
 def test_each_copy_out_of_range_is_a_fault_at_its_own_line(part):
     faults = part("mistakes", "copies", status=1).result.faults
-    found = {os.path.basename(each.caller): each.message for each in faults}
     wanted = {
         "too long": "cudaMemcpy writes bytes 4 to 19 of `cudaMalloc at",
         "too early": "reads bytes -4 to -1",
@@ -128,9 +135,7 @@ def test_each_copy_out_of_range_is_a_fault_at_its_own_line(part):
         "symbol": "bytes 12 to 19 of `table`, which has 16",
         "freed": "memory that was freed",
     }
-    for comment, words in wanted.items():
-        assert words in found.pop(marked("mistakes.cu", comment))
-    assert not found
+    assert_just_these(faults, "mistakes.cu", wanted)
 
 
 def test_a_fault_names_its_line_its_parameter_and_the_launch(part):
@@ -176,7 +181,6 @@ def test_streams_that_wait_or_share_no_bytes_do_not_race(part, name):
 
 def test_each_missing_wait_between_streams_is_a_race_at_the_later_call(part):
     faults = part("ordering", "unordered", status=1).result.faults
-    found = {os.path.basename(each.caller): each.message for each in faults}
     wanted = {
         "no wait": "`consume` reads bytes of `in` that `produce` (",
         "recorded too soon": "writes in another stream",
@@ -190,15 +194,12 @@ def test_each_missing_wait_between_streams_is_a_race_at_the_later_call(part):
         "still in use": "cudaFreeAsync frees",
         "overlapping": "writes bytes that it also reads",
     }
-    for comment, words in wanted.items():
-        assert words in found.pop(marked("ordering.cu", comment))
-    assert not found
+    assert_just_these(faults, "ordering.cu", wanted)
 
 
 def test_graphs_overwrites_and_the_hosts_own_memory_need_their_waits_too(part):
     part("ordering", "subtly_ordered")
     faults = part("ordering", "subtly_unordered", status=1).result.faults
-    found = {os.path.basename(each.caller): each.message for each in faults}
     wanted = {
         "no edge": "another branch of the graph",
         "one column": "`column` reads",
@@ -208,9 +209,7 @@ def test_graphs_overwrites_and_the_hosts_own_memory_need_their_waits_too(part):
         "registered": "the host uses byte 4108",
         "a few bytes": "the host writes byte 20",
     }
-    for comment, words in wanted.items():
-        assert words in found.pop(marked("ordering.cu", comment))
-    assert not found
+    assert_just_these(faults, "ordering.cu", wanted)
 
 
 def test_the_host_races_with_work_on_its_memory_that_it_has_not_waited_for(part):

@@ -74,10 +74,9 @@ class Goals:
         lost = Counter(op for op, _ in before.elements()) - Counter(
             op for op, _ in after.elements()
         )
-        for opcode, place in before:
+        for each, place in self._edited_comparisons("old"):
             now = self.blame.forward(place)
-            is_edited = now is None or self.blame.is_edited(now)
-            if opcode in lost and is_edited and not (now and after[opcode, now]):
+            if each.opcode in lost and not (now and after[each.opcode, now]):
                 yield place
 
     @property

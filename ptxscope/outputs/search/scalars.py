@@ -4,12 +4,11 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
-from ptxscope.launch.plan import TRITON_ALIGNMENT
 from ptxscope.outputs import plan_edits
 from ptxscope.outputs.execution import EmulatedRun
 from ptxscope.outputs.plan_edits import Number
 from ptxscope.outputs.search.probes import Found, Prober, SearchProbe, Sides, new_plan, old_plan
-from ptxscope.outputs.search.settings import assigned, is_alike, with_scalar
+from ptxscope.outputs.search.settings import assigned, is_a_size, is_alike, least_step, with_scalar
 
 _MOST_SCALARS = 8
 # These leave no trace in a product or a sum, so a side that ignores one agrees by accident.
@@ -26,7 +25,7 @@ def probes(base: Sides, listed: Sequence[Sides], prober: Prober) -> Iterator[Sea
         return
     before, after = (prober.execute(side, SearchProbe(base)) for side in ("old", "new"))
     for name, value in fixed[:_MOST_SCALARS]:
-        for other in _other_values(value, bool(base[0][0].build.triton)):
+        for other in _other_values(base, value):
             probe = _legal(base, name, other, before, prober)
             if not probe or prober.run(probe).found != Found.FAILS:
                 continue
@@ -72,20 +71,19 @@ def _with_room(base: Sides, name: str, value: int, prober: Prober) -> SearchProb
 def _fixed(base: Sides, listed: Sequence[Sides]) -> dict[str, Number]:
     """Returns the scalars with one value on both sides and at every shape, except sizes."""
     values = [plan_edits.scalars_of(*side) for sides in (base, *listed) for side in sides]
-    counts = [math.prod(each.shape) for each in old_plan(base).buffers]
     found = plan_edits.free_scalars(base[1][0], new_plan(base))
     return {
         name: value
         for name, value in found.items()
         if math.isfinite(value) and all(each.get(name) == value for each in values)
-        if isinstance(value, float) or value <= 1 or all(n % value for n in counts if n)
+        if isinstance(value, float) or value <= 1 or not is_a_size(base, value)
     }
 
 
-def _other_values(value: Number, is_triton: bool) -> list[Number]:
+def _other_values(base: Sides, value: Number) -> list[Number]:
     if isinstance(value, float):
         return [_FRACTION * (value or 1)]
-    step = TRITON_ALIGNMENT if is_triton and value % TRITON_ALIGNMENT == 0 else 1
+    step = least_step(base, value)
     return [value + step, *([value - step] if value >= step else [])]
 
 

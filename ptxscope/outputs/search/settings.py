@@ -27,15 +27,13 @@ def lowered_limits(base: Sides, prober: Prober) -> Iterator[SearchProbe]:
     integers = {name: value for name, value in own.items() if isinstance(value, int) and value > 1}
     axes = {size for each in old_plan(base).buffers for size in each.shape}
     names = [name for name, value in integers.items() if theirs.get(name) == value]
-    counts = [math.prod(each.shape) for each in old_plan(base).buffers]
-    # One that divides a buffer is a size or a stride.
-    names = [name for name in names if all(count % own[name] for count in counts if count)]
+    names = [name for name in names if not is_a_size(base, integers[name])]
     for name in sorted(names, key=lambda each: -own[each])[:_MOST_LIMITS]:
         value, usual = integers[name], prober.execute("old", SearchProbe(base))
         raised = with_scalar(base, name, 2 * value)
         if not (raised and is_alike(usual, prober.execute("old", raised))):
             continue
-        unit = TRITON_ALIGNMENT if base[0][0].build.triton and value % TRITON_ALIGNMENT == 0 else 1
+        unit = least_step(base, value)
         halves = {size // 2 // unit * unit for size in (*axes, *integers.values()) if size < value}
         for lower in sorted(halves - {0}, reverse=True)[:_MOST_VALUES]:
             probe = with_scalar(base, name, lower)
@@ -47,6 +45,17 @@ def lowered_limits(base: Sides, prober: Prober) -> Iterator[SearchProbe]:
                     probe = dataclasses.replace(probe, demand=demand, is_doubtful=True)
                 yield probe
                 break
+
+
+def is_a_size(sides: Sides, value: int) -> bool:
+    """Whether a positive integer divides a buffer, as a size or a stride does."""
+    counts = (math.prod(each.shape) for each in old_plan(sides).buffers)
+    return any(count % value == 0 for count in counts if count)
+
+
+def least_step(sides: Sides, value: int) -> int:
+    """Returns what an integer may move by. Triton compiles in that one is a multiple of 16."""
+    return TRITON_ALIGNMENT if sides[0][0].build.triton and value % TRITON_ALIGNMENT == 0 else 1
 
 
 def with_scalar(sides: Sides, name: str, value: Number) -> SearchProbe | None:
