@@ -54,8 +54,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--count", type=int, default=2700, help="how many mutants to try")
-    parser.add_argument("--narrow", type=int, default=300, help="how many more, with 16-bit data")
+    parser.add_argument("--count", type=int, help="try only so many in 32 bits, and so many in 16")
     parser.add_argument("--out", type=Path, default=Path("out/mutants"))
     parser.add_argument("--stage", choices=_STAGES, help="run this one alone")
     parser.add_argument("-j", "--jobs", type=int, help="processes for the review")
@@ -64,7 +63,7 @@ def main() -> None:
     (sources := given.out / "sources").mkdir(parents=True, exist_ok=True)
     truths, reviews = given.out / "truth.jsonl", given.out / "review.jsonl"
     originals, narrow = mutations.originals(), mutations.narrow_originals()
-    mutants = mutations.sample(given.count, originals) + mutations.sample(given.narrow, narrow)
+    mutants = mutations.sample(given.count, originals) + mutations.sample(given.count, narrow)
     if "truth" in stages:
         with tempfile.TemporaryDirectory() as scratch, np.errstate(all="ignore"):
             truth = Truth(originals + narrow, Path(scratch))
@@ -76,7 +75,7 @@ def main() -> None:
     if "report" in stages:
         from studies.mutants import report
 
-        is_whole = all(vars(given)[key] == parser.get_default(key) for key in ("count", "narrow"))
+        is_whole = given.count is None
         print(report.write(mutants, stored(truths), stored(reviews), given.out, is_whole))
 
 

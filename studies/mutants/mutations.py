@@ -139,7 +139,7 @@ def mutants_of(original: Original) -> Iterator[Mutant]:
                 yield Mutant(original, edited, " ".join(line.split()))
 
 
-def sample(count: int, among: Sequence[Original]) -> list[Mutant]:
+def sample(count: int | None, among: Sequence[Original]) -> list[Mutant]:
     """In a fixed random order, so that a shorter run is the start of a longer one.
 
     One in six is Triton's, which costs several times as much to compile and interpret.

@@ -15,7 +15,7 @@ from ptxscope.launch.expressions import Shape, evaluate
 from ptxscope.support.words import show_shape
 from studies.mutants.mutations import Original
 
-_SIZES = (0, 1, 2, 3, 4, 5, 7, 31, 32, 33, 64, 65, 127, 129, 256, 257, 513, 1025)
+_SIZES = (0, 1, 2, 3, 4, 5, 7, 31, 32, 33, 64, 65, 127, 129, 256, 257, 513, 1025, 2500)
 _LARGEST_OF_THREE = 257  # the work of a product of matrices is cubic
 _MOST_PROGRAMS = 8  # the interpreter takes milliseconds for each
 _MOST_THREADS = 10_000
@@ -91,7 +91,8 @@ def _other_floats(trial: Trial) -> Iterator[Trial]:
 def _harsh_sizes(launch: spec.LaunchSpec, original: Original) -> Iterator[Trial]:
     ragged = launch.check_shapes[-1]
     for name in ragged:
-        for size in _SIZES:
+        # A launch file may take only multiples of its own size.
+        for size in (*_SIZES, 3 * ragged[name]):
             shape = ragged | {name: size}
             if len(shape) > 2 and size > _LARGEST_OF_THREE:
                 continue
