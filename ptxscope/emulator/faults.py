@@ -40,6 +40,7 @@ class Fault:
     is_partial: bool = False  # an unwritten result lies where a struct's padding could
     remedy: str = ""
     other_block: Triple | None = None  # in a race between two threads
+    address: int = 0
 
 
 @dataclass(frozen=True)
@@ -181,6 +182,7 @@ def fault_of(launch: Launch, found: CoreFault) -> Fault:
         place.label,
         is_partial=found.code == FaultCode.UNDEFINED_RESULT and found.size > 0,
         remedy=text_of(found.remedy).format_map(fields),
+        address=found.address,
     )
 
 
@@ -203,6 +205,7 @@ def race_of(launch: Launch, conflict: Conflict) -> Fault:
         earlier.instruction,
         label,
         other_block=other.block,
+        address=address,
     )
 
 

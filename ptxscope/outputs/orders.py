@@ -15,6 +15,7 @@ from ptxscope.outputs import pools, tickets
 from ptxscope.outputs.cases import RunPair
 from ptxscope.outputs.labels import CPU
 from ptxscope.outputs.observations import EXACT, Observation, gap
+from ptxscope.ptx.value_flow import stores_a_ticket
 from ptxscope.results import Finding, Gap
 from ptxscope.support.words import first_few
 
@@ -40,37 +41,69 @@ def observe(pair: RunPair, compare: Callable[[RunPair], Observation]) -> Observa
         reason = seen.reason or (EXACT if seen.values == "same" else "compared")
         seen = dataclasses.replace(seen, reason=f"{reason}, with {_listed(pooled)} in any order")
     seen = dataclasses.replace(seen, is_unordered=bool(pooled))
-    # A searched input may be so small or so even that the old side has no choice of order.
-    if seen.agrees and (links := list(tickets.links(bits, tables))):
-        followed = compare(dataclasses.replace(pair, runs=_followed(pair, links, tables)))
-        if followed.values == "differ":
-            reason = f"at the places that the tickets in `{links[0].tickets}` name"
-            return dataclasses.replace(followed, reason=reason)
+    links = list(tickets.links(bits, tables)) if seen.agrees else []
+
+    def misplaced(run: SideRun) -> Observation | None:
+        runs = old, _followed(run, old, links, tables)
+        if (found := compare(dataclasses.replace(pair, runs=runs))).values != "differ":
+            return None
+        reason = f"at the places that the tickets in `{links[0].tickets}` name"
+        return dataclasses.replace(found, reason=reason)
+
+    # In one schedule a thread's number may happen to be its ticket.
+    for run in (new, *_other_results(new, frozenset())) if links else ():
+        if found := misplaced(run):
+            return found
     arbitrary = old.variation.beyond_rounding - {*pooled}
     # No schedule is the same one on both sides once a barrier or a thread's share has changed.
     contested = {name: bits[name] for name in sorted(arbitrary & bits.keys())}
     if seen.values == "differ" and contested and compared(_conceded(pair, contested)).agrees:
         return Observation(gap=_unmatched_gap([*contested]))
+    # A searched input may be so small or so even that the old side has no choice of order.
     if not seen.agrees or pair.label.is_searched or pair.device != CPU:
         return seen
     for other in map(compared, _other_results(new, arbitrary)):
         if other.values == "differ":
             seen = dataclasses.replace(other, reason="in another order of the new side's atomics")
             break
-    doubt = _unshown_order(pair, pooled) or _unmatched(pair, arbitrary, compared)
+    doubt = (
+        _unshown_order(pair, pooled)
+        or _unfollowed_tickets(pair, bits, tables, links)
+        or _unmatched(pair, arbitrary, compared)
+    )
     findings = *seen.findings, *_findings(pair)
     return dataclasses.replace(seen, gap=doubt if seen.agrees else None, findings=findings)
 
 
 def _followed(
-    pair: RunPair, links: Sequence[tickets.Link], tables: Sequence[pools.Table]
-) -> tuple[SideRun, SideRun]:
-    """The old side, and the new with each row moved to where the old side's ticket points."""
-    old, new = pair.runs
-    buffers = dict(_arranged(new, old, tables).buffers)
+    run: SideRun, like: SideRun, links: Sequence[tickets.Link], tables: Sequence[pools.Table]
+) -> SideRun:
+    """Moves each row of a run to where the ticket of `like` points."""
+    buffers = dict(_arranged(run, like, tables).buffers)
     for link in links:
-        buffers |= link.followed(new.buffers, old.buffers, buffers)
-    return old, dataclasses.replace(new, buffers=buffers)
+        buffers |= link.followed(run.buffers, like.buffers, buffers)
+    return dataclasses.replace(run, buffers=buffers)
+
+
+def _unfollowed_tickets(
+    pair: RunPair,
+    bits: Mapping[str, pools.Sides],
+    tables: Sequence[pools.Table],
+    links: Sequence[tickets.Link],
+) -> Gap | None:
+    """Gives a gap for a new order of what may be tickets in another form, such as byte offsets."""
+    linked = {name for each in links for name in (each.tickets, *each.table.widths)}
+    pooled = [name for each in tables for name in each.widths]
+    # The first two schedules, forward and backward, are the same on both sides.
+    names = [n for n in pooled if n not in linked and not np.array_equal(*(e[:2] for e in bits[n]))]
+    functions = pair.case.old.kernel.functions if pair.case and names and len(tables) > 1 else ()
+    if not any(map(stores_a_ticket, functions)):
+        return None
+    message = (
+        f"the order of {_listed(names)} has changed, and nothing shows that the tickets which "
+        "the kernel stores still match their places"
+    )
+    return gap("unproven-order", message, "store each as an index, or waive this")
 
 
 def _unshown_order(pair: RunPair, pooled: Sequence[str]) -> Gap | None:

@@ -114,32 +114,29 @@ def _is_weakened(old: Kernel, new: Kernel, safeguards: str) -> bool:
 def _only_new(case: Case, stage: Stage, question: _Question) -> Fault | None:
     """Finds a reliance that only the new side has.
 
-    Lines move, so the sides are compared by how many they have on each buffer or variable.
+    Lines move and names change, so each of the old side's excuses one that has the same text, or
+    else the same threads and address.
     """
 
-    def found(side: Runnable) -> dict[str, list[Fault]]:
-        return _by_memory(side.kernel, question.find(stage(side)), question)
+    def found(side: Runnable) -> list[Fault]:
+        return _distinct(side.kernel, question.find(stage(side)), question)
 
     if not (after := found(case.new)):
         return None
     before = found(case.old)
-    if before.keys() - after.keys() and _total(after) <= _total(before):
-        return None  # it has another name
-    for label, faults in after.items():
-        if len(faults) > len(old := before.get(label, [])):
-            known = {_text(case.old.kernel, each) for each in old}
-            return min(faults, key=lambda each: _text(case.new.kernel, each) in known)
-    return None
+    for key in (_as_written, _as_run):
+        unmatched = defaultdict(list)
+        for each in before:
+            unmatched[key(case.old.kernel, each)].append(each)
+        for each in list(after):
+            if partners := unmatched[key(case.new.kernel, each)]:
+                before.remove(partners.pop())
+                after.remove(each)
+    return next(iter(after), None)
 
 
-def _total(found: dict[str, list[Fault]]) -> int:
-    return sum(map(len, found.values()))
-
-
-def _by_memory(
-    kernel: Kernel, faults: Iterable[Fault], question: _Question
-) -> dict[str, list[Fault]]:
-    """Groups faults by their memory, one for each pair of places.
+def _distinct(kernel: Kernel, faults: Iterable[Fault], question: _Question) -> list[Fault]:
+    """Keeps one fault for each memory and pair of places.
 
     A place is an instruction if a safeguard is gone, and otherwise a source line, which unrolling
     keeps.
@@ -152,15 +149,17 @@ def _by_memory(
         pair = filter(None, (each.instruction, each.other))
         places = frozenset(e.line if question.is_weakened else e.location or e.line for e in pair)
         firsts.setdefault((each.label, places), each)
-    found = defaultdict(list)
-    for each in firsts.values():
-        found[each.label].append(each)
-    return found
+    return list(firsts.values())
 
 
-def _text(kernel: Kernel, fault: Fault) -> str | None:
-    place = place_of(kernel, fault.instruction)
-    return kernel.build.sources.text(place) if place else None
+def _as_written(kernel: Kernel, fault: Fault) -> object:
+    places = (place_of(kernel, each) for each in (fault.instruction, fault.other))
+    texts = frozenset(text for each in places if each and (text := kernel.build.sources.text(each)))
+    return (fault.label, texts) if texts else _as_run(kernel, fault)
+
+
+def _as_run(_: Kernel, fault: Fault) -> object:
+    return fault.address, fault.thread, fault.block, fault.other_block
 
 
 def _unfenced_tensor_memory(case: Case) -> Iterator[Observation]:

@@ -1,36 +1,22 @@
-"""Where floats go in a function: what it accumulates in, and what it loads and stores.
-
-Values are followed by register, whatever the order of the instructions. PTX seldom sets one
-register for two purposes.
-"""
+"""Where floats go in a function: what it accumulates in, and what it loads and stores."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from ptxscope.ptx.decode import decode, destination, names_in, sources
+from ptxscope.ptx.decode import decode
 from ptxscope.ptx.model import Compound, Function, Instruction, type_bits
+from ptxscope.ptx.value_flow import PRODUCTS, Step, spread, steps_of
 
 PRECISIONS = {"bf16": 8, "f16": 11, "f32": 24, "f64": 53}
 INTEGER = "integer"
-_PRODUCTS = ("mma", "wmma", "wgmma")
-_SUMS = ("add", "sub", "fma", "mad", *_PRODUCTS)
+_SUMS = ("add", "sub", "fma", "mad", *PRODUCTS)
 _MOVES = ("mov", "selp", "shfl", "ld", "ldu", "st", "ldmatrix", "stmatrix")
 _REARRANGEMENTS = ("prmt", "and", "or", "xor", "shl", "shr")
 _ATOMICS = ("atom", "red")
-_OWN_MEMORY = ("shared", "local")  # each is followed as one register
 _LONG_SUM = 4  # roundings in a row
-Label = TypeVar("Label", bound=Hashable)
 Parameter = tuple[str, int]  # its name, and an offset in it
-
-
-class _Step(NamedTuple):
-    instruction: Instruction
-    name: str
-    kind: str  # of its result, or of each half of it
-    takes: Sequence[str]  # but for addresses
-    gives: Sequence[str]
 
 
 class Accumulator(NamedTuple):
@@ -38,50 +24,15 @@ class Accumulator(NamedTuple):
     instruction: Instruction
 
 
-def _steps(function: Function) -> Iterator[_Step]:
-    for each in function.instructions:
-        opcode, target = decode(each.opcode), destination(each)
-        operands = [x for x in sources(each) if getattr(x, "kind", "") != "address"]
-        if opcode.name in _PRODUCTS and "mma" in (opcode.name, *opcode.modifiers):
-            operands = operands[2:3]  # the sum so far
-        elif opcode.name == "wgmma":
-            operands = operands[:1]
-        takes, gives = [*names_in(operands)], [*names_in([] if target is None else [target])]
-        if opcode.space in _OWN_MEMORY:
-            (takes if gives else gives).append(opcode.space)
-        kind = opcode.types[0].removesuffix("x2") if opcode.types else ""
-        yield _Step(each, opcode.name, kind, takes, gives)
-
-
-def _spread(
-    steps: Sequence[_Step], rule: Callable[[_Step, set[Label]], Iterable[Label]]
-) -> dict[str, set[Label]]:
-    """Labels each register. `rule` gives those of a step's results from those of its sources."""
-    labels: dict[str, set[Label]] = defaultdict(set)
-    users = defaultdict(list)
-    for number, step in enumerate(steps):
-        for name in step.takes:
-            users[name].append(number)
-    waiting = dict.fromkeys(reversed(range(len(steps))))
-    while waiting:
-        step = steps[waiting.popitem()[0]]
-        found = set(rule(step, set().union(*(labels[name] for name in step.takes))))
-        for name in step.gives:
-            if not found <= labels[name]:
-                labels[name] |= found
-                waiting |= dict.fromkeys(users[name])
-    return labels
-
-
 def narrowest_accumulator(functions: Iterable[Function]) -> Accumulator | None:
     """The narrowest type in which a long sum is rounded at each step, or None if that is f64."""
-    bodies = [list(_steps(each)) for each in functions]
+    bodies = [list(steps_of(each)) for each in functions]
     found = (_accumulator(steps, kind) for kind in ("bf16", "f16", "f32") for steps in bodies)
     return next(filter(None, found), None)
 
 
-def _accumulator(steps: Sequence[_Step], kind: str) -> Accumulator | None:
-    def lengths(step: _Step, before: set[float]) -> Iterator[float]:
+def _accumulator(steps: Sequence[Step], kind: str) -> Accumulator | None:
+    def lengths(step: Step, before: set[float]) -> Iterator[float]:
         """How many roundings lie behind a value; and a half for a wider sum since the last."""
         length = max(before, default=0)
         if step.name in _SUMS and step.kind in PRECISIONS:
@@ -93,7 +44,7 @@ def _accumulator(steps: Sequence[_Step], kind: str) -> Accumulator | None:
         yield min(length, _LONG_SUM)
 
     rounding = [e for e in steps if e.kind == kind and e.name in (*_SUMS, *_ATOMICS, "cvt")]
-    labels = _spread(steps, lengths) if rounding else {}
+    labels = spread(steps, lengths) if rounding else {}
     for each in rounding:
         is_atomic = each.name in _ATOMICS and "add" in decode(each.instruction.opcode).modifiers
         if is_atomic or any(_LONG_SUM in labels[name] for name in each.gives):
@@ -109,8 +60,8 @@ class Accesses(NamedTuple):
 
 
 def global_accesses(kernel: Function) -> Accesses:
-    steps = list(_steps(kernel))
-    made, origins = _spread(steps, _made_as), _spread([*_by_element(steps)], _origins)
+    steps = list(steps_of(kernel))
+    made, origins = spread(steps, _made_as), spread([*_by_element(steps)], _origins)
     taken: dict[str, set[str]] = defaultdict(set)
     for step in steps:
         types = decode(step.instruction.opcode).types
@@ -136,7 +87,7 @@ def global_accesses(kernel: Function) -> Accesses:
     return found
 
 
-def _made_as(step: _Step, before: set[str]) -> Iterable[str]:
+def _made_as(step: Step, before: set[str]) -> Iterable[str]:
     if step.name in _MOVES:
         return before
     if step.name in _REARRANGEMENTS:  # which is how halves are packed
@@ -152,7 +103,7 @@ def _address(instruction: Instruction) -> Parameter | None:
     return None
 
 
-def _by_element(steps: Iterable[_Step]) -> Iterator[_Step]:
+def _by_element(steps: Iterable[Step]) -> Iterator[Step]:
     """The steps that can give an address, with one for each pointer that a parameter holds."""
     for step in steps:
         opcode, address = decode(step.instruction.opcode), _address(step.instruction)
@@ -166,5 +117,5 @@ def _by_element(steps: Iterable[_Step]) -> Iterator[_Step]:
             yield step
 
 
-def _origins(step: _Step, before: set[Parameter | None]) -> Iterable[Parameter | None]:
+def _origins(step: Step, before: set[Parameter | None]) -> Iterable[Parameter | None]:
     return [_address(step.instruction)] if step.name == "ld" else before

@@ -1,5 +1,7 @@
 """Changes that break an order which no values show, each beside a harmless twin."""
 
+import re
+
 import pytest
 
 import ptxscope
@@ -39,6 +41,27 @@ template <bool waits, int step> __device__ void outliers(int* x, int* y) {
 K(unturned_branch) { outliers<«true¦false», 32>(x, y); }
 K(unturned_branch_twin) { outliers<«true¦false», 0>(x, y); }
 K(unturned_by_index) { outliers<false, «0¦32»>(x, y); }
+// One barrier orders either of two exchanges, and the edit moves it to the other.
+K(barrier_swapped) {
+  __shared__ int s[128];
+  s[T] = s[64 + T] = 0;
+  __syncthreads();
+  y[B * 64 + T] = 2;
+  s[T] = x[T];
+  «__syncthreads();¦»
+  if (s[T ^ 32] > 1000) y[B * 64 + T] = 1, __nanosleep(1);
+  s[64 + T] = x[T];
+  «¦__syncthreads();»
+  if (s[64 + (T ^ 32)] > 2000) y[B * 64 + T] = 3, __nanosleep(2);
+}
+K(racy_branch_renamed_twin) {
+  __shared__ int «s¦seen»[64];
+  «s¦seen»[T] = 0;
+  __syncthreads();
+  «s¦seen»[T] = x[T];
+  y[B * 64 + T] = «2¦2 + (T > 64)»;
+  if («s¦seen»[T ^ 32] > 1000) y[B * 64 + T] = 1, __nanosleep(1);
+}
 K(peek_twin) { «¦if (x[T] > w[0])» atomicMax(w, x[T]); }
 K(flag_twin) { «¦if (!w[0])» w[0] = 1; }
 
@@ -199,6 +222,15 @@ K(tickets) { scatter<1, «true¦false»>(w, y); }
 K(tickets_twin) { scatter<1, true>(w, y); }
 K(ranks) { scatter<4, «true¦false»>(w, y); }
 K(ranks_twin) { scatter<4, true>(w, y); }
+K(tickets_by_luck) { int i = B * 64 + T, at = atomicAdd(w, 1); y[at] = 1000 + i; w[128 + i] = «at¦i»; }
+#define BYTES(name, ticket) K(name) { \
+  int i = B * 64 + T, at = atomicAdd(w, 1); y[at] = 1000 + i; w[128 + i] = ticket; }
+BYTES(byte_offsets, 16 + 4 * «at¦(127 - at)»)
+BYTES(byte_offsets_twin, 16 + «4 * at¦4 * at + (T > 64)»)
+K(two_queues_twin) {
+  int i = «B * 64 + T¦T * 2 + B»;
+  if (i & 2) y[atomicAdd(w, 1)] = i; else w[128 + atomicAdd(w + 1, 1)] = i;
+}
 
 K(last_member) {
   __shared__ int4 s[64];
@@ -212,6 +244,7 @@ K(last_member) {
 BROKEN = {
     "unturned_branch": "reaches a branch",
     "unturned_by_index": "reaches a branch",
+    "barrier_swapped": "reaches a branch",
     "atomics_unfenced": "no fence puts it after the write",
     "dekker": "fence.sc",
     "stale_after_ticket": "L1",
@@ -230,11 +263,11 @@ BROKEN = {
     "no_winners": None,
     "tickets": None,
     "ranks": None,
+    "tickets_by_luck": None,
+    "byte_offsets": "still match",
     "last_member": None,
 }
-NAMES = [
-    line[2:].partition(")")[0].partition(",")[0] for line in SOURCE.split("\n") if line[1:2] == "("
-]
+NAMES = re.findall(r"(?m)^[A-Z]+\((\w+)", SOURCE)
 ENTRY = """[[kernels]]
 kernel = "{name}"
 args = [
