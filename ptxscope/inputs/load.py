@@ -82,10 +82,11 @@ class Input:
     def load_some(self, arch: str, calls: Sequence[triton.CompileRequest] = ()) -> Loaded:
         """Triton compiles each kernel and shape apart, so some may fail where others do not."""
         loaded = self._in_its_tree(arch, calls)
+        unoptimised = functools.cache(functools.partial(self._for_debugging, arch))
         for kernel in loaded.kernels:
             kernel.jit.reload = functools.partial(self.load_some, arch)
             if self.kind == "source":
-                kernel.unoptimised = functools.partial(self._for_debugging, arch)
+                kernel.unoptimised = unoptimised
         return loaded
 
     def _for_debugging(self, arch: str) -> Loaded:

@@ -7,7 +7,16 @@ from typing import Literal, NamedTuple
 from ptxscope.compare.blame import located
 from ptxscope.gpu.discovery import Survey
 from ptxscope.options import Options, RunOptions
-from ptxscope.outputs import configurations, extents, reliances, values, verdict, witness, work
+from ptxscope.outputs import (
+    configurations,
+    extents,
+    reliances,
+    undefined,
+    values,
+    verdict,
+    witness,
+    work,
+)
 from ptxscope.outputs.cases import Case
 from ptxscope.outputs.engines import emulator, gpu, reference
 from ptxscope.outputs.execution import execute
@@ -82,6 +91,8 @@ def _on_cpu(job: Job, difference: Difference, options: Options) -> _OnCpu:
         seen.append(found)
     if job.is_alone:
         seen += configurations.disagreements(job, running)
+    elif all(each.agrees for each in emulated.values()):
+        seen += undefined.observe(job.checks, goals.blame, running.seed, emulator.budget(running))
     if job.launches and not (job.checks or job.unbound or job.known):
         seen.append(missing("no-launch", "the launch file has no `check` shape", "add one"))
     if (

@@ -1,12 +1,10 @@
 """What a failing input means: a bug, a fix, or a demand that the new side makes of its callers."""
 
-import contextlib
 import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ptxscope.errors import PtxscopeError
 from ptxscope.launch.dtypes import numpy_type
 from ptxscope.launch.expressions import Shape
 from ptxscope.outputs.observations import Observation, missing
@@ -24,6 +22,7 @@ from ptxscope.outputs.search.probes import (
 from ptxscope.outputs.search.settings import is_alike
 from ptxscope.outputs.search.shrinker import Shrinker, quoted_names
 from ptxscope.outputs.search.starts import Start
+from ptxscope.outputs.undefined import unoptimised
 from ptxscope.support.toml_writer import assignment
 
 _NO_NAN = "free of NaN"
@@ -153,13 +152,10 @@ class Explainer:
         nvcc may widen an `int` offset that overflows, but only in optimised code.
         """
         kernel, plan = probe.sides[0]
-        if most_elements(probe.sides) < PAST_INDEX_TYPES[0] or not kernel.unoptimised:
+        if most_elements(probe.sides) < PAST_INDEX_TYPES[0] or not (literal := unoptimised(kernel)):
             return False
-        with contextlib.suppress(PtxscopeError):
-            for literal in (e for e in kernel.unoptimised().kernels if e.symbol == kernel.symbol):
-                sides = (kernel, plan), (literal, plan)
-                return self.prober.run(dataclasses.replace(probe, sides=sides)).found == Found.FAILS
-        return False
+        sides = (kernel, plan), (literal, plan)
+        return self.prober.run(dataclasses.replace(probe, sides=sides)).found == Found.FAILS
 
     def _ceilings_passed(self, probe: SearchProbe) -> dict[str, int]:
         ceilings = self.start.dimensions.ceilings if self.start.dimensions else {}
