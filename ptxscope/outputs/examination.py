@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from ptxscope.compare.blame import located
 from ptxscope.gpu.discovery import Survey
 from ptxscope.options import Options, RunOptions
@@ -177,12 +179,20 @@ def _for_gpus(
 def _past_gpus(
     on_cpu: Sequence[Observation], on_gpus: Sequence[Observation], difference: Difference
 ) -> Iterator[Observation]:
-    """Yields the CPU's observations, less the gaps that a GPU's run of the same case closed."""
+    """Yields the CPU's observations, less the gaps that a GPU's run of the same case closed.
+
+    A GPU finds no race and tries no other input, so changed code must also have run on the CPU.
+    """
     judged = {each.label for each in on_gpus if each.values}
+    is_checked = difference == "machine code" or any(each.values for each in on_cpu)
     for each in on_cpu:
         if each.gap and each.gap.kind in _CLOSED_BY_A_GPU and each.label in judged:
-            note = f"only a GPU could judge it, as on the CPU {each.gap.message}"
-            each = dataclasses.replace(each, gap=None, notes=(*each.notes, note))
+            why = f"only a GPU could judge it, as on the CPU {each.gap.message}"
+            if is_checked:
+                each = dataclasses.replace(each, gap=None, notes=(*each.notes, why))
+            else:
+                message = f"{why}, so no race or other input was looked for"
+                each = dataclasses.replace(each, gap=replace(each.gap, message=message))
         yield each
     if difference == "machine code" and not judged:
         message = "only the machine code changed, and the CPU runs PTX"

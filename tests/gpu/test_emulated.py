@@ -115,9 +115,10 @@ def test_each_kind_of_launch_and_argument_reaches_the_kernel(review, name):
     assert (outputs["witness"]["old"], outputs["witness"]["new"]) == (old, old + 1)
 
 
-def test_kernels_that_agree_are_the_same_unless_they_write_nothing(review):
-    assert (review[0]["agrees"]["verdict"], review[0]["agrees"]["inputs"][GPU]) == ("same", 1)
-    assert review[0]["idle"]["verdict"] == "not_run"
+def test_agreement_on_a_gpu_alone_leaves_a_gap(review):
+    agrees, idle = review[0]["agrees"], review[0]["idle"]
+    assert ([each["kind"] for each in agrees["gaps"]], agrees["inputs"]) == (["not-run"], {GPU: 1})
+    assert "no-result" in {each["kind"] for each in idle["gaps"]}
 
 
 def test_a_store_past_the_end_is_a_fault(review):

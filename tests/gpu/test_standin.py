@@ -145,6 +145,22 @@ def test_a_side_on_which_the_gpu_and_the_cpu_disagree_is_named(tmp_path, standin
     assert all("new side" in each["message"] for each in kernel["outputs"]["gaps"])
 
 
+@pytest.mark.parametrize(("small", "outcome"), [("{ n = 2 }, ", "passed"), ("", "unknown")])
+def test_a_gpu_settles_a_large_shape_only_beside_one_that_the_cpu_ran(
+    tmp_path, standin, small, outcome
+):
+    text = """__device__ char script[] = "STANDIN fill=1";
+    extern "C" __global__ void k(float* y, int n) {
+      for (int i = 0; i < n; ++i) __nanosleep(«1¦2»);
+      y[threadIdx.x] = 1;
+    }"""
+    args = '{ dtype = "float32", shape = 8, output = true }, { dtype = "int32", value = "n" }'
+    launch = f"grid = 1\nblock = 8\nargs = [{args}]\ncheck = [{small}{{ n = 1000000 }}]\ntime = []"
+    flags = "--gpu", "0", "--no-estimate", "--search", "0", "--max-steps", "100000"
+    found = cli_json("diff", *write_pair(tmp_path, text, launch), *flags, env=standin)
+    assert found["kernels"][0]["outputs"]["outcome"] == outcome
+
+
 def test_a_kernel_that_is_known_to_deadlock_is_kept_off_the_gpu(tmp_path, standin):
     text = """__device__ char script[] = "STANDIN fill=1";
     extern "C" __global__ void k(float* y) {
