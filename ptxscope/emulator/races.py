@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ptxscope.emulator import endings
-from ptxscope.emulator.addresses import HEAP
+from ptxscope.emulator.addresses import HEAP, is_shared
 from ptxscope.emulator.lowering.copies import reduces_in_bulk
 from ptxscope.emulator.reports import Access, Conflict, ConflictKind, FaultCode, RunReport, text_of
-from ptxscope.emulator.runs import Run, Runner, Schedule
+from ptxscope.emulator.runs import Launch, Run, Runner, Schedule
 
 FORWARD = Schedule()
 BACKWARD = Schedule(is_reversed=True, is_adversarial=True)
@@ -59,6 +59,7 @@ def judge(runner: Runner, first: Run, second: Run, is_second_new: bool) -> Verdi
     reads, overwrites, _, volatiles = (
         [c for c in conflicts if c.kind == kind] for kind in ConflictKind
     )
+    overwrites = [each for each in overwrites if not _stores_replicas(runner.launch, each)]
     schedules = [FORWARD, Schedule(is_reversed=True)] if is_second_new else [FORWARD]
     tracer = _Tracer(runner, schedules)
     reached = tracer.reached(reads)
@@ -93,6 +94,12 @@ def judge(runner: Runner, first: Run, second: Run, is_second_new: bool) -> Verdi
         return Verdict(unjudged=racy[0], stopped=stopped)
     depends_on_order = ends_otherwise and _ran_atomics(first)
     return Verdict(benign=racy, depends_on_order=depends_on_order, unexplored=stopped)
+
+
+def _stores_replicas(launch: Launch, conflict: Conflict) -> bool:
+    """Triton keeps one element in several threads, which may round it apart and all store it."""
+    is_one_store = conflict.earlier.site == conflict.later.site
+    return launch.is_triton and is_one_store and is_shared(conflict.address)
 
 
 def racy_read_that_matters(

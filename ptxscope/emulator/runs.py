@@ -83,6 +83,7 @@ class Launch:
     cluster: Triple | None = None  # in blocks; None leaves it to the kernel
     residency: Residency | None = None  # None for no limit
     keeps_variation: bool = False  # what other schedules leave in its buffers
+    is_triton: bool = False
 
     @property
     def device(self) -> Device:

@@ -193,6 +193,7 @@ class Session:
             workers=self._workers,
             counts_traffic=not self.observer,  # a review samples its own
             cluster=launch.cluster,
+            is_triton=bool(launch.kernel.build.triton),
         )
         outcome = check(bound)
         if is_shown and self.options.progress:

@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -77,7 +77,12 @@ def _value(argument: Argument, name: str, shape: Shape) -> Value:
                 return evaluate(argument.value, shape)
         return str(argument.value)
     dtype = dtype_name(argument.dtype)
-    with np.errstate(over="ignore"):  # rounded as the kernel gets them
-        passed = np.array(numbers(argument, shape, argument.value), numpy_type(dtype))
-    items: list[int | float] = passed.astype(float if is_float(dtype) else dtype).tolist()
+    given: list[Any] = argument.value if isinstance(argument.value, list) else [argument.value]
+    items: list[int | float]
+    if is_float(dtype):
+        with np.errstate(over="ignore"):  # rounded as the kernel gets them
+            passed = np.array(numbers(argument, shape, given), numpy_type(dtype))
+        items = passed.astype(float).tolist()
+    else:  # Triton widens one that does not fit its type
+        items = [(bool if dtype == "bool" else int)(whole(each, shape, None)) for each in given]
     return items if isinstance(argument.value, list) else items[0]

@@ -186,13 +186,13 @@ def _past_gpus(
     judged = {each.label for each in on_gpus if each.values}
     is_checked = difference == "machine code" or any(each.values for each in on_cpu)
     for each in on_cpu:
-        if each.gap and each.gap.kind in _CLOSED_BY_A_GPU and each.label in judged:
-            why = f"only a GPU could judge it, as on the CPU {each.gap.message}"
+        if (lack := each.gap) and lack.kind in _CLOSED_BY_A_GPU and each.label in judged:
+            why = f"only a GPU could judge it, as on the CPU {lack.message}"
             if is_checked:
                 each = dataclasses.replace(each, gap=None, notes=(*each.notes, why))
             else:
                 message = f"{why}, so no race or other input was looked for"
-                each = dataclasses.replace(each, gap=replace(each.gap, message=message))
+                each = dataclasses.replace(each, gap=replace(lack, message=message))
         yield each
     if difference == "machine code" and not judged:
         message = "only the machine code changed, and the CPU runs PTX"

@@ -104,6 +104,7 @@ def stage(
         budget=budget,
         cluster=plan.cluster,
         residency=residency.of(kernel, plan.block, plan.shared_bytes, budget.device),
+        is_triton=bool(kernel.build.triton),
     )
     return launch, buffers
 

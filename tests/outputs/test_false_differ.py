@@ -1,13 +1,14 @@
 """Right rewrites that a careless search or judge would blame, and what it reports of them."""
 
 import dataclasses
+import re
 
 import pytest
 
 import ptxscope
 from ptxscope.launch.buffers import Buffer
 from ptxscope.outputs.search.contents import HARSH
-from tests.support import write_pair
+from tests.support import CORPUS, write_pair
 
 SOURCE = """
 #include <cuda_fp16.h>
@@ -113,3 +114,12 @@ def test_the_value_that_is_blamed_is_one_that_was_run(outputs):
 def test_noise_that_reaches_nan_does_not_excuse_any_difference(outputs):
     found = outputs["unstable"]
     assert found.verdict == "not_run" and "rounding alone can make NaN" in found.reason
+
+
+def test_triton_s_replicas_of_a_sum_may_round_apart(tmp_path):
+    source = (CORPUS / "triton_flash_attention/correct.py").read_text()
+    launch = (CORPUS / "triton_flash_attention/launch.toml").read_text()
+    launch = re.sub(r'name = "[qk]",', r'\g<0> fill = "uniform", low = -100, high = 100,', launch)
+    launch = launch.replace("M = 5", "M = 200")
+    pair = write_pair(tmp_path, source, launch, ".py")
+    assert ptxscope.diff(*pair, estimate=False).outcome == "passed"

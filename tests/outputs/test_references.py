@@ -8,6 +8,7 @@ from ptxscope.errors import PtxscopeError
 from tests.support import cli, cli_json, write_pair
 
 SOURCE = """
+#include <cuda_fp16.h>
 __global__ void sums(const float* x, float* total, int* most, float scale, int cols) {
   const float* row = x + blockIdx.x * cols;
   float sum = 0;
@@ -23,6 +24,21 @@ __global__ void shift(Step step) { step.x[threadIdx.x «¦+ 1»] += step.by; }
 __global__ void softplus(const float* x, float* y) {
   float v = x[threadIdx.x];
   y[threadIdx.x] = «v > 20 ? v : ¦»log1pf(expf(v));
+}
+__global__ void spread(const float* x, float* y) {
+  float sum = 0, squares = 0;
+  for (int i = 0; i < 8; i++) sum += x[i];
+  for (int i = 0; i < 8; i++) squares += «(x[i] - sum / 8) * (x[i] - sum / 8)¦x[i] * x[i] - sum * sum / 64»;
+  y[threadIdx.x] = squares / 8;
+}
+__global__ void running(const float* x, float* y) {
+  «float¦__half» sum = 0;
+  for (int i = 0; i <= threadIdx.x; i++) sum += x[i];
+  y[threadIdx.x] = sum;
+}
+__global__ void twice(const float* x, float* y, int n) {
+  «int¦short» i = blockIdx.x * 256 + threadIdx.x;
+  if (blockIdx.x * 256 + threadIdx.x < n) y[blockIdx.x * 256 + threadIdx.x] = 2 * x[i];
 }
 __global__ void unit(const float* x, float* y) {
   float sum = 0;
@@ -74,6 +90,9 @@ def shift(step):
     return step.x + step.by
 
 def softplus(x): return np.logaddexp(x, 0)
+def spread(x): return np.full(8, x.var())
+def running(x): return x.cumsum()
+def twice(x): return 2 * x
 def unit(x): return x / np.sqrt((x * x).sum() + 1e-5)
 
 def raises(x): return x[99]
@@ -150,6 +169,52 @@ def test_an_overflow_that_the_reference_shares_in_single_precision_is_no_bug(pat
     launch = launch_with(paths, "ref.py::unit", ROW)
     found = ptxscope.inspect(paths[0], launch=launch, kernel="unit").kernels[0].outputs
     assert found.verdict == "same" and found.tried > 1
+
+
+@pytest.mark.parametrize(("name", "is_searched"), [("running", False), ("spread", True)])
+def test_a_kernel_s_own_noise_does_not_excuse_it(paths, name, is_searched):
+    launch = launch_with(paths, f"ref.py::{name}", ROW)
+    good, bad = (ptxscope.inspect(p, launch=launch, kernel=name).kernels[0].outputs for p in paths)
+    assert (good.verdict, bad.verdict, bool(bad.witness.probe)) == ("same", "differ", is_searched)
+    assert "`rtol`" in bad.reason
+
+
+def test_an_rtol_accepts_a_narrow_sum(paths):
+    launch = launch_with(paths, "ref.py::running", f"rtol = 1e-2\n{ROW}")
+    (kernel,) = ptxscope.inspect(paths[1], launch=launch, kernel="running", search=0).kernels
+    assert kernel.outputs.verdict == "same"
+
+
+SIZED = """grid = "cdiv(n, 256)"
+args = [
+  { name = "x", dtype = "float32", shape = "n" },
+  { name = "y", dtype = "float32", shape = "n", output = true },
+  { name = "n", dtype = "int32", value = "n" },
+]
+check = [{ n = 300 }]
+"""
+
+
+def test_inspect_finds_a_fault_in_a_launch_too_large_to_run_whole(paths):
+    text = f'block = 256\nrequire = ["n < 999 or n > 1e6"]\ntime = [{{ n = 16777216 }}]\n{SIZED}'
+    given = {"launch": launch_with(paths, "ref.py::twice", text), "kernel": "twice"}
+    found = (ptxscope.inspect(p, estimate=False, **given).kernels[0].outputs for p in paths)
+    assert [each.fault_kind for each in found] == [None, "out-of-bounds"]
+
+
+def test_a_reference_takes_the_sizes_that_triton_widens(paths, tmp_path):
+    source = """import triton
+import triton.language as tl
+
+@triton.jit
+def twice(x, y, n):
+    i = tl.program_id(0).to(tl.int64) * 256 + tl.arange(0, 256)
+    v = tl.load(x + i, mask=i < n)
+    tl.store(y + i, «2 * v¦v + v», mask=i < n)
+"""
+    launch = f'reference = "{paths[0].with_name("ref.py")}::twice"\n{SIZED}'
+    pair = write_pair(tmp_path, source, launch, ".py")
+    assert ptxscope.diff(*pair, estimate=False, search=10).outcome == "passed"
 
 
 def test_a_gate_with_no_reference_is_not_judged(paths):

@@ -9,19 +9,23 @@ import numpy as np
 
 from ptxscope.errors import PtxscopeError
 from ptxscope.launch.buffers import Array
-from ptxscope.launch.dtypes import RTOLS
+from ptxscope.launch.dtypes import RTOLS, is_float
 from ptxscope.launch.plan import Plan
-from ptxscope.launch.side_run import SideRun
+from ptxscope.launch.side_run import SideRun, no_run
 from ptxscope.outputs import values
 from ptxscope.outputs.cases import RunPair
 from ptxscope.outputs.engines.reference_function import expected
 from ptxscope.outputs.labels import Label
 from ptxscope.outputs.observations import Observation, gap
+from ptxscope.outputs.result_buffers import typical_size
 from ptxscope.outputs.verdict import right_of
 from ptxscope.results import Witness
 from ptxscope.support.words import first_few, show_shape
 
 _WIDENED_BYTES = 8
+_CLEARANCE = 16  # times the error of the reference in float32, whose sums are pairwise
+# On harsh data, only so large an error counts. Of a smaller result, `log(1 + y)` may lose as much.
+_GROSS, _SMALL = 1e-2, 1e-4
 
 
 def observe(
@@ -36,7 +40,8 @@ def observe(
 ) -> Observation:
     """Compares a run with the buffers that the reference returns, which are a witness's `old`.
 
-    The reference does not round, so the noise is that of `judge`, or else of `run`.
+    The reference does not round, so the noise is that of `judge`. Or else it is the run's own,
+    which must then be near what its types allow.
     Raises PtxscopeError.
     """
     notes, rest = tuple(run.notes), set[str]()
@@ -54,6 +59,8 @@ def observe(
     if seen.values == "differ" and label.is_searched:
         ideal = dataclasses.replace(ideal, undefined=_beyond_single_precision(plan, seed, ideal))
         seen = values.observe(RunPair((plan, plan), (ideal, run), seed, label))
+    if seen.agrees and seen.error and not judge:
+        seen = _if_less_accurate(RunPair((plan, plan), (ideal, run), seed, label)) or seen
     if rest and seen.agrees and not (are_others_compared or label.is_searched):
         names = first_few([f"`{name}`" for name in sorted(rest)], 3)
         message = f"it also writes {names}, which the reference does not return"
@@ -110,20 +117,59 @@ def _differs_beyond(pair: RunPair, returned: Set[str]) -> bool:
     return values.observe(dataclasses.replace(pair, runs=(old, new))).witness is not None
 
 
+def _in_single_precision(plan: Plan, seed: int, written: Set[str]) -> dict[str, Array]:
+    """The reference's results when it computes in float32; none for a launch in float64."""
+    if all(each.dtype != "float64" for each in plan.buffers):
+        with contextlib.suppress(PtxscopeError):
+            return expected(plan, seed, written, np.float32)
+    return {}
+
+
 def _beyond_single_precision(plan: Plan, seed: int, ideal: SideRun) -> dict[str, Array]:
     """Marks the elements that the reference itself gets wrong in float32, as on an overflow."""
     dtypes = {each.name: each.dtype for each in plan.buffers}
-    narrow: dict[str, Array] = {}
-    if "float64" not in dtypes.values():
-        with contextlib.suppress(PtxscopeError):
-            narrow = expected(plan, seed, ideal.written, np.float32)
     with np.errstate(all="ignore"):
         return {
             name: ~np.isclose(
                 each.astype(float), ideal.buffers[name].astype(float), RTOLS[dtypes[name]], 0
             ).reshape(-1)
-            for name, each in narrow.items()
+            for name, each in _in_single_precision(plan, seed, ideal.written).items()
         }
+
+
+def _if_less_accurate(pair: RunPair) -> Observation | None:
+    """Gives a difference if the run errs far more than its types and the reference in float32."""
+    plan, (ideal, run) = pair.plans[0], pair.runs
+    allowed = max(RTOLS[each.dtype] for each in plan.buffers)
+    allowed, least = (max(allowed, _GROSS), _SMALL) if pair.label.is_searched else (allowed, 0)
+    for each in plan.buffers:
+        is_default = each.rtol is None and each.atol is None and each.compare == "elements"
+        if not (is_default and each.name in ideal.written and is_float(each.dtype)):
+            continue
+        exact = ideal.buffers[each.name]
+        if (error := _mean_error(run.buffers[each.name], exact, least)) <= allowed:
+            continue
+        single = _in_single_precision(plan, pair.seed, ideal.written).get(each.name)
+        own = 0 if single is None else _mean_error(single, exact, least)
+        undefined = _beyond_single_precision(plan, pair.seed, ideal)
+        strict = dataclasses.replace(ideal, written={each.name}, noisy=no_run, undefined=undefined)
+        runs = strict, dataclasses.replace(run, written={each.name})
+        seen = values.observe(dataclasses.replace(pair, runs=runs))
+        if error > _CLEARANCE * own and seen.values == "differ":
+            reason = (
+                f"it rounds too much: its mean error is {error:.1e}, and the reference's in "
+                f"float32 is {own:.1e}; if that will do, set `rtol`"
+            )
+            return dataclasses.replace(seen, reason=reason)
+    return None
+
+
+def _mean_error(actual: Array, exact: Array, least_size: float) -> float:
+    """As a share of each finite value, or of a typical one near zero."""
+    with np.errstate(all="ignore"):
+        actual, exact = (each.astype(float).reshape(-1) for each in (actual, exact))
+        shares = np.abs(actual - exact) / (np.abs(exact) + max(typical_size(exact), least_size))
+    return float(shares[is_finite].mean()) if (is_finite := np.isfinite(shares)).any() else 0
 
 
 def elements(plan: Plan) -> int:

@@ -67,6 +67,11 @@ def _integers(words: str, pattern: Callable[[int, int], Pattern]) -> Contents:
     return Contents(words, False, chosen)
 
 
+def _at_its_last_digits(buffer: Buffer) -> Pattern:
+    """The largest offset at which 16-bit values still differ, so that float32 sums cancel."""
+    return Normal(1, min(1 / float(float_info(buffer.dtype).eps), 1e3))
+
+
 _DUPLICATES = _integers("full of duplicates", lambda low, high: Integers(0, min(high, 2)))
 # Near enough to share a bin, and far enough apart that taking one for another shows.
 CROWDED = _floats("all about 100", Normal(1, 100)), _DUPLICATES
@@ -112,6 +117,7 @@ HARSH = (
     _floats("all equal, far below zero", Among((_FAR_BELOW,))),
     _floats("-inf nearly everywhere", Among(_MASK, 0.97)),
     NANS[1],
+    Contents("with an offset that leaves few digits", True, _at_its_last_digits),
     _floats("small and positive", Normal(0.1, 0, 1)),
     _floats("in halves", Integers(-600, 600, 0.5)),
     _integers("mostly zeros", lambda low, high: Among((0,), 0.9)),

@@ -247,7 +247,9 @@ class Chooser:
         shape = self.start.shape_of(self.base)
         by_name = [self._small_shapes(shape, name) for name in sizes.names_of(shape)]
         small = list(_in_turns(*by_name))[: int(self.prober.inputs_left * _SMALL_SHARE)]
-        huge = list(self._huge_shapes(shape))
+        # Only an old side can say that a kernel is meant for more than 32 bits can index.
+        (old, _), (new, _) = self.base
+        huge = [] if old is new else list(self._huge_shapes(shape))
         self.has_judged_32_bits |= bool(huge) and not any(map(self.start.allows, huge))
         bound = self.start.resize([*small, *self._large_shapes(shape), *huge])
         return self._sized(bound[: len(small)]), self._sized(bound[len(small) :])

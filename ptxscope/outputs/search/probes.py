@@ -420,10 +420,12 @@ class ReferenceProber(Prober):
 
     def run(self, probe: SearchProbe) -> ProbeRun:
         plan, illegal = probe.plans[1], ProbeRun(Found.ILLEGAL, probe)
-        # A reference knows no blocks and no addresses, and seldom says what NaN should give.
-        if probe.is_sampled or probe.shifts or probe.has_nan or not plan.reference:
+        # A reference knows no addresses, and seldom says what NaN should give.
+        if probe.shifts or probe.has_nan or not plan.reference:
             return illegal
         done = self.execute("new", probe)
+        if probe.is_sampled:
+            return self._of_a_sample(probe, done.run)
         self.goals.note("new", probe.sides[1][0], done)
         self.steps_left -= _STEPS_FOR_AN_ELEMENT * reference.elements(plan)
         written = done.run.written | {name for name, use in self._covered if use == "written"}
@@ -435,6 +437,16 @@ class ReferenceProber(Prober):
         if seen.shows_failure and not self._was_wrong(probe, written):
             return ProbeRun(Found.FAILS, probe, seen, done.steps)
         return ProbeRun(Found.SAME, probe, steps=done.steps) if seen.agrees else illegal
+
+    def _of_a_sample(self, probe: SearchProbe, run: SideRun) -> ProbeRun:
+        """A reference knows no blocks, so a few of them can show only a fault."""
+        (old, _), (new, _) = probe.sides
+        if run.fault_kind not in _SURE_IN_A_SAMPLE or (
+            old is not new and self.execute("old", probe).run.fault
+        ):
+            return ProbeRun(Found.ILLEGAL, probe)
+        seen = values.observe_alone(probe.plans[1], run, self.seed, probe.case.label)
+        return ProbeRun(Found.FAILS, probe, seen)
 
     def _was_wrong(self, probe: SearchProbe, written: set[str]) -> bool:
         """Whether the old side is wrong there too. A fix need not mend all that it gets wrong."""

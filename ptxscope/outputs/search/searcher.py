@@ -93,7 +93,7 @@ def _described(failure: ProbeRun, start: Start) -> Observation:
         start.label, shape=probe.shape, is_searched=True, words=probe.words, is_affected=True
     )
     again = values.observe(dataclasses.replace(seen.pair, label=label))
-    return dataclasses.replace(again, reference=seen.reference)
+    return dataclasses.replace(again, reference=seen.reference, reason=again.reason or seen.reason)
 
 
 def _beside(discoveries: Discoveries, goals: Goals, job: Job) -> Iterator[Observation]:
