@@ -51,6 +51,7 @@ def sweep(
         raise PtxscopeError("a sweep of one source, or a --sample, needs --variants FILE")
     from ptxscope.gate import fail_on as gate
     from ptxscope.report.sweeps import of_sweep
+    from ptxscope.results import OUTCOMES_WORST_FIRST
     from ptxscope.sweeps import records
     from ptxscope.sweeps.sweep import sweep as run
 
@@ -61,8 +62,9 @@ def sweep(
     stored = (records.read(Path(path)).result for path in result.records if gates)
     diffs = list(filter(None, stored))
     kernels = [kernel for each in diffs for kernel in each.kernels]
-    # An edit that no kernel was compiled from is a gap of its whole pair.
-    whole = next((each.outputs for each in diffs if each.outputs and each.outputs.gaps), None)
+    # A command's results, and an edit that no kernel was compiled from, belong to a whole pair.
+    wholes = (each.outputs for each in diffs if each.outputs)
+    whole = min(wholes, key=lambda each: OUTCOMES_WORST_FIRST.index(each.outcome), default=None)
     return conclude(kernels, gates, result.errors, whole)
 
 

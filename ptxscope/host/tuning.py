@@ -18,6 +18,7 @@ from ptxscope.launch.buffers import Buffer, Snapshot
 from ptxscope.launch.dtypes import RTOLS, numpy_type
 from ptxscope.launch.plan import Plan
 from ptxscope.outputs.cases import Case, Runnable
+from ptxscope.outputs.configurations import of_traces
 from ptxscope.outputs.engines import emulator
 from ptxscope.outputs.labels import Label
 from ptxscope.outputs.observations import Observation
@@ -107,11 +108,7 @@ class Tuning:
         """
         seen = self._compared(launch, launch._replace(inputs=found))
         if seen.witness:
-            yield Objection(
-                f"the autotuner's trials alter `{altered[0]}`, which the launch then reads, so "
-                f"{_in_words(seen.witness)}; name it in `restore_value` or `reset_to_zero`",
-                is_fault=True,
-            )
+            yield Objection(of_traces(altered[0], seen.witness), is_fault=True)
         else:
             yield from _unless_compared(seen)
 

@@ -98,6 +98,7 @@ class Jit:
     variants: list[Specialised] = field(default_factory=list)  # the code for each shape
     launch_name: str | None = None  # the launch's `kernel`
     failures: list[str] = field(default_factory=list)  # of the shapes that have no code
+    unrestored: list[str] = field(default_factory=list)  # parameters, after an autotuner's trials
     reload: Callable[[Sequence[Any]], Loaded] | None = None  # its input, for other launches
     general: "Kernel | None" = None  # its code without the specialisations of its integers
 

@@ -69,6 +69,7 @@ def load(
         heading = f"{path}: Triton cannot compile {name} for {arch}"
         if kernel := _assemble(attempts, compiled, heading):
             kernel.caveats.uncompiled |= _uncompiled(nodes[name], result)
+            kernel.jit.unrestored = result.unrestored
             loaded.kernels.append(kernel)
         else:
             loaded.failed[wanted[name][0].launch.kernel] = f"{heading}:\n{attempts[0][2].error}"

@@ -91,6 +91,7 @@ def _on_cpu(job: Job, difference: Difference, options: Options) -> _OnCpu:
             found = Observation(device=found.device, reason=found.gap.message)  # it hides nothing
         emulated[case] = found = found.without_runs() if found.agrees else found
         seen.append(found)
+    seen += configurations.traces(job, running)
     if job.is_alone:
         seen += configurations.disagreements(job, running)
     elif all(each.agrees for each in emulated.values()):

@@ -31,6 +31,7 @@ class About(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     paper: str | None = None  # the name of the paper's pair that this one follows
     flags: list[str] = []
     arch: str | None = None  # the first that can compile it
+    run: str | None = None  # as for --run
 
 
 class Pair(NamedTuple):

@@ -99,6 +99,10 @@ def from_records(found: list[Record]) -> Merged:
     for record in found:
         for kernel, row in _rows_of(record, names[record.pair, record.inputs]):
             tripped = {f"gate_{gate}": gate_result(kernel, gate) for gate in GATES}
+            # A command's own results belong to no kernel, so they count against each.
+            if record.result and (whole := record.result.outputs) and not tripped["gate_outputs"]:
+                verdicts = {"failed": 1.0, "unknown": None}
+                tripped["gate_outputs"] = verdicts.get(whole.outcome, tripped["gate_outputs"])
             kernels.append(row | tripped)
             timed = (speed for speed in kernel.speed if speed.delta_pct is not None)
             timings += (row | _timing_of(speed, kernel) for speed in timed)

@@ -41,6 +41,7 @@ class PairTask(NamedTuple):
             options = self.options.replace(
                 arch=[self.arch], flags=flags, jobs=1, time_identical=True
             )
+            options = options.replace(run=about.run) if about.run else options
             old, new = map(self.pair.side, SIDES)
             result = gated.diff_on(survey, old, new, options)
             error = next(iter(result.errors), None)

@@ -76,6 +76,7 @@ class Attempted(msgspec.Struct, frozen=True):
     attempts: list[list[Attempt]]  # for each call
     line: int = 0  # where the definition starts
     has_unevaluated: bool = False  # a heuristic or a pruning rule failed on our stand-ins
+    unrestored: list[str] = []  # the parameters that keep what an autotuner's trials leave
 
 
 class CompiledFile(msgspec.Struct, frozen=True):

@@ -135,6 +135,18 @@ class JitKernel:
         self.has_unevaluated = True
         return list(tuner.configs)
 
+    def unrestored(self) -> list[str]:
+        """The parameters that keep what an autotuner's trials leave in them."""
+        tuner, names = self.tuner, self.function.arg_names
+        if not tuner or len(tuner.configs) < 2 or any(each.pre_hook for each in tuner.configs):
+            return []
+        if not all(e.__module__.startswith("triton.") for e in (tuner.pre_hook, tuner.post_hook)):
+            return []  # the user's hooks may restore anything
+        # Releases keep these by name or by index.
+        lists = ("restore_value", "reset_to_zero", "restore_idx", "reset_idx")
+        restored = {each for name in lists for each in getattr(tuner, name, ())}
+        return [name for index, name in enumerate(names) if not {index, name} & restored]
+
     def declare(self, args: list[dict[str, Any]]) -> None:
         """Gives scalars their types, as annotations would. The kernel's own annotations win."""
         for number, parameter in enumerate(self.function.params):
@@ -232,6 +244,7 @@ class Compiler:
             "attempts": [list(self._attempts(kernel, call)) for call in calls],
             "line": kernel.function.fn.__code__.co_firstlineno,
             "has_unevaluated": kernel.has_unevaluated,
+            "unrestored": kernel.unrestored(),
         }
 
     def _attempts(self, kernel: JitKernel, call: dict[str, Any]) -> Iterator[dict[str, Any]]:

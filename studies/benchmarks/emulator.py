@@ -286,13 +286,13 @@ def corpus(_: Path) -> Iterator[Row]:
     pairs = (
         [Input(pair.side(side), BuildSettings()) for side in SIDES]
         for pair in list(find_pairs(bundled()))[::3]
-        if not pair.about().arch
+        if not (pair.about().arch or pair.about().run)
     )
     times = [_steps_of(Comparison(old, new)) for old, new in pairs]
     listed = [each for each, _ in times]
     searched = [each for _, each in times if each is not None]
     for name, own, target in (
         (f"The listed inputs of {len(listed)} corpus pairs, median", listed, "< 0.5 s"),
-        (f"The search, on the {len(searched)} that it runs for, median", searched, "≤ 2 s"),
+        (f"The search, on the {len(searched)} that it runs for, median", searched, "≤ 1 s"),
     ):
         yield Row(name, f"{statistics.median(own):.2f} s", "", f"slowest {max(own):.2f} s", target)

@@ -20,7 +20,8 @@ def _added(words: list[object], cache: Path) -> tuple[float, float]:
 
 
 def estimates(scratch: Path) -> Iterator[Row]:
-    pairs = [each for each in find_pairs(bundled()) if not each.about().arch][::_EVERY]
+    found = find_pairs(bundled())
+    pairs = [each for each in found if not (each.about().arch or each.about().run)][::_EVERY]
     times = [
         _added([each.side("correct"), each.side("buggy")], scratch / "cache") for each in pairs
     ]

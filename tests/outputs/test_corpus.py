@@ -21,7 +21,7 @@ from ptxscope.outputs import execution as executor
 from ptxscope.outputs.jobs import prepare
 from ptxscope.review import subjects
 from ptxscope.sweeps.corpus import find_pairs
-from tests.support import CORPUS, pair
+from tests.support import CORPUS, cli_json, pair
 
 PAIRS = {each.name: each for each in find_pairs(CORPUS)}
 SAMPLE = (
@@ -38,6 +38,7 @@ SAMPLE = (
     *("rewrite_masked_row", "rewrite_nan_kept", "rewrite_flat_grid", "triton_edge_unit_stride"),
     *("triton_fp8_unpromoted", "rounding_bf16_accumulator", "rewrite_gelu_by_tanhf"),
     *("schedule_flag_before_data", "schedule_sum_by_atomics", "schedule_compaction_by_warp"),
+    *("triton_tuning_in_place", "triton_tuning_restored", "program_unlaunched_instance"),
 )
 TESTED = list(PAIRS if os.environ.get("WHOLE_CORPUS") else SAMPLE)
 
@@ -162,8 +163,8 @@ def arch_of(name):
 
 def review(name, **options):
     options |= {"cpu": True, "arch": arch_of(name), "max_time": 1}
-    (kernel,) = ptxscope.diff(*pair(name), **options).kernels
-    return kernel
+    kernels = ptxscope.diff(*pair(name), run=PAIRS[name].about().run, **options).kernels
+    return min(kernels, key=lambda each: each.outputs.verdict == "same")
 
 
 def test_the_corpus_is_whole():
@@ -203,7 +204,7 @@ def test_the_listed_inputs_hide_the_bug(name):
     assert verdict == ("differ" if is_slight else "same")
 
 
-@pytest.mark.parametrize("name", TESTED)
+@pytest.mark.parametrize("name", [each for each in TESTED if not PAIRS[each].about().run])
 def test_the_correct_side_matches_numpy(name):
     (subject,) = subjects.gather(
         [Comparison(*(Input(p, BuildSettings()) for p in pair(name)))],
@@ -228,3 +229,10 @@ def test_softmax_differs_only_when_padded(tmp_path, cols, verdict):
     (launch := tmp_path / "l.toml").write_text(f"{text}check = [{{ rows = 3, cols = {cols} }}]")
     (kernel,) = ptxscope.diff(*pair("softmax"), launch=launch, cpu=True, arch="sm_80").kernels
     assert (kernel.outputs.verdict, kernel.outputs.device) == (verdict, "cpu")
+
+
+@pytest.mark.parametrize("name", ["edge_one_pass_variance", "schedule_compaction_by_warp"])
+def test_the_search_is_the_same_on_every_run(name):
+    words = "diff", *pair(name), "--cpu", "--no-estimate", "-j"
+    first, second = (cli_json(*words, n, env={"PYTHONHASHSEED": str(n)}) for n in (1, 2))
+    assert first["kernels"] == second["kernels"] and first["kernels"][0]["outputs"]["tried"] > 2

@@ -300,3 +300,21 @@ def test_an_edit_that_no_kernel_compiles_withholds_a_pass(tmp_path):
     new.rename(new.with_name("buggy.cu"))
     done = cli("sweep", tmp_path, "--out", tmp_path / "out", "--fail-on", "outputs", status=2)
     assert "not compiled" in done.stderr
+
+
+def test_a_pair_s_command_is_run_and_its_own_results_count(tmp_path):
+    source = """__global__ void k(int* y) { *y += 1; }
+    int main() {
+      int* y, host;
+      cudaMalloc(&y, 4);
+      cudaMemset(y, 0, 4);
+      k<<<1, 1>>>(y);
+      cudaMemcpy(&host, y, 4, cudaMemcpyDeviceToHost);
+      return host != «1¦2»;
+    }"""
+    old, new = write_pair(tmp_path / "pair", source)
+    old.rename(old.with_name("correct.cu"))
+    new.rename(new.with_name("buggy.cu"))
+    old.with_name("pair.toml").write_text('run = "{}"')
+    cli("sweep", tmp_path, "--out", tmp_path / "out", "--fail-on", "outputs", status=1)
+    assert frames.merge([tmp_path / "out"]).kernels["gate_outputs"].tolist() == [1]
