@@ -100,6 +100,16 @@ class AllButOne:
 
 
 @dataclass(frozen=True)
+class Ramp:
+    """Values that rise or fall along each row."""
+
+    step: int | float
+
+    def values(self, random: np.random.Generator, tame: Array, places: Array, row: int) -> Array:
+        return self.step * (places % row - row // 2)
+
+
+@dataclass(frozen=True)
 class Shuffled:
     """The buffer's own values, shuffled. With `may_repeat` they are drawn with replacement."""
 
@@ -110,4 +120,6 @@ class Shuffled:
 
 
 ALL_MASKED = Among((-math.inf,))
-Pattern: TypeAlias = Normal | Decades | Integers | Among | Once | Repeated | AllButOne | Shuffled
+Pattern: TypeAlias = (
+    Normal | Decades | Integers | Among | Once | Repeated | AllButOne | Ramp | Shuffled
+)

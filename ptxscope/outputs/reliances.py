@@ -16,10 +16,10 @@ from ptxscope.compare.blame import located
 from ptxscope.emulator import idioms, prologues
 from ptxscope.emulator.faults import Fault, Obstacle
 from ptxscope.emulator.idioms import Idiom
-from ptxscope.emulator.runs import Budget, Launch
+from ptxscope.emulator.runs import Budget, Launch, Schedule
 from ptxscope.inputs.build import Kernel
-from ptxscope.outputs import execution
-from ptxscope.outputs.cases import Case, Runnable
+from ptxscope.outputs import execution, values
+from ptxscope.outputs.cases import Case, Runnable, RunPair
 from ptxscope.outputs.observations import Observation, missing
 from ptxscope.outputs.work import place_of
 
@@ -57,6 +57,7 @@ def observe(
                 what = execution.described(new, dataclasses.replace(fault, remedy=""))
                 yield missing("unproven-order", f"{what}; {question.why}", question.remedy, **place)
         yield from _unfenced_tensor_memory(case)
+        yield from _converged_lanes(case, seed, budget)
         if not is_recorded:
             yield from _before_the_wait(case, stage)
     except idioms.Unfinished:
@@ -168,6 +169,18 @@ def _unfenced_tensor_memory(case: Case) -> Iterator[Observation]:
     if _opcodes(new, r"tcgen05\.(mma|cp|ld|st)") and _is_weakened(old, new, r"tcgen05\.fence"):
         message = "a `tcgen05.fence` is gone or has moved, and no run can show that it is needless"
         yield missing("unproven-order", message, "put it back, or waive this")
+
+
+def _converged_lanes(case: Case, seed: int, budget: Budget) -> Iterator[Observation]:
+    """Gives a gap if a new `activemask` must find other lanes there, which nothing promises."""
+    before, after = (_opcodes(each.kernel, "activemask") for each in case.sides)
+    if len(after) <= len(before):
+        return
+    old = execution.execute(*case.old, seed, budget).run
+    parted = execution.execute(*case.new, seed, budget, schedule=Schedule("thread")).run
+    if values.observe(RunPair(case.plans, (old, parted), seed)).shows_failure:
+        message = "it is wrong if `__activemask()` finds its lanes apart, as a GPU may leave them"
+        yield missing("unproven-order", message, "take the mask from `__ballot_sync`")
 
 
 def _before_the_wait(case: Case, stage: Stage) -> Iterator[Observation]:

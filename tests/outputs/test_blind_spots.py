@@ -245,3 +245,36 @@ def test_an_edit_to_the_build_is_a_gap_unless_it_only_lists_sources(tmp_path, ed
     entry = {"directory": str(tmp_path), "file": "k.cu", "command": "nvcc -DSCALE=3 -c k.cu"}
     (database := tmp_path / "compile_commands.json").write_text(json.dumps([entry]))
     assert ptxscope.diff(source, against="HEAD", compile_commands=database).outcome == outcome
+
+
+RARE = """
+#define K(name) __global__ void name(const float* x, float* y, int n)
+#define EACH int i = blockIdx.x * 64 + threadIdx.x; if (i < n)
+K(infinite) { EACH y[i] = «isfinite(x[i])¦x[i] > -INFINITY» ? x[i] : 0; }
+K(infinite_twin) { EACH y[i] = «isfinite(x[i])¦fabsf(x[i]) <= 3.4028235e38f» ? x[i] : 0; }
+K(float_index) { EACH y[i] = x[«i / 3¦int(i / 3.f)»]; }
+K(float_index_twin) { EACH y[i] = x[«i / 3¦int(i / 3.0)»]; }
+template <int most> __device__ int run_from(const float* x, int i, int n) {
+  int end = i;
+  while (end + 1 < n && x[end + 1] > x[end] && end - i < most) ++end;
+  return end;
+}
+K(long_run) { EACH y[i] = run_from<«1 << 30¦20»>(x, i, n); }
+"""
+
+
+def test_infinite_sorted_and_very_long_inputs_are_tried(tmp_path):
+    names = re.findall(r"(?m)^K\((\w+)", RARE)
+    entry = """grid = "cdiv(n, 64)"
+block = 64
+check = [{ n = 256 }]
+args = [
+  { dtype = "float32", shape = "n" },
+  { dtype = "float32", shape = "n", output = true },
+  { dtype = "int32", value = "n" },
+]
+"""
+    launch = "".join(f'[[kernels]]\nkernel = "{name}"\n{entry}' for name in names)
+    result = ptxscope.diff(*write_pair(tmp_path, RARE, launch), estimate=False)
+    found = {each.name: each.outputs.verdict for each in result.kernels}
+    assert found == {name: "same" if name.endswith("twin") else "differ" for name in names}

@@ -62,6 +62,17 @@ K(racy_branch_renamed_twin) {
   y[B * 64 + T] = «2¦2 + (T > 64)»;
   if («s¦seen»[T ^ 32] > 1000) y[B * 64 + T] = 1, __nanosleep(1);
 }
+K(active_mask) {
+  int v = x[T];
+  if (v > 50) w[B * 64 + T] = v, __nanosleep(1);
+  y[B * 64 + T] = __shfl_xor_sync(«~0u¦__activemask()», v, 1);
+}
+K(active_mask_twin) {
+  «y[atomicAdd(w, 1)] = B * 64 + T;¦
+  unsigned mask = __activemask(), rank = __popc(mask & (1u << T % 32) - 1), first = 0;
+  if (!rank) first = atomicAdd(w, __popc(mask));
+  y[__shfl_sync(mask, first, __ffs(mask) - 1) + rank] = B * 64 + T;»
+}
 K(peek_twin) { «¦if (x[T] > w[0])» atomicMax(w, x[T]); }
 K(flag_twin) { «¦if (!w[0])» w[0] = 1; }
 
@@ -244,6 +255,7 @@ K(last_member) {
 BROKEN = {
     "unturned_branch": "reaches a branch",
     "unturned_by_index": "reaches a branch",
+    "active_mask": "__activemask",
     "barrier_swapped": "reaches a branch",
     "atomics_unfenced": "no fence puts it after the write",
     "dekker": "fence.sc",

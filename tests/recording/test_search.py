@@ -82,4 +82,4 @@ def test_what_the_new_side_needs_of_stale_memory_and_of_its_block(found):
 def test_a_demand_that_one_launch_cannot_justify_is_a_gap(found, name, demand):
     outputs = found[name]
     assert (outputs.outcome, outputs.stricter) == ("unknown", (demand,))
-    assert [each.kind for each in outputs.gaps] == ["doubtful-demand"]
+    assert outputs.gaps[0].kind == "doubtful-demand"

@@ -17,6 +17,7 @@ from ptxscope.launch.patterns import (
     Normal,
     Once,
     Pattern,
+    Ramp,
     Repeated,
 )
 from ptxscope.outputs.search.goals import Goals, Number
@@ -107,6 +108,8 @@ HARSH = (
     _floats("only -0 and -1", Among((-0.0, -1))),
     _floats("in quarters", Integers(-40, 40, 0.25)),
     _floats("large and negative", Normal(1e3, -1e3, -1), Normal(30, -100, -1)),
+    _floats("rising along each row", Ramp(0.25)),
+    _floats("inf here and there", Among((math.inf,), 0.05)),
     _floats("all equal", Among((1.25,))),
     _floats("-inf here and there", Among(_MASK, 0.3)),
     _floats("large and positive", Normal(1e3, 100, 1), Normal(100, 30, 1)),
@@ -119,6 +122,7 @@ HARSH = (
     NANS[1],
     Contents("with an offset that leaves few digits", True, _at_its_last_digits),
     _floats("small and positive", Normal(0.1, 0, 1)),
+    _floats("falling along each row", Ramp(-0.25)),
     _floats("in halves", Integers(-600, 600, 0.5)),
     _integers("mostly zeros", lambda low, high: Among((0,), 0.9)),
     _integers("all at its largest", lambda low, high: Among((high,))),
