@@ -209,7 +209,7 @@ def _outcome(examined: _Examined) -> CheckedRun:
         steps=runner.steps,
         uses={
             allocations[use.address]: use
-            for use in report.uses
+            for use in kept.uses()
             if use.address in allocations and not runner.is_own(use.address)
         },
         _ops=launch.kernel.program.ops,

@@ -36,6 +36,7 @@ class Allocation:
     filler: Filler | None = None  # for one that is filled on first touch
     lead: int = 0  # bytes at the start of `data` that only set its alignment, and are out of bounds
     address: int = 0
+    is_poisoned: bool = False  # its bytes are unwritten while they hold the core's `kPoison`
     _filled: set[int] = field(default_factory=set)  # pages
 
     @property
@@ -96,6 +97,7 @@ class Device:
             CORE.kUndefined: allocation.is_unwritten,
             CORE.kLazy: allocation.filler is not None,
             CORE.kPadded: allocation.is_padded,
+            CORE.kPoisoned: allocation.is_poisoned,
         }
         native.call(
             "device_map",

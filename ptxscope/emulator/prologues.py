@@ -49,6 +49,6 @@ def uses(launch: Launch) -> Iterator[tuple[Allocation, Use]]:
     """Yields what a `stalled` launch's first and last blocks touch. Nothing is committed."""
     for block in {0, math.prod(launch.grid) - 1}:
         with Runner(dataclasses.replace(launch, sample=[block])) as runner:
-            found = runner.run(Schedule()).report.uses
+            found = runner.run(Schedule()).uses()
         allocations = launch.device.allocations
         yield from ((allocations[use.address], use) for use in found if use.address in allocations)

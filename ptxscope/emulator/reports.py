@@ -52,6 +52,9 @@ class Use(Struct, frozen=True):
     end: int  # of the furthest access
     start: int = 0  # of the nearest
     is_strong: int = 0  # some access is atomic or volatile
+    # If the launch asked, and its counts do not tell: the bounds of the stretches that it read,
+    # wrote, and accessed as atomic or volatile.
+    stretches: tuple[bytes, ...] = ()
 
 
 class RunReport(Struct, frozen=True):

@@ -17,7 +17,7 @@ from ptxscope.emulator.lowering import noise, specials
 from ptxscope.emulator.lowering.kernels import Lowered
 from ptxscope.emulator.lowering.modifiers import Unsupported
 from ptxscope.emulator.lowering.program import Op, Uniform
-from ptxscope.emulator.reports import FaultCode, RunReport, Stop
+from ptxscope.emulator.reports import FaultCode, RunReport, Stop, Use
 from ptxscope.emulator.residency import Residency
 from ptxscope.launch.spec import Triple
 from ptxscope.support import core_interface
@@ -84,6 +84,7 @@ class Launch:
     residency: Residency | None = None  # None for no limit
     keeps_variation: bool = False  # what other schedules leave in its buffers
     is_triton: bool = False
+    keeps_stretches: bool = False  # in its uses
 
     @property
     def device(self) -> Device:
@@ -361,6 +362,23 @@ class Run:
         """The allocations that it wrote, apart from the heap."""
         known = self.launch.device.allocations
         return [known[e.address] for e in self.report.uses if e.written and e.address in known]
+
+    def uses(self) -> list[Use]:
+        """Those of the report, with their stretches if the launch asked for them."""
+        found = self.report.uses
+        return [*map(self._with_stretches, found)] if self.launch.keeps_stretches else found
+
+    def _with_stretches(self, use: Use) -> Use:
+        is_plain = not use.is_strong and {use.read, use.written} <= {0, use.end - use.start}
+        if is_plain or use.address not in self.launch.device.allocations:
+            return use
+        stretches = []
+        for which in range(3):
+            ask = functools.partial(native.call, "run_touched", self._handle, use.address, which)
+            bounds = np.zeros(ask(None), np.int64)
+            ask(bounds.ctypes.data)
+            stretches.append(bounds.tobytes())
+        return msgspec.structs.replace(use, stretches=tuple(stretches))
 
     def requests(self) -> Array:
         return self._rows("traffic_requests", traffic.REQUESTS)

@@ -111,7 +111,7 @@ class Repeats:
             size, touched = allocation.data.size, use.read + use.written
             is_hashed = size <= _ALWAYS_HASHED + _HASHED_FOR_EACH_TOUCHED * touched
             was, now = before.get(allocation), self._state(launch, allocation, is_hashed)
-            result = None
+            result, room = None, room - sum(map(len, use.stretches))
             if was not in (None, now) and size <= room:
                 result = Content.of(launch.module.device, allocation).copy()
                 room -= result.nbytes

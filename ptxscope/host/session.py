@@ -27,7 +27,7 @@ from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.provenance import Provenance
 from ptxscope.options import Options
 from ptxscope.outputs import execution
-from ptxscope.results import Ending, FaultKind, ProgramFault, ProgramRun
+from ptxscope.results import Ending, FaultKind, GapKind, ProgramFault, ProgramRun
 
 _QUIET_SECONDS = 1  # that a launch runs before its progress is shown
 _MOST_NOTES = 30
@@ -68,7 +68,9 @@ class Doubt(NamedTuple):
     message: str
     remedy: str
     caller: str
-    shape: Hashable  # of the bytes in doubt, where another would be another doubt
+    shape: Hashable = ()  # of the bytes or code in doubt, where another would be another doubt
+    topic: str = ""  # if it rests on the host's own code; those of one topic count as one
+    kind: GapKind = "unproven-order"
 
 
 class CommandEnded(ConnectionError):
@@ -194,6 +196,7 @@ class Session:
             counts_traffic=not self.observer,  # a review samples its own
             cluster=launch.cluster,
             is_triton=bool(launch.kernel.build.triton),
+            keeps_stretches=True,
         )
         outcome = check(bound)
         if is_shown and self.options.progress:
@@ -206,10 +209,10 @@ class Session:
             problem = ProgramFault(kind=kind, message=message, caller=caller or None)
             self._faults.add((kind, caller or message), problem)
 
-    def doubt(self, message: str, remedy: str, caller: str, shape: Hashable = ()) -> None:
-        """A review makes it a gap if the old side has none like it."""
+    def doubt(self, doubt: Doubt) -> None:
+        """A review makes it a gap if the change may bear on it."""
         with self._lock:
-            self.doubts[Doubt(message, remedy, caller, shape)] = None
+            self.doubts[doubt] = None
 
     def refuse(self, message: str, caller: str = "") -> None:
         """Records a call or launch that cannot be run here. The message gives the remedy."""

@@ -78,6 +78,23 @@ def stale_beside(traced: Iterable[Provenance], started: int) -> Iterator[str]:
                 yield from (str(e) for e in own if _has_changed(e.stat(), path.stat()))
 
 
+def host_sources(traced: Provenance) -> Iterator[Path]:
+    """The project's C and C++ files that a program names among its symbols, and their headers.
+
+    Of namesakes, it takes the nearest to the device code's sources.
+    """
+    known = [Path(e) for e in traced.sources if any(map(Path(e).is_relative_to, traced.roots))]
+    with contextlib.suppress(OSError, ValueError), _mapped(traced.file) as linked:
+        listing = _listing(traced.roots, traced.file.stat().st_ctime_ns)
+        names = {os.fsdecode(each) for each in _HOST_SOURCE.findall(linked)}
+        names |= {f"{os.fsdecode(each)}.cu" for each in _COMPILE_NAME.findall(linked)}
+        files = [
+            max(listing[name], key=lambda p: max(len(os.path.commonpath([p, e])) for e in known))
+            for name in names & listing.keys()
+        ]
+        yield from _with_headers(files, functools.partial(_included, listing=listing))
+
+
 def _source_of(path: Path, program: mmap.mmap, listing: Listing) -> list[Path]:
     """Finds the source of an object file that is in the program.
 

@@ -23,7 +23,7 @@ from ptxscope.inputs import git, provenance
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.git import Tree
 from ptxscope.options import Options
-from ptxscope.recording import stray_objects, todays_tests
+from ptxscope.recording import host_code, stray_objects, todays_tests
 from ptxscope.recording.recorder import Recorder
 from ptxscope.recording.store import Store
 from ptxscope.results import KernelRun, ProgramRun
@@ -70,6 +70,7 @@ class Recording:
     todays_tests: tuple[Path, ...] = ()  # in the copy: the files that stood in for its own
     stale: tuple[str, ...] = ()  # sources edited since the code that ran was compiled
     doubts: tuple[Doubt, ...] = ()
+    host_code: frozenset[str] = frozenset()  # if a doubt rests on it
 
     @property
     def failures(self) -> dict[str, str]:
@@ -159,7 +160,10 @@ def _record(side: CommandSide, options: Options, store: Store, other: Recorder |
         _refuse_strays(tree, sources | imported)
         borrowed += _not_in_revision(tree, imported)
     found = Recording(recorder, run, imported, tuple(borrowed), tail, tests)
-    return dataclasses.replace(found, stale=tuple(stale), doubts=tuple(session.doubts))
+    code = host_code.of(session, sources | imported)
+    return dataclasses.replace(
+        found, stale=tuple(stale), doubts=tuple(session.doubts), host_code=code
+    )
 
 
 def _script(command: str, side: CommandSide, folder: Path, session: Session) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator
 
 from ptxscope.host.session import Doubt
 from ptxscope.outputs.labels import CPU, Label
@@ -35,7 +35,7 @@ def observe(runs: Runs, with_endings: bool = True) -> Iterator[Observation]:
             yield Observation(label=Label(caller=each.caller or ""), gap=lack)
     yield from _of_endings(runs.old, runs.new) if with_endings else ()
     yield from _of_faults(runs.old.run.faults, runs.new.run.faults)
-    yield from _of_doubts(runs.old.doubts, runs.new.doubts)
+    yield from _of_doubts(runs.old, runs.new)
 
 
 def _of_endings(old: Recording, new: Recording) -> Iterator[Observation]:
@@ -79,18 +79,30 @@ def _fault(side: FaultSide, message: str, problem: ProgramFault | None = None) -
     )
 
 
-def _key(problem: ProgramFault | Doubt) -> str:
-    """The message, without the places and numbers that an edit elsewhere would move."""
-    return re.sub(r"\S+:\d+|\d+", "", problem.message)
+def _key(problem: ProgramFault) -> str:
+    return _unplaced(problem.message)
 
 
-def _of_doubts(old: Sequence[Doubt], new: Sequence[Doubt]) -> Iterator[Observation]:
-    """Yields a gap for each that the new side has at more places than the old."""
-    before, after = (Counter((_key(e), e.shape) for e in side) for side in (old, new))
-    added = after - before
-    for each in {_key(e): e for e in new if (_key(e), e.shape) in added}.values():
-        remedy = f"{each.remedy}; if it is safe, waive it in `check`"
-        lack = gap("unproven-order", f"on the new side, {each.message}", remedy)
+def _unplaced(words: str) -> str:
+    """Drops the places and numbers that an edit elsewhere would move."""
+    return re.sub(r"\S+:\d+|\d+", "", words)
+
+
+def _of_doubts(old: Recording, new: Recording) -> Iterator[Observation]:
+    """Yields a gap for each that is new, or that rests on host code which has been edited."""
+
+    def key(doubt: Doubt) -> tuple[str, Hashable]:
+        return _unplaced(doubt.topic or doubt.message), doubt.shape
+
+    before, after = (Counter(map(key, side.doubts)) for side in (old, new))
+    is_edited, gaps = old.host_code != new.host_code, {}
+    for each in new.doubts:
+        if not before[key(each)] or (not each.topic and after[key(each)] > before[key(each)]):
+            gaps[key(each)[0]] = each, f"on the new side, {each.message}"
+        elif each.topic and is_edited:
+            gaps.setdefault(key(each)[0], (each, f"the host's code is edited, and {each.message}"))
+    for each, message in gaps.values():
+        lack = gap(each.kind, message, f"{each.remedy}; if it is safe, waive it in `check`")
         yield Observation(label=Label(caller=each.caller), gap=lack)
 
 

@@ -17,10 +17,12 @@ _PLAIN_TYPES = {
 }
 _ENUMERATIONS = dict(re.findall(r"enum class (\w+) : u8 \{(.*?)\}", _TEXT))
 _STRUCTS = dict(re.findall(r"struct (\w+) \{(.*?) \};", _TEXT))
-_CONSTANTS = re.findall(r"\b(k\w+) = (?:u64\{)?(\d+)(?:\} << (\d+))?", _TEXT)
+_CONSTANTS = re.findall(r"\b(k\w+) = (?:u64\{)?(0x[0-9A-F]+|\d+)(?:\} << (\d+))?", _TEXT)
 
 # The constants, under their own names.
-CORE = SimpleNamespace(**{name: int(bits) << int(shift or 0) for name, bits, shift in _CONSTANTS})
+CORE = SimpleNamespace(
+    **{name: int(bits, 0) << int(shift or 0) for name, bits, shift in _CONSTANTS}
+)
 
 
 @functools.cache

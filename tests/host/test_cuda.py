@@ -208,6 +208,7 @@ def test_graphs_overwrites_and_the_hosts_own_memory_need_their_waits_too(part):
         "part of a page": "the host writes byte 0",
         "registered": "the host uses byte 4108",
         "a few bytes": "the host writes byte 20",
+        "on the stack": "the host writes byte 4",
     }
     assert_just_these(faults, "ordering.cu", wanted)
 

@@ -157,6 +157,13 @@ s64 ptxscope_run_written_pages(const Run* run, u64 address, u64* numbers) {
   return total;
 }
 
+s64 ptxscope_run_touched(const Run* run, u64 address, u32 which, u64* bounds) {
+  const std::array sets{&GlobalPage::read, &GlobalPage::written, &GlobalPage::strong};
+  return guarded<s64>(-1, [&] {
+    return copied(run->memory.buffers.at(address).bounds_of(sets.at(which)), bounds);
+  });
+}
+
 int ptxscope_run_read_pages(const Run* run, Device* device, u64 address, const u64* numbers,
                             u64 length, u8* into) {
   return attempt([&] {

@@ -34,7 +34,11 @@ constexpr u32 kSharedRankShift = 24;
 constexpr u32 kSharedVariables = 64;
 constexpr u32 kReservedSharedBytes = 1024;  // at its start, for cooperative groups; they are zeros
 
-enum AllocationFlag : u8 { kReadOnly = 1, kUndefined = 2, kLazy = 4, kPadded = 8 };
+enum AllocationFlag : u8 { kReadOnly = 1, kUndefined = 2, kLazy = 4, kPadded = 8, kPoisoned = 16 };
+
+// The host writes a poisoned allocation unseen, so its bytes are undefined while they hold this.
+// It is a NaN in every float type.
+constexpr u32 kPoison = 0x7FFD7FE5;
 
 // Asks the caller to fill the part of a buffer that holds this address. Gives the number of bytes
 // that it filled, or a negative number if it failed.
@@ -392,6 +396,9 @@ int ptxscope_run_commit(Run* run);
 int ptxscope_run_absorb(Run* run, Run* later);
 // The numbers of the pages that it wrote in one allocation; with null `numbers`, just how many.
 s64 ptxscope_run_written_pages(const Run* run, u64 address, u64* numbers);
+// The offsets at which each stretch of an allocation starts and ends, of the bytes that it read
+// (0), wrote (1), or accessed as atomic or volatile (2); with null `bounds`, just how many offsets.
+s64 ptxscope_run_touched(const Run* run, u64 address, u32 which, u64* bounds);
 // Those pages of an allocation as the run leaves them, each padded to a whole page.
 int ptxscope_run_read_pages(const Run* run, Device* device, u64 address, const u64* numbers,
                             u64 length, u8* into);

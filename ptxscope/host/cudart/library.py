@@ -35,6 +35,7 @@ _HEADERS = {
     Library.BLAS_LT: "cublasLt.h",
 }
 SOURCES = Path(__file__).with_name("client")
+_CLIENT_SOURCES = "client.cpp", "heap.cpp", "imports.cpp", "threads.cpp", "touches.cpp"
 
 
 def folder(included: Sequence[str], fallback: Path) -> Path:
@@ -67,7 +68,8 @@ def _built(sources: Mapping[str, str]) -> dict[str, bytes]:
     with scratch.folder() as place:
         for file, text in sources.items():
             (place / file).write_text(text)
-        link(place, CLIENT_FILE, "client.cpp", "-O1", "-pthread", "-ldl")
+        # It stays loaded, since it redirects other files' calls to itself.
+        link(place, CLIENT_FILE, *_CLIENT_SOURCES, "-O1", "-pthread", "-ldl", "-Wl,-z,nodelete")
         link(place, AUDIT_FILE, "audit.cpp", "-nostdlib", "-ffreestanding", "-fno-stack-protector")
         for file, library in FILES.items():
             # NVIDIA's symbols are versioned by their file's name, but for the driver's.

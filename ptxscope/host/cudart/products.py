@@ -1,7 +1,8 @@
 """Matrix products on device memory, done by NumPy in place of cuBLAS's own kernels."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -61,6 +62,15 @@ class Matrix:
         sizes = (size for size, step in zip(self.shape, self.strides, strict=True) if step)
         return int(math.prod(sizes) * self.dtype.itemsize)
 
+    def lines(self) -> Iterator[int]:
+        """The address of each stretch of adjacent elements."""
+        axes = (
+            range(0, size * step, step) if step > 1 else [0]
+            for size, step in zip(self.shape, self.strides, strict=True)
+        )
+        for offsets in itertools.product(*axes):
+            yield self.address + sum(offsets) * self.dtype.itemsize
+
     def within(self, data: Array) -> Array:
         """Its elements, as a view of the bytes of its span."""
         strides = [each * self.dtype.itemsize for each in self.strides]
@@ -70,7 +80,7 @@ class Matrix:
 def read(memory: CudaMemory, matrix: Matrix) -> Array:
     if not matrix.span:
         return np.zeros(matrix.shape, matrix.dtype)
-    memory.claim(matrix.address, matrix.span, matrix.nbytes, "reads", on_device=True)
+    memory.claim(matrix.address, matrix.span, matrix.nbytes, "reads", True, matrix.lines())
     return matrix.within(memory.read(matrix.address, matrix.span))
 
 
@@ -93,7 +103,7 @@ def _write(memory: CudaMemory, matrix: Matrix, values: Array, unwritten: Array) 
 
     The bytes between its columns keep their values, and stay unwritten if they were.
     """
-    memory.claim(matrix.address, matrix.span, matrix.nbytes, "writes", on_device=True)
+    memory.claim(matrix.address, matrix.span, matrix.nbytes, "writes", True, matrix.lines())
     data = memory.read(matrix.address, matrix.span)
     matrix.within(data)[:] = values
     bits, elements = _masks(memory, matrix)

@@ -75,18 +75,32 @@ def environment(session: Session) -> dict[str, str]:
 def serve(connection: socket.socket, session: Session) -> None:
     with contextlib.closing(CudaProcess(connection)) as process:
         runtime = Runtime(process, session)
+        runtime.serve_nested = functools.partial(_serve_nested, runtime)
         try:
             while True:
                 request = process.next_request()
-                runtime.guard.suspend()
-                result = _answer(runtime, request)
-                runtime.guard.update()
-                process.finish(result)
+                runtime.threads.enter(request)
+                _serve(runtime, request)
         except PtxscopeError as error:
             session.refuse(str(error), runtime.callers.current())
             process.stop()
         except ProgramStopped:
             process.stop()
+
+
+def _serve(runtime: Runtime, request: CudaRequest) -> None:
+    runtime.guard.suspend()
+    result = _answer(runtime, request)
+    runtime.guard.update()
+    runtime.process.finish(result, runtime.guard.is_up)
+
+
+def _serve_nested(runtime: Runtime) -> None:
+    """Answers a call from within a callback, and leaves the outer call as it was."""
+    outer = runtime.call_name, runtime.is_cuda_12, runtime.default_stream
+    runtime.threads.hand_over(request := runtime.process.next_request())
+    _serve(runtime, request)
+    runtime.call_name, runtime.is_cuda_12, runtime.default_stream = outer
 
 
 class _Symbol(NamedTuple):

@@ -11,8 +11,7 @@ from ptxscope.host.launches import HostLaunch
 def run(runtime: Runtime, launch: HostLaunch, given: tuple[views.View, ...]) -> CheckedRun:
     memory = runtime.memory
     launch = dataclasses.replace(launch, host_writes=memory.host_writes, views=given)
-    unwritten = memory.marking_unwritten(launch.parameters)
-    with memory.sharing_registered(), unwritten, views.held_to(memory, given):
+    with memory.sharing_registered(), views.held_to(memory, given):
         early = footprints.before_waiting(memory, launch)
         memory.ordering.keep_unordered_writes()
         outcome = runtime.session.launch(launch)

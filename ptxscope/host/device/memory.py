@@ -5,7 +5,7 @@ import contextlib
 import enum
 import mmap
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,11 +13,14 @@ import numpy as np
 from ptxscope.emulator.device import Allocation, Array, untouched_zeros
 from ptxscope.errors import PtxscopeError
 from ptxscope.host.contents import Content
+from ptxscope.host.device import poison, ranges
+from ptxscope.host.device.accesses import BufferAccess
 from ptxscope.host.device.errors import CudaError, Error, RangeError, require
-from ptxscope.host.device.ordering import BufferAccess, Ordering
-from ptxscope.host.device.poison import Poison
+from ptxscope.host.device.host_arrays import HostArrays
+from ptxscope.host.device.ordering import Ordering
 from ptxscope.host.device.process import MOST_ARENA_BYTES, RAISE_LIMITS, CudaProcess
 from ptxscope.host.launches import HostRead, program_device
+from ptxscope.host.session import Doubt
 
 FIRST_DEVICE_ADDRESS = 1 << 48  # so a host that follows a device pointer crashes, as with a GPU
 _GAP = 1 << 20  # between two blocks of the arena, so that an overrun lands in neither
@@ -46,6 +49,7 @@ class MemoryBlock:
     last_fill: tuple[int, int, bytes] | None = None  # if nothing has written it since
     context: int = 0  # that it ends with, if any
     read_only: Sequence[range] = ()  # offsets
+    own_pages: Array | None = None  # of registered memory: those that are safe to protect
 
     @property
     def address(self) -> int:
@@ -68,7 +72,7 @@ class CudaMemory:
     def __init__(self, process: CudaProcess, capacity: int, ordering: Ordering) -> None:
         self.process, self.capacity, self.ordering = process, capacity, ordering
         self.device = program_device()
-        self._poison = Poison(self.device)
+        self._arrays = HostArrays(process)
         self.used = 0  # of the capacity
         self._registered: list[MemoryBlock] = []
         self._blocks: list[MemoryBlock] = []  # by address
@@ -109,9 +113,12 @@ class CudaMemory:
         overlaps = before and before.address + before.size > address
         require(not overlaps, Error.HOST_MEMORY_ALREADY_REGISTERED)
         allocation = Allocation(name, untouched_zeros(size), address=address, is_padded=True)
-        self.add(MemoryBlock(allocation, MemoryKind.REGISTERED, flags))
+        own = self._arrays.own_pages(address, size)
+        self.add(MemoryBlock(allocation, MemoryKind.REGISTERED, flags, own_pages=own))
 
     def add(self, block: MemoryBlock) -> MemoryBlock:
+        if block.kind in (MemoryKind.PINNED, MemoryKind.MANAGED):
+            poison.fill(block.allocation)
         if block.kind != MemoryKind.RESERVED:
             self.device.add(block.allocation)
         self._count_write(block)  # a graph's block comes back unwritten
@@ -121,8 +128,6 @@ class CudaMemory:
             self.used += block.size
         elif block.kind == MemoryKind.REGISTERED:
             self._registered.append(block)
-        elif block.kind in (MemoryKind.PINNED, MemoryKind.MANAGED):
-            self._poison.fill(block.allocation)
         return block
 
     def _remove(self, block: MemoryBlock) -> None:
@@ -130,7 +135,6 @@ class CudaMemory:
             self.device.remove(block.allocation)
         del self._blocks[bisect.bisect_left(self._blocks, block.address, key=_address)]
         self._starts.pop(block.address, None)
-        self._poison.holders.discard(block.allocation)
         if block.kind in _ON_DEVICE:
             self.used -= block.size
         elif block.kind == MemoryKind.REGISTERED:
@@ -210,17 +214,42 @@ class CudaMemory:
         return None
 
     def claim(
-        self, address: int, span: int, size: int, verb: str, on_device: bool
+        self,
+        address: int,
+        span: int,
+        size: int,
+        verb: str,
+        on_device: bool,
+        rows: Iterable[int] = (),
     ) -> MemoryBlock | None:
-        """Checks a span as `checked` does, and records that queued work uses `size` bytes of it."""
-        block = self.checked(address, span, verb, on_device)
+        """Checks a span as `checked` does, and records that queued work uses `size` bytes of it.
+
+        If it has gaps, `rows` are the addresses of its stretches, which are of one length.
+        """
+        if not (block := self.checked(address, span, verb, on_device)):
+            self._arrays.check(address, span, verb)
         if holder := block or self.registered(address, span):
             start = address - holder.address
             access = BufferAccess(start, start + span, size, verb)
-            self.ordering.touch(holder.allocation, access)
+            if size < span and (starts := np.fromiter(rows, np.int64) - holder.address).size:
+                access = BufferAccess.of(
+                    ranges.covering(starts, starts + size // starts.size), verb
+                )
+            self.touch(holder.allocation, access)
             if holder.read_only and verb == "writes":
                 self._check_writable(holder, access)
         return block
+
+    def touch(self, allocation: Allocation, access: BufferAccess) -> None:
+        """Records an access by the current step."""
+        self.ordering.touch(allocation, access)
+        if self.ordering.session.observer and poison.may_hide(allocation, access):
+            words = (
+                f"zeros are read past the first {poison.MOST_BYTES >> 20} MB of "
+                f"{allocation.label}, where they cannot be told from unwritten memory"
+            )
+            remedy, caller = "run it at a smaller size", self.ordering.caller()
+            self.ordering.session.doubt(Doubt(words, remedy, caller, (), words, "not-run"))
 
     def _check_writable(self, block: MemoryBlock, access: BufferAccess) -> None:
         session, words = self.ordering.session, f"the read-only part of {block.allocation.label}"
@@ -231,7 +260,7 @@ class CudaMemory:
                 session.fault("out-of-bounds", message, self.ordering.caller())
             elif access.may_conflict_with(closed):
                 remedy = "map that part at an address of its own"
-                session.doubt(f"a write may reach {words}", remedy, self.ordering.caller())
+                session.doubt(Doubt(f"a write may reach {words}", remedy, self.ordering.caller()))
 
     def registered(self, address: int, size: int) -> MemoryBlock | None:
         """The registered block that holds all of a range."""
@@ -239,13 +268,6 @@ class CudaMemory:
         if block and block.kind == MemoryKind.REGISTERED:
             return block if address + size <= block.address + block.size else None
         return None
-
-    def marking_unwritten(self, parameters: bytes) -> contextlib.AbstractContextManager[None]:
-        """For a launch, marks what is unwritten in the pinned and managed memory it is given."""
-        if not self._poison.holders:
-            return contextlib.nullcontext()
-        words = memoryview(parameters)[: len(parameters) & -8].cast("Q")
-        return self._poison.marked(e.allocation for e in map(self.holder, words) if e)
 
     def sharing_registered(self) -> contextlib.AbstractContextManager[None]:
         """Copies registered memory in for a launch, and back after it.

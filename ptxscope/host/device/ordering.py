@@ -2,7 +2,7 @@
 
 Each step of a stream has a number, which rises. A clock holds, for each stream, the last step that
 is known to be over. Where CUDA may or may not wait, a wait is assumed, so a race found is real.
-What may or may not be a race is a doubt, which counts against a change that brings it in.
+What may or may not be a race is a doubt, which counts against a change that bears on it.
 """
 
 import contextlib
@@ -15,73 +15,43 @@ from typing import NamedTuple
 import numpy as np
 
 from ptxscope.emulator.device import Allocation, Array
+from ptxscope.host.device import ranges
+from ptxscope.host.device.accesses import AccessLog, BufferAccess, Entry, StreamStep
 from ptxscope.host.device.queues import Clock, CudaStream, NodeType, QueuedWork
-from ptxscope.host.session import Session
+from ptxscope.host.device.threads import HostThreads
+from ptxscope.host.session import Doubt, Session
 
-_MOST_ACCESSES = 64  # that are remembered of one stream, in one allocation
 _ADD_WAIT = "make the later wait for the earlier, as with an event"
-
-
-class BufferAccess(NamedTuple):
-    """An access to some or all of the bytes between two offsets of an allocation."""
-
-    start: int
-    end: int
-    size: int  # in distinct bytes
-    verb: str  # "reads", "writes", "allocates" or "frees"
-    is_atomic: bool = False  # some of them; two such accesses need no order
-    is_fenced: bool = False  # so it may pass a flag from one kernel to another
-    has_exact_ends: bool = True  # its first byte and its last are among them
-    is_done: bool = False  # before it was told of, so what it overwrote is unknown
-    may_signal: bool = False  # the host, which may poll these bytes
-
-    def may_conflict_with(self, other: "BufferAccess") -> bool:
-        is_free = self.verb == other.verb == "reads" or (self.is_atomic and other.is_atomic)
-        return not is_free and self.start < other.end and other.start < self.end
-
-    def conflicts_with(self, other: "BufferAccess") -> bool:
-        return self.may_conflict_with(other) and self.surely_overlaps(other)
-
-    def surely_overlaps(self, other: "BufferAccess") -> bool:
-        """Whether they share an end, or a stretch longer than the gaps that both could leave."""
-        shares_end = self.start == other.start or self.end == other.end
-        if shares_end and all(each.size and each.has_exact_ends for each in (self, other)):
-            return True
-        shared = min(self.end, other.end) - max(self.start, other.start)
-        return shared > sum(each.end - each.start - each.size for each in (self, other))
-
-
-class StreamStep(NamedTuple):
-    stream: CudaStream
-    number: int
-    name: str  # of the kernel or call
-    caller: Callable[[], str]
-    overtaken: range  # the numbers of the earlier kernels of its stream that it may overlap
+_JOIN = "join one thread before the other starts, or give each a buffer of its own"
+WEAK_WAITS = "a callback, a pageable copy, a stream's flag or another thread's wait"
 
 
 class _Overwrite(NamedTuple):
     """A write to bytes that unordered work wrote. It is harmless if it leaves them as they were."""
 
     words: str
-    view: Array
+    data: Array
+    bounds: Array
     before: Array
 
 
 class Ordering:
-    def __init__(self, legacy: CudaStream, session: Session, thread: Callable[[], int]) -> None:
-        self._legacy, self.session, self._thread = legacy, session, thread
+    def __init__(self, legacy: CudaStream, session: Session, threads: HostThreads) -> None:
+        self._legacy, self.session, self.threads = legacy, session, threads
         self._numbers = itertools.count(1)
-        self._host: Clock = {}
-        self._settled: Clock = {}  # by waits that CUDA promises, made by the stream's own threads
+        self._host: Clock = {}  # by any thread's waits, whether or not CUDA promises them
+        self._settled: Clock = {}  # known to every thread
+        self._unguarded: Clock = {}  # the main thread gave that work, and has waited for it
         self._blocking: Clock = {}  # all that the legacy stream waits for
         self._everything: Clock = {}
         self._step: StreamStep | None = None
+        self._author = 0  # its thread, if another thread could race with that
         self._overwrites: list[_Overwrite] = []  # by that step
-        self._kept: dict[tuple[Allocation, BufferAccess], Array] = {}  # as that step found them
-        self.touched: set[Allocation] = set()  # since the host's guard last looked
-        self._accesses = weakref.WeakKeyDictionary[
-            Allocation, dict[CudaStream, dict[BufferAccess, StreamStep]]
-        ]()
+        self._kept: dict[tuple[Allocation, BufferAccess], tuple[StreamStep, Array]] = {}
+        self.touched: list[tuple[Allocation, Entry]] = []  # since the host's guard last looked
+        self.waits = 0  # rises when a thread learns that more is over
+        self._accesses = weakref.WeakKeyDictionary[Allocation, dict[CudaStream, AccessLog]]()
+        self._by_thread = weakref.WeakKeyDictionary[Allocation, dict[int, AccessLog]]()
 
     def clock_of(self, stream: CudaStream) -> Clock:
         """Returns what is known to be over before a stream's next step starts."""
@@ -89,16 +59,37 @@ class Ordering:
         return self._joined(stream.clock, implied if stream.is_blocking else {})
 
     def follow(self, stream: CudaStream, clock: Clock) -> None:
-        stream.clock, stream.last_kernels = self._joined(self.clock_of(stream), clock), range(0)
+        stream.clock = self._joined(self.clock_of(stream), clock, self.threads.current.known)
+        stream.last_kernels = range(0)
         if stream.is_blocking:
             self._blocking = self._joined(self._blocking, stream.clock)
 
     def host_waits(self, clock: Clock | None = None, is_promised: bool = True) -> None:
-        """Records that the host has waited for this clock, or by default for the whole device."""
-        for stream, number in self._joined(self._everything if clock is None else clock).items():
+        """Records that a thread has waited for this clock, or by default for the whole device."""
+        threads, thread = self.threads, self.threads.current
+        if not (clock := self._joined(self._everything if clock is None else clock)):
+            return
+        for stream, number in clock.items():
             self._host[stream] = max(number, self._host.get(stream, 0))
-            if is_promised and self._thread() in stream.threads:
-                self._settled[stream] = number
+        self._kept = {key: each for key, each in self._kept.items() if not self.is_over(each[0])}
+        if is_promised:
+            self.waits += 1
+            thread.known = self._joined(thread.known, clock)
+            for stream, number in thread.known.items():
+                if threads.is_alone if threads.are_followed else threads.number in stream.threads:
+                    self._settled[stream] = number
+                    self._unguarded.pop(stream, None)
+                elif threads.is_main and threads.number in stream.threads:
+                    self._unguarded[stream] = number
+
+    def is_over(self, step: StreamStep) -> bool:
+        """Whether any thread may have waited for it."""
+        return step.number <= self._host.get(step.stream, 0)
+
+    def is_known(self, step: StreamStep) -> bool:
+        """Whether the thread in hand can be sure that it is over."""
+        clocks = self._settled, self.threads.current.known
+        return any(step.number <= clock.get(step.stream, 0) for clock in clocks)
 
     def _joined(self, *clocks: Clock) -> Clock:
         """Merges clocks, less what is settled, since all later work follows that."""
@@ -120,40 +111,53 @@ class Ordering:
         self, stream: CudaStream, work: QueuedWork, name: str, caller: Callable[[], str]
     ) -> Iterator[None]:
         number, overtaken = next(self._numbers), stream.last_kernels if work.is_early else range(0)
-        stream.threads.add(self._thread())
+        threads = self.threads
+        stream.threads.add(threads.number)
+        threads.current.seen[threads.number] = number
+        # Only a review reads doubts. Any thread may be the one to tell of PyTorch's operations.
+        may_race = self.session.observer and work.type != NodeType.HOST
+        self._author = (
+            threads.number if may_race and not (threads.is_alone or threads.is_proxy) else 0
+        )
         self.follow(stream, {stream: number})
         self._everything = self._joined(self._everything, {stream: number})
         stream.last_kernels = range(number, number + (work.type == NodeType.KERNEL))
-        outer, self._step = self._step, StreamStep(stream, number, name, caller, overtaken)
+        outer, self._step = (
+            self._step,
+            StreamStep(stream, number, name, caller, overtaken, stream.clock),
+        )
         try:
             yield
-            for words, view, before in self._overwrites:
-                if np.array_equal(view, before):
+            for words, data, bounds, before in self._overwrites:
+                if np.array_equal(data[ranges.index(bounds)], before):
                     self.session.note(f"{caller()}: {words}")
-                    self.session.doubt(f"{words}; here both write the same", _ADD_WAIT, caller())
+                    self.session.doubt(
+                        Doubt(f"{words}; here both write the same", _ADD_WAIT, caller())
+                    )
                 else:
                     self.session.fault("race", f"race: {words}", caller())
         finally:
-            self._step, self._overwrites, self._kept = outer, [], {}
+            self._step, self._overwrites = outer, []
 
     def keep_unordered_writes(self) -> None:
         """Copies what unordered work wrote, before a kernel whose writes are not yet known."""
         step = self._step
         assert step
-        if not self.may_overtake and all(
-            number <= step.stream.clock.get(stream, 0) or number <= self._host.get(stream, 0)
+        followed = step.stream.clock | ({step.stream: 0} if self.may_overtake else {})
+        if all(
+            number <= followed.get(stream, 0) or number <= self._host.get(stream, 0)
             for stream, number in self._everything.items()
         ):
             return
-        for allocation in list(self._accesses):
-            for access, earlier in self.unfinished(allocation):
-                is_followed = earlier.number <= step.stream.clock.get(earlier.stream, 0)
-                if access.verb == "writes" and (
-                    not is_followed or earlier.number in step.overtaken
-                ):
-                    self._kept[allocation, access] = allocation.data[
-                        access.start : access.end
-                    ].copy()
+        for allocation, by_stream in list(self._accesses.items()):
+            for stream, log in by_stream.items():
+                if log.latest <= max(followed.get(stream, 0), log.copied):
+                    continue
+                for access, earlier in log.since(max(self._host.get(stream, 0), log.copied)):
+                    if access.verb == "writes":
+                        written = allocation.data[ranges.index(access.bounds)].copy()
+                        self._kept[allocation, access] = earlier, written
+                log.copied = log.latest
 
     def caller(self) -> str:
         """Returns the line that queued the current step."""
@@ -164,31 +168,57 @@ class Ordering:
         """Records an access by the current step, and reports its races."""
         step = self._step
         assert step
-        by_stream = self._accesses.setdefault(allocation, defaultdict(dict))
-        self.touched.add(allocation)
+        by_stream = self._accesses.setdefault(allocation, defaultdict(AccessLog))
+        self.touched.append((allocation, (access, step)))
         doubted = None
-        for other, earlier in self._unordered(step, by_stream):
-            if access.is_fenced and other.is_fenced:
-                step.stream.clock = self._joined(
-                    step.stream.clock, {earlier.stream: earlier.number}
-                )
+        for other, earlier in self._unordered(step, access, by_stream):
+            if access.is_fenced and other.is_fenced and access.may_overlap(other):
+                clock = self._joined(step.stream.clock, {earlier.stream: earlier.number})
+                step.stream.clock, doubted = clock, doubted or (other, earlier)
             elif access.may_conflict_with(other):
-                is_over = earlier.number <= self._host.get(earlier.stream, 0)
+                is_over = self.is_over(earlier)
                 if not is_over and access.surely_overlaps(other):
                     self._report(allocation, access, other, earlier)
-                elif not is_over or self._thread() in earlier.stream.threads:
+                elif (
+                    not is_over
+                    or self.threads.are_followed
+                    or self.threads.number in earlier.stream.threads
+                ):
                     doubted = doubted or (other, earlier)
         if doubted:
             self._doubt(allocation, access, *doubted)
-        own = by_stream[step.stream]
-        own.pop(access, None)
-        own[access] = step
-        if len(own) > _MOST_ACCESSES:
-            del own[next(iter(own))]
+        by_stream[step.stream].add(access, step, self._settled.get(step.stream, 0))
+        if self._author:
+            self._check_threads(allocation, access, step)
+
+    def _check_threads(
+        self, allocation: Allocation, access: BufferAccess, step: StreamStep
+    ) -> None:
+        """Whatever their streams, two threads may queue their work in the other order."""
+        by_thread = self._by_thread.setdefault(allocation, defaultdict(AccessLog))
+        seen = self.threads.current.seen
+        for thread, log in by_thread.items():
+            for other, earlier in log.since(seen.get(thread, 0), access.start, access.end):
+                if access.may_conflict_with(other):
+                    words = (
+                        f"{step.name} {access.verb} bytes of {allocation.label} that "
+                        f"{earlier.name} ({earlier.caller()}) {other.verb} for another thread, "
+                        "and neither thread starts or joins the other between them"
+                    )
+                    self.doubt_of_host(words, _JOIN, step.caller(), allocation)
+                    break
+        by_thread[self._author].add(access, step)
+
+    def doubt_of_host(
+        self, words: str, remedy: str, caller: str, allocation: Allocation, protocol: int = 0
+    ) -> None:
+        """Records an order that rests on the host's own code, such as on a lock or a poll."""
+        topic = f"{allocation.label}: {remedy}"
+        self.session.doubt(Doubt(words, remedy, caller, protocol, topic))
 
     def inherit(self, allocation: Allocation, access: BufferAccess, step: StreamStep) -> None:
         """Makes a new allocation inherit an earlier step's use of its bytes."""
-        self._accesses.setdefault(allocation, defaultdict(dict))[step.stream][access] = step
+        self._accesses.setdefault(allocation, defaultdict(AccessLog))[step.stream].add(access, step)
 
     @property
     def may_overtake(self) -> bool:
@@ -206,34 +236,38 @@ class Ordering:
     def touch_early(self, allocation: Allocation, access: BufferAccess) -> None:
         """Reports the races of an access that the current kernel makes before its wait."""
         assert self._step
-        for other, earlier in self._accesses.get(allocation, {}).get(self.stream, {}).items():
-            is_over = earlier.number <= self._host.get(self.stream, 0)
-            if is_over or earlier.number not in self._step.overtaken:
+        if not (log := self._accesses.get(allocation, {}).get(self.stream)):
+            return
+        for other, earlier in log.since(self._host.get(self.stream, 0), access.start, access.end):
+            if earlier.number not in self._step.overtaken:
                 continue
             if access.conflicts_with(other):
                 self._report(allocation, access, other, earlier)
             elif access.may_conflict_with(other):
                 self._doubt(allocation, access, other, earlier)
 
-    def unfinished(self, allocation: Allocation) -> Iterator[tuple[BufferAccess, StreamStep]]:
-        """The accesses that the host has not waited for."""
-        for stream, accesses in self._accesses.get(allocation, {}).items():
-            over = self._host.get(stream, 0)
-            yield from ((access, step) for access, step in accesses.items() if step.number > over)
+    def unfinished(self, allocation: Allocation) -> Iterator[Entry]:
+        """The accesses that no thread has waited for, each stream's latest first."""
+        for stream, log in self._accesses.get(allocation, {}).items():
+            yield from log.since(self._host.get(stream, 0))
+
+    def guarded(self, allocation: Allocation, *span: int) -> Iterator[Entry]:
+        """The accesses that a thread may be unsure of, between any offsets that are given."""
+        for stream, log in self._accesses.get(allocation, {}).items():
+            yield from log.since(self._unguarded.get(stream) or self._settled.get(stream, 0), *span)
 
     def _unordered(
-        self, step: StreamStep, by_stream: dict[CudaStream, dict[BufferAccess, StreamStep]]
-    ) -> Iterator[tuple[BufferAccess, StreamStep]]:
+        self, step: StreamStep, access: BufferAccess, by_stream: dict[CudaStream, AccessLog]
+    ) -> Iterator[Entry]:
         """The latest of each stream first. Forgets the streams that are settled."""
-        for stream, accesses in list(by_stream.items()):
-            if stream not in self._everything:
+        for stream, log in list(by_stream.items()):
+            if log.latest <= (settled := self._settled.get(stream, 0)):
                 del by_stream[stream]
                 continue
-            for access, earlier in reversed(accesses.items()):
-                over = max(self._settled.get(stream, 0), step.stream.clock.get(stream, 0))
-                if earlier.number <= over:
-                    break
-                yield access, earlier
+            over = max(settled, step.stream.clock.get(stream, 0))
+            for other, earlier in log.since(over, access.start, access.end):
+                if earlier.number > step.stream.clock.get(stream, 0):  # which a flag may advance
+                    yield other, earlier
 
     def _doubt(
         self, allocation: Allocation, access: BufferAccess, other: BufferAccess, earlier: StreamStep
@@ -242,14 +276,18 @@ class Ordering:
         assert step
         if not self.session.observer:  # only a review reads it, and finding lines is slow
             return
-        why, shape = "nothing makes it wait", tuple[int, ...]((*access[:3], *other[:3]))
-        if earlier.number <= self._host.get(earlier.stream, 0):
-            why, shape = "only a callback, a pageable copy or another thread's wait is between", ()
         words = (
             f"{step.name} {access.verb} a stretch of {allocation.label} in which "
-            f"{earlier.name} ({earlier.caller()}) {other.verb}, and {why}"
+            f"{earlier.name} ({earlier.caller()}) {other.verb}, and "
         )
-        self.session.doubt(words, _ADD_WAIT, step.caller(), shape)
+        if self.is_over(earlier):
+            words += f"only {WEAK_WAITS} is between"
+            return self.doubt_of_host(words, _ADD_WAIT, step.caller(), allocation)
+        shape = tuple[int, ...]((*access[:3], *other[:3]))
+        if is_flag := access.is_fenced and other.is_fenced:
+            shape = access.protocol, other.protocol
+        words += "only a flag may make it wait" if is_flag else "nothing makes it wait"
+        self.session.doubt(Doubt(words, _ADD_WAIT, step.caller(), shape))
 
     def _report(
         self, allocation: Allocation, access: BufferAccess, other: BufferAccess, earlier: StreamStep
@@ -267,9 +305,12 @@ class Ordering:
             f"{earlier.name} ({earlier.caller()}) {other.verb} {why}"
         )
         if access.verb == other.verb == "writes" and not access.is_done:
-            start, end = max(access.start, other.start), min(access.end, other.end)
-            view, kept = allocation.data[start:end], self._kept.get((allocation, other))
-            before = view.copy() if kept is None else kept[start - other.start : end - other.start]
-            self._overwrites.append(_Overwrite(words, view, before))
+            shared, data = ranges.common(access.bounds, other.bounds), allocation.data
+            before = data[ranges.index(shared)].copy()
+            if (kept := self._kept.get((allocation, other))) and kept[0].number == earlier.number:
+                span = np.zeros(other.end - other.start, np.uint8)
+                span[ranges.index(other.bounds - other.start)] = kept[1]
+                before = span[ranges.index(shared - other.start)]
+            self._overwrites.append(_Overwrite(words, data, shared, before))
         else:
             self.session.fault("race", f"race: {words}", step.caller())

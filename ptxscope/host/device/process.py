@@ -14,7 +14,7 @@ import os
 import resource
 import socket
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -32,17 +32,21 @@ _LEAST_ARENA_BYTES = 1 << 23
 _MOST_RESERVED_BYTES = 1 << 28  # for the window and the constants
 _ARENA_SHARE = 8  # of a limited address space; the rest is for device memory and other processes
 _MOST_COMMANDS = 64  # sent before their answers are read, which must fit in the socket's buffer
-_REQUEST, _ORDER = struct.Struct("6Q"), struct.Struct("5Q")
+_REQUEST, _ORDER = struct.Struct("7Q"), struct.Struct("5Q")
+_TRIPLE = struct.Struct("3Q")
+_NESTED_CALL = 0x9E3779B97F4A7C15  # in place of a callback's answer
 
 
 class _Command(enum.IntEnum):
-    FINISH, READ, WRITE, MEASURE, INVOKE, TRACE, PRINT, LOCATE, PROTECT, STOP = range(10)
+    FINISH, READ, WRITE, MEASURE, INVOKE, TRACE, PRINT, LOCATE, PROTECT = range(9)
+    PLACE, CALL_BACK, STOP = range(9, 12)
 
 
 class CudaRequest(NamedTuple):
     thread: int
     name: str
     arguments: bytes
+    handovers: Sequence[tuple[int, ...]]  # since the last request; see threads.py
 
 
 class Frame(NamedTuple):
@@ -74,9 +78,9 @@ class CudaProcess:
         self._mapping.madvise(mmap.MADV_DONTDUMP)
         self.arena = np.frombuffer(self._mapping, np.uint8)
         self.blocks = range(min(size // 4, _MOST_RESERVED_BYTES), size)  # the offsets to hand out
-        self.arena_address, self._pid = self._words(2)
-        self.program = Path(os.path.realpath(f"/proc/{self._pid}/exe"))
-        self.folder = Path(f"/proc/{self._pid}/cwd")
+        self.arena_address, self.pid, self.is_python = self._words(3)
+        self.program = Path(os.path.realpath(f"/proc/{self.pid}/exe"))
+        self.folder = Path(f"/proc/{self.pid}/cwd")
         self.test = ""  # pytest's, when the stack was last asked for or the backend last said
         self._constants_end = WINDOW_BYTES
         self.caller = ""  # of its latest call, where PyTorch's backend says
@@ -94,14 +98,17 @@ class CudaProcess:
 
     def next_request(self) -> CudaRequest:
         header = _REQUEST.unpack(self._receive(_REQUEST.size))
-        thread, name_bytes, argument_bytes, trace_bytes, self._enclosed_at, enclosed_bytes = header
+        thread, name_bytes, argument_bytes, trace_bytes, self._enclosed_at, enclosed, logged = (
+            header
+        )
         body = self._receive((end := name_bytes + argument_bytes) + trace_bytes)
-        self._enclosed = self._mapping[:enclosed_bytes]
+        self._enclosed = self._mapping[:enclosed]
         self._trace, self._stack = body[end:], None
-        return CudaRequest(thread, body[:name_bytes].decode(), body[name_bytes:end])
+        handovers = list(_TRIPLE.iter_unpack(self._receive(logged))) if logged else ()
+        return CudaRequest(thread, body[:name_bytes].decode(), body[name_bytes:end], handovers)
 
-    def finish(self, result: int) -> None:
-        self._socket.sendall(_packed(_Command.FINISH, result, self._stack is not None))
+    def finish(self, result: int, is_guarded: bool) -> None:
+        self._socket.sendall(_packed(_Command.FINISH, result, self._stack is not None, is_guarded))
 
     def stop(self) -> None:
         """Ends the process, with status 2."""
@@ -177,6 +184,34 @@ class CudaProcess:
     def invoke(self, function: int, *arguments: int) -> int:
         return self._ask(_Command.INVOKE, function, *arguments)
 
+    def call_back(self, serve: Callable[[], None], function: int, *arguments: int) -> None:
+        """Invokes a stream's callback. `serve` answers each call that the guard makes meanwhile."""
+        outer = self._trace, self._stack
+        answer = self._ask(_Command.CALL_BACK, function, *arguments)
+        while answer == _NESTED_CALL:
+            serve()
+            (answer,) = self._words(1)
+        (self._trace, self._stack), self._enclosed = outer, b""
+
+    def place_of(self, address: int) -> tuple[int, int, int, Path | None]:
+        """The start, size and room of a block of the heap; or a file's base, zeros and the file."""
+        said = self._mapping[: self._ask(_Command.PLACE, address, WINDOW_BYTES)]
+        start, size, room = _TRIPLE.unpack_from(said)
+        name = os.fsdecode(said[_TRIPLE.size :])
+        return start, size, room, self.folder / (name.strip() or self.program) if name else None
+
+    def thread_count(self) -> int:
+        try:
+            return os.stat(f"/proc/{self.pid}/task").st_nlink - 2
+        except OSError:
+            raise EOFError from None
+
+    def thread_name(self, thread: int) -> str:
+        try:
+            return Path(f"/proc/{self.pid}/task/{thread}/comm").read_text(errors="replace")
+        except OSError:
+            raise EOFError from None
+
     def locate(self, file: int, name: int) -> int:
         """The address of a library's function, or 0. Both are strings in the process."""
         return self._ask(_Command.LOCATE, file, name)
@@ -212,13 +247,13 @@ class CudaProcess:
 
     def library_folders(self) -> list[Path]:
         """Returns the folders of the LD_LIBRARY_PATH that the process started with."""
-        variables = os.fsdecode(Path(f"/proc/{self._pid}/environ").read_bytes()).split("\0")
+        variables = os.fsdecode(Path(f"/proc/{self.pid}/environ").read_bytes()).split("\0")
         listed = dict(each.partition("=")[::2] for each in variables).get("LD_LIBRARY_PATH", "")
         return [self.folder / each for each in listed.split(":") if each]
 
     def file_at(self, address: int) -> Path:
         """The program or library that is mapped there."""
-        for line in Path(f"/proc/{self._pid}/maps").read_bytes().splitlines():
+        for line in Path(f"/proc/{self.pid}/maps").read_bytes().splitlines():
             stretch, *_, file = line.split(maxsplit=5)
             start, end = (int(each, 16) for each in stretch.split(b"-"))
             if start <= address < end and file.startswith(b"/"):
@@ -237,7 +272,7 @@ class CudaProcess:
         self._mapping.move(target, source, size)
 
     def _ask(self, command: _Command, *operands: int) -> int:
-        if command in (_Command.WRITE, _Command.INVOKE):
+        if command in (_Command.WRITE, _Command.INVOKE, _Command.CALL_BACK):
             self._enclosed = b""
         self._socket.sendall(_packed(command, *operands))
         return self._words(1)[0]

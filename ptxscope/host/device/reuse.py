@@ -9,7 +9,8 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from ptxscope.emulator.device import Allocation
-from ptxscope.host.device.ordering import BufferAccess, Ordering, StreamStep
+from ptxscope.host.device.accesses import BufferAccess, StreamStep
+from ptxscope.host.device.ordering import Ordering
 from ptxscope.host.device.queues import CudaStream
 
 _MOST_FREED = 64
@@ -35,7 +36,7 @@ class Reuse:
 
     def free(self, allocation: Allocation, tick: int) -> None:
         home = self._homes.get(allocation, self._legacy)
-        last = {step.stream: step for _, step in self._ordering.unfinished(allocation)}
+        last = {step.stream: step for _, step in [*self._ordering.unfinished(allocation)][::-1]}
         last.pop(home, None)
         for clock in map(self._ordering.clock_of, self._recorded.pop(allocation, ())):
             last = {own: step for own, step in last.items() if step.number > clock.get(own, 0)}

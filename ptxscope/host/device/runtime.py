@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -23,6 +24,7 @@ from ptxscope.host.device.queues import (
     StreamCapture,
 )
 from ptxscope.host.device.reuse import Reuse
+from ptxscope.host.device.threads import HostThreads
 from ptxscope.host.device.views import TakenViews
 from ptxscope.host.session import Session
 from ptxscope.inputs import names
@@ -46,7 +48,8 @@ class Runtime:
         self.process, self.session = process, session
         self.gpu = properties.EmulatedGpu(session.device, session.arch)
         self._legacy = CudaStream()
-        self.ordering = Ordering(self._legacy, session, lambda: self.thread_id)
+        self.threads = HostThreads(process)
+        self.ordering = Ordering(self._legacy, session, self.threads)
         self.memory = CudaMemory(process, self.gpu.memory_bytes, self.ordering)
         self.guard = HostGuard(self.memory)
         self.modules = Modules(self.memory, session)
@@ -58,6 +61,7 @@ class Runtime:
         self.settings: dict[object, int] = {}  # what a program sets only to read it back
         self.crash: Error | None = None  # of a kernel
         self.has_seen_crash = False  # which the host learns of only when it waits
+        self.serve_nested: Callable[[], None] = lambda: None  # a call from within a callback
         # Of the call in hand:
         self.call_name = ""
         self.is_cuda_12 = False

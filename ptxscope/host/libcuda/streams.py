@@ -105,7 +105,8 @@ def write_value(runtime: Runtime, stream: int, address: int, value: int) -> None
     def run() -> None:
         memory.checked(address, size, "writes", on_device=True)
         memory.write(address, np.frombuffer(value.to_bytes(8, "little")[:size], np.uint8))
-        runtime.ordering.host_waits(runtime.ordering.stream.clock)  # anything may wait for it
+        # Anything may wait for it.
+        runtime.ordering.host_waits(runtime.ordering.stream.clock, is_promised=False)
 
     runtime.enqueue(stream, QueuedWork(NodeType.MEMSET, run))
 
@@ -125,6 +126,6 @@ def wait_for_value(runtime: Runtime, stream: int, address: int, value: int, flag
         }
         if not holds[flags & 3]:
             raise lacking(f"{name} for a value that is written only later")
-        runtime.ordering.host_waits()  # nothing says whose write it was
+        runtime.ordering.host_waits(is_promised=False)  # nothing says whose write it was
 
     runtime.enqueue(stream, QueuedWork(NodeType.WAIT_EVENT, run))

@@ -8,8 +8,8 @@ import numpy as np
 from ptxscope.host.contents import Content
 from ptxscope.host.cudart.calls import call
 from ptxscope.host.device import arguments
+from ptxscope.host.device.accesses import BufferAccess
 from ptxscope.host.device.memory import CudaMemory, MemoryBlock, MemoryKind
-from ptxscope.host.device.ordering import BufferAccess
 from ptxscope.host.device.queues import NodeType, QueuedWork
 from ptxscope.host.device.runtime import LEGACY_STREAM, Runtime
 from ptxscope.host.launches import HostRead

@@ -106,6 +106,7 @@ void host_races() {
 
 void apart() {
   const cudaStream_t streams[] = {a, b};
+  OK(cudaMemset(pinned, 0, kBytes));
   for (int n = 0; n < 2; ++n) {
     const int at = n * kCount / 2;
     OK(cudaMemcpyAsync(first + at, pinned + at, kBytes / 2, cudaMemcpyDefault, streams[n]));
@@ -218,9 +219,9 @@ void host_memory(bool waits) {
   alignas(4096) static int own[4 * page];
   int *registered = own + 8, *device;
   OK(cudaMalloc(&device, bytes) || cudaHostRegister(registered, bytes, 0));
-  OK(cudaMemcpyAsync(device, registered, bytes, cudaMemcpyDefault, a));  // part of a page
+  OK(cudaMemcpyAsync(device, registered, bytes, cudaMemcpyDefault, a));
   OK(waits && cudaStreamSynchronize(a));
-  own[0] = ++registered[0];
+  own[0] = ++registered[0];  // part of a page
   OK(cudaStreamSynchronize(a));
   produce<<<1, page, 0, a>>>(device + page);
   OK(cudaMemcpyAsync(registered, device, bytes, cudaMemcpyDefault, a));
@@ -228,9 +229,14 @@ void host_memory(bool waits) {
   OK(cudaMemcpyAsync(registered, device, bytes, cudaMemcpyDefault, a));
   OK(waits && cudaStreamSynchronize(a));
   EXPECT(registered[page + 3] == 3);                                // registered
-  OK(cudaMemcpyAsync(first, pinned + 4, 8, cudaMemcpyDefault, a));  // a few bytes
-  ++pinned[waits ? 6 : 5];
-  OK(cudaDeviceSynchronize());
+  OK(cudaMemcpyAsync(first, pinned + 4, 8, cudaMemcpyDefault, a));
+  ++pinned[waits ? 6 : 5];  // a few bytes
+  int few[2]{};
+  OK(cudaHostRegister(few, sizeof few, 0));
+  OK(cudaMemcpyAsync(first, few, sizeof few, cudaMemcpyDefault, a));  // on the stack
+  OK(waits && cudaStreamSynchronize(a));
+  ++*(volatile int*)&few[1];
+  OK(cudaHostUnregister(few));
 }
 
 void subtly_ordered() { graph(true), overwrites(0), columns(1), host_memory(true); }

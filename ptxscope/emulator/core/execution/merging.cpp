@@ -95,6 +95,7 @@ void Memory::absorb(Memory& later, const Program& program) {
       replay(*page, program, own->data);
       own->read.add(page->read);
       own->written.add(page->written);
+      own->strong.add(page->strong);
     }
     ours.is_only_updated = ours.is_only_updated && theirs.is_only_updated;
     ours.is_strong = ours.is_strong || theirs.is_strong;

@@ -18,7 +18,38 @@ void for_pages(u64 offset, u64 length, Visit visit) {
 
 }  // namespace
 
+// Data may match by chance. So half a word counts only at an edge, where whole words of poison or
+// the allocation's bounds begin; and so does one word alone, unless the allocation is small.
+std::vector<u8> Allocation::poisoned(u64 page) const {
+  constexpr u64 kSmallBytes = 1 << 20;
+  constexpr std::array<u16, 2> kHalves{u16(kPoison), u16(kPoison >> 16)};
+  const u64 start = page << kPageShift;
+  const u64 end = start + bytes_in(page) / 2 * 2;
+  auto matches = [&](u64 at) { return load<u16>(data + at) == kHalves[at / 2 % 2]; };
+  u32 any = 0;
+  for (u64 at = start; at < end; at += 2) {
+    any |= u32(load<u16>(data + at) == kHalves[0]) | u32(load<u16>(data + at) == kHalves[1]);
+  }
+  if (any == 0) return {};
+  // An offset before the start wraps round.
+  auto is_edge = [&](u64 word) {
+    return size < 4 || word > size - 4 || load<u32>(data + word) == kPoison;
+  };
+  std::vector<u8> bits(bytes_in(page));
+  bool is_found = false;
+  for (u64 at = start; at < end; at += 2) {
+    if (!matches(at)) continue;
+    const u64 word = at & ~u64{3};
+    const bool holds = is_edge(word) ? size <= kSmallBytes || is_edge(word - 4) || is_edge(word + 4)
+                                     : is_edge(at == word ? word - 4 : word + 4);
+    if (holds) store<u16>(&bits[at - start], 0xffff);
+    is_found = is_found || holds;
+  }
+  return is_found ? bits : std::vector<u8>();
+}
+
 std::vector<u8> Allocation::undefined(u64 page) const {
+  if (is(kPoisoned)) return poisoned(page);
   const auto found = undefined_.find(page);
   if (found != undefined_.end()) return found->second;
   std::vector<u8> bits(is(kUndefined) ? bytes_in(page) : 0, 0xff);
@@ -26,11 +57,13 @@ std::vector<u8> Allocation::undefined(u64 page) const {
 }
 
 bool Allocation::has_undefined(u64 page) const {
+  if (is(kPoisoned)) return !poisoned(page).empty();
   const auto found = undefined_.find(page);
   return found == undefined_.end() ? is(kUndefined) : !found->second.empty();
 }
 
 void Allocation::set_undefined(u64 page, std::vector<u8> bits) {
+  if (is(kPoisoned)) return;
   u8 any = 0;
   for (const u8 each : bits) any |= each;
   if (any == 0 && !is(kUndefined)) {
@@ -49,6 +82,7 @@ void Allocation::read_undefined(u64 offset, u64 length, u8* bits) const {
 }
 
 void Allocation::write_undefined(u64 offset, u64 length, const u8* bits) {
+  if (is(kPoisoned)) return;
   if (bits == nullptr && length == size) {
     flags &= ~kUndefined;
     undefined_.clear();

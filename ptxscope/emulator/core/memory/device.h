@@ -43,6 +43,8 @@ class Allocation {
   const u8* viewed = nullptr;
 
  private:
+  [[nodiscard]] std::vector<u8> poisoned(u64 page) const;
+
   std::unordered_map<u64, std::vector<u8>> undefined_;  // the pages that differ from `flags`
 };
 

@@ -1,5 +1,6 @@
 #include "memory/memory.h"
 
+#include <algorithm>
 #include <new>
 
 namespace ptxscope {
@@ -70,6 +71,31 @@ Buffer::Buffer(std::shared_ptr<Allocation> whole)
                 std::calloc((allocation->size >> kPageShift) + 1, sizeof(void*))),
             &std::free) {
   if (!table) throw std::bad_alloc();
+}
+
+std::vector<u64> Buffer::bounds_of(ByteSet GlobalPage::* set) const {
+  std::vector<const GlobalPage*> sorted;
+  for (const auto& page : pages) {
+    if (((*page).*set).size != 0) sorted.push_back(page.get());
+  }
+  std::ranges::sort(sorted, {}, &Page::address);
+  std::vector<u64> bounds;
+  auto toggle = [&](u64 at) {
+    !bounds.empty() && bounds.back() == at ? bounds.pop_back() : bounds.push_back(at);
+  };
+  for (const GlobalPage* page : sorted) {
+    u64 at = page->address - allocation->address;
+    u64 carry = 0;
+    for (const u64 word : (page->*set).words) {
+      for (u64 edges = word ^ (word << 1 | carry); edges != 0; edges &= edges - 1) {
+        toggle(at + __builtin_ctzll(edges));
+      }
+      carry = word >> (ByteSet::kWordBits - 1);
+      at += ByteSet::kWordBits;
+    }
+    if (carry != 0) toggle(at);
+  }
+  return bounds;
 }
 
 void Memory::reserve(u64 bytes) {

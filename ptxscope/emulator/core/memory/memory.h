@@ -109,6 +109,7 @@ constexpr u32 kUpdatesInSheet = 64;
 
 struct GlobalPage : Page {
   ByteSet read, written;
+  ByteSet strong;                     // accessed as atomic or volatile
   std::vector<LoggedUpdate*> sheets;  // of the log, in the arena
   u64 updates = 0;
 };
@@ -121,6 +122,9 @@ struct Destroy {
 // An allocation that the run has touched.
 struct Buffer {
   explicit Buffer(std::shared_ptr<Allocation> whole);
+
+  // The offsets at which each stretch of one set of its bytes starts and ends.
+  [[nodiscard]] std::vector<u64> bounds_of(ByteSet GlobalPage::* set) const;
 
   std::shared_ptr<Allocation> allocation;
   // By number. It comes from calloc, so the part for untouched pages takes no memory.

@@ -4,7 +4,9 @@ from ptxscope.host.cudart.api.devices import require_device
 from ptxscope.host.cudart.calls import Int, call, hints, lacking
 from ptxscope.host.cudart.structures import Extent, PitchedPointer, PointerAttributes
 from ptxscope.host.device.errors import CudaError, Error, require
+from ptxscope.host.device.guard import HostTouch
 from ptxscope.host.device.memory import MemoryBlock, MemoryKind
+from ptxscope.host.device.process import MOST_ARENA_BYTES
 from ptxscope.host.device.properties import PITCH_ALIGNMENT
 from ptxscope.host.device.queues import NodeType, QueuedWork
 from ptxscope.host.device.runtime import Runtime
@@ -244,5 +246,18 @@ def room(runtime: Runtime, free: int, total: int) -> None:
 
 
 @call("ptxscopeTouch", needs_context=False)
-def touch(runtime: Runtime, address: int) -> None:
-    runtime.guard.report(address, runtime.callers.current())
+def touch(
+    runtime: Runtime, address: int, least: int, most: int, writes: int, is_tired: int, result: int
+) -> int:
+    made = HostTouch(address, least, most, bool(writes), runtime.callers.lazily())
+    protection, closed = runtime.guard.answer(made, bool(is_tired))
+    runtime.process.write(result, closed)
+    return protection
+
+
+@call("ptxscopeSystemCall", needs_context=False)
+def system_call(runtime: Runtime, address: int, size: int, writes: int) -> None:
+    size = min(size, MOST_ARENA_BYTES)
+    # One that fills a buffer may be given more room than it needs.
+    least = 1 if writes else size
+    runtime.guard.report(HostTouch(address, least, size, bool(writes), runtime.callers.lazily()))

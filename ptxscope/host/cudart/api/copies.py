@@ -99,8 +99,12 @@ def copy(
         if not all(extent):
             return
         total = math.prod(extent)
-        origin = memory.claim(source.address, source.span(extent), total, "reads", from_device)
-        block = memory.claim(target.address, target.span(extent), total, "writes", to_device)
+        origin = memory.claim(
+            source.address, source.span(extent), total, "reads", from_device, source.rows(extent)
+        )
+        block = memory.claim(
+            target.address, target.span(extent), total, "writes", to_device, target.rows(extent)
+        )
         if origin is block and block:
             _check_overlap(memory, block, target, source, extent)
         own = target if origin else source
@@ -163,7 +167,14 @@ def fill(memory: CudaMemory, target: CopyRegion, extent: Triple, element: bytes)
     def run() -> None:
         if not all(extent):
             return
-        memory.claim(target.address, target.span(extent), math.prod(extent), "writes", True)
+        memory.claim(
+            target.address,
+            target.span(extent),
+            math.prod(extent),
+            "writes",
+            True,
+            target.rows(extent),
+        )
         size, _, _ = rows = _joined(extent, target)
         for row in target.rows(rows):
             memory.fill(row, size, element)

@@ -105,11 +105,12 @@ def host_work(runtime: Runtime, function: int, *arguments: int) -> QueuedWork:
     require(function)
 
     def run() -> None:
-        # It may wake any thread.
-        runtime.ordering.host_waits(runtime.ordering.stream.clock, is_promised=False)
-        runtime.guard.update()
-        runtime.process.invoke(function, *arguments)
-        runtime.guard.suspend()
+        clock = runtime.ordering.stream.clock
+        runtime.ordering.host_waits(clock, is_promised=False)  # it may wake any thread
+        with runtime.threads.calling_back(clock):
+            runtime.guard.update()
+            runtime.process.call_back(runtime.serve_nested, function, *arguments)
+            runtime.guard.suspend()
 
     return QueuedWork(NodeType.HOST, run)
 

@@ -14,6 +14,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdint>
@@ -28,7 +29,12 @@
 #include <utility>
 #include <vector>
 
+#include "parts.h"
+
 namespace ptxscope {
+
+thread_local void* signal_return = nullptr;
+
 namespace {
 
 constexpr Word kInitializationError = 3;
@@ -38,8 +44,11 @@ constexpr int kMostFrames = 48;
 constexpr std::string_view kOwnPrefix = "ptxscope";
 constexpr std::string_view kPythonsCall = "ptxscopeAsk";
 constexpr std::string_view kJournalsCall = "ptxscopeJournal";
+constexpr std::array<std::string_view, 3> kGuardsCalls{"ptxscopeTouch", "ptxscopeSystemCall",
+                                                       "ptxscopeLiftGuard"};
 constexpr Word kStackBytes = 2048;  // holds the arguments of nearly any launch
 constexpr Word kMostMessageBytes = 1 << 16;
+constexpr Word kNestedCall = 0x9E3779B97F4A7C15;  // in place of a callback's answer
 
 enum class Command : std::uint8_t {
   finish,
@@ -51,6 +60,8 @@ enum class Command : std::uint8_t {
   print,
   locate,
   protect,
+  place,
+  call_back,
   stop
 };
 
@@ -71,11 +82,6 @@ struct Enclosure {
   _exit(kCannotRun);
 }
 
-template <class T>
-T as(Word word) {
-  return reinterpret_cast<T>(word);  // NOLINT(performance-no-int-to-ptr)
-}
-
 // Repeats `move(bytes done)` until all are done or it fails. Gives how many were.
 template <class Move>
 Word transfer(Word size, Move move) {
@@ -88,11 +94,6 @@ Word transfer(Word size, Move move) {
   }
   return done;
 }
-
-// Where a signal's handler returns to, while one of ours runs on this thread.
-thread_local void* signal_return = nullptr;
-
-void catch_touches();
 
 // Python's own frames. Its faulthandler writes them on a signal, which needs none of its locks.
 std::string python_trace() {
@@ -172,6 +173,22 @@ class Connection {
     return shares(address) || std::any_of(guarded_.begin(), guarded_.end(), holds);
   }
 
+  [[nodiscard]] bool may_be_guarded(Word address, Word size) const {
+    return is_guarding_ && (shares(address) || (address < own_end_ && address + size > own_start_));
+  }
+
+  [[nodiscard]] Word calls() const { return calls_; }
+  [[nodiscard]] bool is_calling_back() const { return is_calling_back_; }
+
+  // For the guard's calls from within a callback, while ptxscope waits for that to return.
+  Word perform_nested(const Request& request) {
+    is_calling_back_ = false;
+    send_all(&kNestedCall, sizeof kNestedCall);
+    const Word result = perform(request);
+    is_calling_back_ = true;
+    return result;
+  }
+
   // For a forked child, which must not keep its parent's connection alive.
   void abandon() const { close(socket_); }
 
@@ -189,22 +206,26 @@ class Connection {
       return syscall(SYS_pwrite64, arena_file_, enclosure.address + done, enclosure.size - done,
                      done);
     });
-    const std::array<Word, 6> header{Word(syscall(SYS_gettid)),
+    const std::string handovers = take_handovers();
+    const std::array<Word, 7> header{Word(syscall(SYS_gettid)),
                                      std::strlen(request.name),
                                      request.arguments.size() * sizeof(Word),
                                      trace.size(),
                                      enclosure.address,
-                                     enclosed};
+                                     enclosed,
+                                     handovers.size()};
     std::string message(reinterpret_cast<const char*>(header.data()), sizeof header);
     message += request.name;
     message.append(reinterpret_cast<const char*>(request.arguments.data()), header[2]);
-    message += trace;
+    message += trace + handovers;
     send_all(message.data(), message.size());
     for (;;) {
       std::array<Word, 5> words{};
       receive_all(words.data(), sizeof words);
       if (Command(words[0]) == Command::finish) {
         words[2] != 0 ? void(traced_.insert(request.name)) : void(traced_.erase(request.name));
+        is_guarding_ = words[3] != 0;
+        ++calls_;
         return words[1];
       }
       const Word answer = obey(Command(words[0]), &words[1]);
@@ -233,6 +254,15 @@ class Connection {
         return std::strlen(own);
       case Command::invoke:
         return as<Word (*)(Word, Word, Word)>(operands[0])(operands[1], operands[2], operands[3]);
+      case Command::call_back: {
+        is_calling_back_ = true;
+        ++calls_;
+        obey(Command::invoke, operands);
+        is_calling_back_ = false;
+        return 0;
+      }
+      case Command::place:
+        return place_of(operands[0]).copy(arena_, size);
       case Command::trace:
         return stack_trace().copy(arena_, size);
       case Command::print:
@@ -244,7 +274,12 @@ class Connection {
       }
       case Command::protect:
         catch_touches();
-        if (!shares(Word(own))) guarded_[Word(own)] = std::max(guarded_[Word(own)], size);
+        is_guarding_ = true;
+        if (!shares(Word(own))) {
+          guarded_[Word(own)] = std::max(guarded_[Word(own)], size);
+          own_start_ = guarded_.begin()->first;
+          own_end_ = std::max(own_end_.load(), Word(own) + size);
+        }
         return mprotect(own, size, int(offset));
       default:
         stop(nullptr);
@@ -268,7 +303,7 @@ class Connection {
     madvise(mapped, size, MADV_DONTDUMP);
     arena_ = static_cast<char*>(mapped);
     arena_bytes_ = size;
-    const std::array<Word, 2> greeting{Word(arena_), Word(getpid())};
+    const std::array<Word, 3> greeting{Word(arena_), Word(getpid()), Word(is_python())};
     send_all(greeting.data(), sizeof greeting);
   }
 
@@ -289,6 +324,10 @@ class Connection {
   char* arena_ = nullptr;
   Word arena_bytes_ = 0;
   std::map<Word, Word> guarded_;  // the start and size of each stretch of the program's own memory
+  std::atomic<Word> own_start_ = 0, own_end_ = 0;  // of them all
+  std::atomic<bool> is_guarding_ = false;
+  bool is_calling_back_ = false;
+  Word calls_ = 0;
   std::set<const char*> traced_;  // the calls that needed their stack the last time
 };
 
@@ -308,41 +347,6 @@ Client& client() {
   return *only;
 }
 
-struct sigaction own_action{};  // the program's, for SIGSEGV
-
-void on_segmentation_fault(int number, siginfo_t* details, void* context) {
-  const auto address = Word(details->si_addr);
-  auto is_guarded = [&] {
-    const std::scoped_lock lock(client().mutex);
-    return client().connection.guards(address);
-  };
-  if (details->si_code == SEGV_ACCERR && is_guarded()) {
-    const int error = errno;
-    signal_return = __builtin_return_address(0);
-    call("ptxscopeTouch", &address, 1);
-    signal_return = nullptr;
-    // A callback, or a forked child, has had no answer.
-    mprotect(as<void*>(address & -Word(getpagesize())), 1, PROT_READ | PROT_WRITE);
-    errno = error;
-  } else if ((own_action.sa_flags & SA_SIGINFO) != 0) {
-    own_action.sa_sigaction(number, details, context);
-  } else {
-    sigaction(number, &own_action, nullptr);
-    own_action = {};  // its handler may pass the signal back
-    (void)raise(number);
-  }
-}
-
-// Each time, since the program may have set a handler of its own since the last.
-void catch_touches() {
-  struct sigaction ours{};
-  struct sigaction before{};
-  ours.sa_sigaction = on_segmentation_fault;
-  ours.sa_flags = SA_SIGINFO;
-  sigaction(SIGSEGV, &ours, &before);
-  if (before.sa_sigaction != on_segmentation_fault) own_action = before;
-}
-
 void after_fork() {
   Client& self = client();
   if (!self.is_forked) self.connection.abandon();
@@ -353,6 +357,14 @@ void after_fork() {
 
 }  // namespace
 
+std::recursive_mutex& call_mutex() { return client().mutex; }
+bool guards(Word address) { return client().connection.guards(address); }
+Word calls_made() { return client().connection.calls(); }
+
+bool may_be_guarded(Word address, Word size) {
+  return client().connection.may_be_guarded(address, size);
+}
+
 Word call(const char* name, const Word* arguments, Word count) {
   Client& self = client();
   const bool is_own = std::string_view(name).substr(0, kOwnPrefix.size()) == kOwnPrefix;
@@ -361,6 +373,11 @@ Word call(const char* name, const Word* arguments, Word count) {
   if (self.is_forked && !is_python) return kInitializationError;
   if (!is_own && self.framework.before_call != nullptr) self.framework.before_call(name);
   const std::scoped_lock lock(self.mutex);
+  const bool is_guards =
+      std::find(kGuardsCalls.begin(), kGuardsCalls.end(), name) != kGuardsCalls.end();
+  if (is_guards && self.connection.is_calling_back()) {
+    return self.connection.perform_nested({name, {arguments, arguments + count}});
+  }
   if (self.is_busy) return kNotPermitted;  // from a stream's callback
   if (std::exchange(self.is_forked, false)) {
     self.connection.reopen(self.framework);
