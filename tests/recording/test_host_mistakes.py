@@ -1,5 +1,7 @@
 """Mistakes in host code that change no value on the emulator, each with a harmless twin."""
 
+import shutil
+
 import pytest
 
 import ptxscope
@@ -12,6 +14,13 @@ from tests.host.building import PROGRAMS, executable
 from tests.support import write_pair
 
 QUICKLY = {"fail_on": "outputs", "estimate": False, "search": 0}
+POLLS = PROGRAMS / "polls.cu"
+
+
+@pytest.fixture(scope="module")
+def polling(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("polls")
+    return executable(shutil.copy(POLLS, folder), folder)
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +74,23 @@ def test_a_mistake_does_not_pass_and_its_twin_does(programs, part, outcome, kind
     assert kind in {each.fault_kind for each in found} | {g.kind for e in found for g in e.gaps}
     twin = ptxscope.diff(*programs, run=f"{{}} '{part}' harmless", kernel="add", **QUICKLY)
     assert twin.outcome == "passed", twin.reason
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "doubted"),
+    [
+        ("value * 4;", "(value + value) * 2;  // the same", None),
+        ("__threadfence_system();", "", "polling a flag"),
+        ("const std::scoped_lock lock(turn);", "", "for another thread"),
+    ],
+)
+def test_an_order_in_doubt_on_both_sides_is_a_gap_if_the_change_bears_on_it(
+    polling, tmp_path, before, after, doubted
+):
+    (source := tmp_path / "polls.cu").write_text(POLLS.read_text().replace(before, after))
+    result = ptxscope.diff(polling, executable(source, tmp_path), run="{}", **QUICKLY)
+    assert result.outcome == ("unknown" if doubted else "passed"), result.reason
+    assert not doubted or any(doubted in each.message for each in result.outputs.gaps)
 
 
 def test_stale_object_files_are_found_in_a_program_that_is_linked_afresh(tmp_path, monkeypatch):
