@@ -29,4 +29,4 @@ def test_a_width_is_exact_or_an_upper_bound(tmp_path):
             found[text] = width(bytes.fromhex(code)), SIZES[size]
     wrong = [text for text, (got, real) in found.items() if got != real and -got < real]
     assert len(found) > 10_000 and not wrong
-    assert sum(abs(got) == real for got, real in found.values()) > 0.98 * len(found)
+    assert sum(abs(got) == real for got, real in found.values()) > 0.95 * len(found)

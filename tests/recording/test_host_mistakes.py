@@ -50,6 +50,7 @@ def programs(tmp_path_factory):
         ("long ago", "failed", "race"),
         ("heap", "failed", "out-of-bounds"),
         ("static", "failed", "out-of-bounds"),
+        ("stack", "failed", "command"),
         ("unwritten copy", "failed", "unwritten"),
         ("unwritten far", "failed", "unwritten"),
         ("unwritten half", "failed", "unwritten"),

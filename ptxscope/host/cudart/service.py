@@ -39,6 +39,8 @@ _DRIVER_ERRORS = {
 _RAND_NOT_INITIALIZED, _RAND_LAUNCH_FAILURE = 101, 201
 # Room for the thread-local data of most programs; client/static_tls.h gives others more.
 _TUNABLES = "glibc.rtld.optional_static_tls=8192"
+# Lines for the host's calls, and an abort once a copy has overrun a function's arrays.
+_HOST_FLAGS = "-Xcompiler -g1 -Xcompiler -fstack-protector-strong"
 
 
 def environment(session: Session) -> dict[str, str]:
@@ -66,8 +68,8 @@ def environment(session: Session) -> dict[str, str]:
         # What these hold from an earlier run may have no PTX.
         "NUMBA_CACHE_DIR": str(session.folder / "numba"),
         "PYCUDA_CACHE_DIR": str(session.folder),
-        # First, so that the build's own -g outranks it.
-        "NVCC_PREPEND_FLAGS": joined(" ", "-Xcompiler -g1", own("NVCC_PREPEND_FLAGS")),
+        # First, so that the build's own flags outrank them.
+        "NVCC_PREPEND_FLAGS": joined(" ", _HOST_FLAGS, own("NVCC_PREPEND_FLAGS")),
         "NVCC_APPEND_FLAGS": joined(" ", own("NVCC_APPEND_FLAGS"), "-cudart shared -lineinfo"),
     }
 

@@ -59,6 +59,11 @@ void read_at(int* target, int index) {
     cudaDeviceSynchronize();
 }
 
+void read_to_stack() {
+    int values[N - 4];
+    cudaMemcpy(values, first, sizeof values + 12 * is_broken, cudaMemcpyDefault);
+}
+
 int main(int words, char** argv) {
     std::string part = argv[1];
     is_broken = «false¦words == 2»;
@@ -145,6 +150,8 @@ int main(int words, char** argv) {
     } else if (part == "heap") {
         std::vector<int> values(is_broken ? N - 1 : N);
         cudaMemcpy(first, values.data() + 1, kBytes - 4, cudaMemcpyDefault);
+    } else if (part == "stack") {
+        read_to_stack();
     } else if (part == "static") {
         static int values[N];
         cudaMemcpy(values + is_broken, first, kBytes, cudaMemcpyDefault);
