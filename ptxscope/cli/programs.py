@@ -131,6 +131,7 @@ def run(
 @click.option("-D", "define", multiple=True, metavar="NAME=VALUE", help="A module-level size.")
 @click.option("--rtol", type=float, metavar="X", help="Default: by the result's type.")
 @click.option("--keep-sizes", is_flag=True, help="Search the data, and no other sizes.")
+@click.option("--forward-only", is_flag=True, help="Leave its own backward unchecked.")
 @click.option("--search", type=int, metavar="N", help="More inputs to try. Default: 100.")
 @click.option("--seed", type=int, metavar="N", help="Seeds weights and inputs. Default: 0.")
 @click.option("--device", metavar="NAME|FILE", help="The GPU that it sees. Default: an A100.")

@@ -97,6 +97,18 @@ def _rows(result: Verification, everything: bool) -> Iterator[list[Cell]]:
             yield ["search", Span("unknown", TONES["unknown"]), text]
         elif passed:
             yield ["search", Span("passed", "good"), f"{plural(passed, 'other input')} agreed"]
+    if result.gradients:
+        yield [
+            "gradients",
+            "compared",
+            first_few(result.gradients, None if everything else _MOST_OPERATIONS),
+        ]
+    elif result.has_backward is False:
+        yield [
+            "gradients",
+            "none",
+            "it has no backward of its own, so it is checked for inference only",
+        ]
     for demand in result.outputs.stricter[: None if everything else _MOST_DEMANDS]:
         yield ["stricter", "", f"it needs {demand}"]
     if result.estimated_us is not None:

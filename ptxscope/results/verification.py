@@ -38,4 +38,6 @@ class Verification(Struct, frozen=True, kw_only=True):
     kernels: tuple[VerifiedKernel, ...]
     estimated_us: float | None  # the kernels' sum, which leaves out `pytorch_operations`
     pytorch_operations: tuple[str, ...] | None  # that the candidate leaves to PyTorch
+    has_backward: bool | None  # of its own; None if that was not looked for
+    gradients: tuple[str, ...]  # that were compared, such as `weight.grad`
     notes: tuple[str, ...]

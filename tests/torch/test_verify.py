@@ -9,6 +9,7 @@ import ptxscope
 from tests.support import ROOT, cli
 
 CANDIDATES = (Path(__file__).with_name("programs") / "candidates.py").read_text()
+TRAINED = (Path(__file__).with_name("programs") / "trained.py").read_text()
 EXAMPLE = [ROOT / "examples/verify" / name for name in ("softmax.py", "softmax_triton.py")]
 REFERENCE = """
 import torch
@@ -179,6 +180,136 @@ def test_a_weight_that_starts_at_one_may_not_be_left_out(verify, name, used, out
     result = verify(candidate, reference, keep_sizes=True, max_steps=1e5)
     assert [result.inputs[0].outcome, result.outcome] == ["passed", outcome]
     assert "`weight`" in result.inputs[-1].probe
+
+
+def trained(kind="right", function="Trained.apply"):
+    return TRAINED.replace('KIND = "right"', f'KIND = "{kind}"').replace("Trained.apply", function)
+
+
+@pytest.mark.parametrize("kind", ["right", "other_subgradient"])
+def test_a_right_backward_passes_whatever_it_gives_at_a_kink(verify, kind):
+    result = verify(trained(kind), keep_sizes=True)
+    assert (result.outcome, result.gradients) == ("passed", ("input.0.grad", "weight.grad"))
+
+
+@pytest.mark.parametrize(
+    "kind, first, shown",
+    [
+        ("no_weight", "failed", "input.0.grad"),
+        ("frozen", "failed", "no gradient for `weight`"),
+        ("positives_only", "passed", "input.0.grad"),
+        ("dense_only", "passed", "out of bounds"),
+    ],
+)
+def test_a_wrong_backward_fails(verify, kind, first, shown):
+    result = verify(trained(kind), keep_sizes=True)
+    assert [result.inputs[0].outcome, result.outcome] == [first, "failed"]
+    assert shown in f"{result.outputs.reason} {result.outputs.witness}"
+
+
+def test_an_operators_backward_is_checked_unless_that_is_turned_off(verify):
+    operator = "torch.library.custom_op('my::scale', forward, mutates_args=())"
+    wrong = trained(
+        "no_weight", f"{operator}\nFUNCTION.register_autograd(backward, setup_context=save)"
+    )
+    assert verify(wrong, search=0).outcome == "failed"
+    assert verify(wrong, search=0, forward_only=True).outcome == "passed"
+    assert verify(trained(function=operator), search=0).has_backward is False
+
+
+def test_a_kernel_that_only_a_hook_launches_is_a_backward(verify):
+    hooked = """
+def FUNCTION(x, weight):
+    y = x.relu() * weight + 0
+    y.data = forward(x.detach(), weight.detach())
+    if y.requires_grad:
+        y.register_hook(lambda dy: forward(dy.contiguous(), torch.ones_like(weight)))
+    return y
+"""
+    assert verify(trained() + hooked, search=0).outputs.witness.buffer.endswith(".grad")
+
+
+@pytest.mark.parametrize("function", ["forward", "Inference.apply", "Stub.apply", "Declines.apply"])
+def test_a_candidate_with_no_backward_passes_and_says_so(verify, function):
+    result = verify(trained(function=function), search=0)
+    assert (result.outcome, result.has_backward, result.gradients) == ("passed", False, ())
+
+
+PICK = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def pick(a, b, c, n):
+    i = tl.arange(0, 8)
+    row, label = a + i * n, tl.load(b + i)
+    {body}
+
+class ModelNew(torch.nn.Module):
+    def forward(self, a, b):
+        c = a.new_zeros(8)
+        pick[(1,)](a, b, c, a.shape[-1])
+        return c
+"""
+LOSS = "torch.nn.functional.nll_loss(a, b, reduction='none'%s)"
+TABLE, LABELS = "torch.randn(8, 900), ", "torch.randint(900, (8,))"
+SCATTER = "a.new_zeros(900).index_add(0, b, a[:, 0])"
+MEAN = "(a[:, 0] * b) / b.clamp(min=1)"
+SEGMENTS = "torch.stack([a[b[i] : b[i + 1], 0].sum() for i in range(8)])"
+PLAIN_PICK = "tl.store(c + i, -tl.load(row + label))"
+SUM_FROM = (
+    "at = label[:, None] + tl.arange(0, 64); own = (at < tl.load(b + i + 1)[:, None]) | {}; "
+    "tl.store(c + i, tl.sum(tl.load(a + at, own, 0), 1))"
+)
+
+
+@pytest.mark.parametrize(
+    "forward, inputs, wrong, right, probe",
+    [
+        (
+            LOSS % ", ignore_index=77",
+            TABLE + LABELS,
+            PLAIN_PICK,
+            "tl.store(c + i, -tl.load(row + label, label != 77, 0))",
+            "77 here and there",
+        ),
+        (
+            LOSS % "",
+            TABLE + LABELS,
+            "tl.store(c + i, -tl.load(row + label, label < n - 1, 0))",
+            PLAIN_PICK,
+            "ends of its range",
+        ),
+        (
+            MEAN,
+            TABLE + "torch.randint(1, 900, (8,))",
+            "tl.store(c + i, tl.load(row))",
+            "tl.store(c + i, tl.load(row, label > 0, 0))",
+            "0 here and there",
+        ),
+        (
+            SEGMENTS,
+            "torch.randn(40, 1), torch.arange(0, 45, 5)",
+            SUM_FROM.format("(at == label[:, None])"),
+            SUM_FROM.format("False"),
+            "in order",
+        ),
+    ],
+    ids=["ignore_index", "last_class", "zero_length", "empty_segment"],
+)
+def test_integers_get_harsh_values(verify, forward, inputs, wrong, right, probe):
+    result = verify(PICK.format(body=wrong), plain(forward, inputs), search=12)
+    assert result.outcome == "failed" and probe in result.inputs[-1].probe
+    assert verify(PICK.format(body=right), plain(forward, inputs), search=12).outcome == "passed"
+
+
+@pytest.mark.parametrize(
+    "indices, outcome", [(LABELS, "failed"), ("torch.randperm(900)[:8]", "passed")]
+)
+def test_indices_may_repeat_unless_they_are_drawn_distinct(verify, indices, outcome):
+    candidate = PICK.format(body="tl.store(c + label, tl.load(row))").replace("s(8)", "s(900)")
+    result = verify(candidate, plain(SCATTER, TABLE + indices), search=12)
+    assert [result.inputs[1].outcome, result.outcome] == ["passed", outcome]
+    assert result.outputs.stricter == ("no duplicates in `input.1`",) * (outcome == "passed")
 
 
 def test_a_size_that_the_search_cannot_run_is_a_gap(verify):

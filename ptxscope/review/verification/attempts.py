@@ -18,14 +18,16 @@ from ptxscope.host.session import Session, budget
 from ptxscope.outputs.labels import CPU, Label
 from ptxscope.outputs.observations import Observation, SideFault, missing
 from ptxscope.results import Ending, FaultKind, ProgramFault
+from ptxscope.review.verification import gradients
 from ptxscope.review.verification.accuracy import Comparison, typical_size
-from ptxscope.review.verification.launches import Call, Watcher
+from ptxscope.review.verification.launches import Call, Sampled, Watcher
 from ptxscope.review.verification.sizes import ModuleSizes, Sizes
 from ptxscope.review.verification.workers import Raised, Reply, Worker
 from ptxscope.support.files import read_text
 from ptxscope.support.words import first_few, plural, show_shape
 
 _NOISY_RUNS = 4
+_MOST_TRACED = 1000  # launches of a backward, which may be waiting for a kernel's result
 _STEPS_FOR_AN_ELEMENT = 64  # what the reference and the comparison are taken to cost
 _SMALLER = "give smaller sizes with -D"
 _CONVENTION = (
@@ -41,6 +43,7 @@ class Input:
     is_searched: bool = True
     words: str = ""
     contents: Mapping[str, Array] = field(default_factory=dict)  # in place of those drawn
+    upstream: str = "random"  # the gradient of its results; or "sum"
 
     @functools.cached_property
     def label(self) -> Label:
@@ -56,6 +59,7 @@ class Attempt(NamedTuple):
     call: Call | None = None
     cost: int = 0  # in steps
     tensors: Mapping[str, Array] = {}  # as drawn
+    ranges: Mapping[str, tuple[int, int]] = {}  # of those that `randint` drew
     refusal: Raised | None = None  # by the candidate
     needs_kernels: bool | None = None  # for its result; None if this input cannot tell
 
@@ -98,7 +102,11 @@ class Pair:
     candidate: Worker
     sizes: ModuleSizes
     rtol: float | None
+    forward_only: bool
     operations: tuple[str, ...] | None = None  # PyTorch's, in the candidate
+    has_backward: bool | None = None  # of its own; known once an input has agreed
+    compared_gradients: dict[str, None] = field(default_factory=dict)  # that were compared
+    _unpaired: tuple[str, ...] = ()  # the reference's parameters that the candidate lacks
     under_way: Input | None = None
     _drawn: tuple[object, Reply] | None = None  # the latest, by its sizes and seed
     _parameters: int = 0
@@ -146,6 +154,12 @@ class Pair:
         names = list(moved.header.weights)
         return names, names if unnamed.error else list(unnamed.header.weights)
 
+    def special_values(self, given: Input) -> dict[str, list[int]]:
+        """The values that the reference sets apart in each input, such as an `ignore_index`."""
+        drawn = self._draw(given, budget(self.session.options).megabytes << 20)
+        self.reference.ask("take", drawn.tensors["pickle"], replaced=[])
+        return self.reference.ask("special_values").header.specials
+
     def _attempt(self, given: Input) -> Attempt:
         most_bytes = budget(self.session.options).megabytes << 20
         drawn = self._draw(given, most_bytes)
@@ -170,12 +184,11 @@ class Pair:
         call = Call(
             int(self.session.options.running.max_steps), None if given.is_searched else device
         )
-        actual = self._call("run", call, given.seed)
+        actual = self._call("run", call, given.seed, upstream="")
         arrays = (*drawn.tensors.values(), *plain.tensors.values())
         elements = self._parameters + sum(each.size for each in arrays)
-        found = Attempt(
-            given, [], call, call.steps + _STEPS_FOR_AN_ELEMENT * elements, drawn.tensors
-        )
+        cost = call.steps + _STEPS_FOR_AN_ELEMENT * elements
+        found = Attempt(given, [], call, cost, drawn.tensors, drawn.header.ranges)
         found.seen.extend(self.problems(is_partial=bool(call.sampled)))
         if call.sampled or call.sampled_trial:
             found.seen.append(_sampled(call))
@@ -187,7 +200,49 @@ class Pair:
             found.seen.extend(self._results(given, call, plain.tensors, actual.tensors))
         if found.agrees and not self._needs_kernels:
             found = found._replace(needs_kernels=self._ask_without_kernels(found, actual.tensors))
+        if found.agrees and self.has_backward is None and not self.forward_only:
+            self.has_backward = self._find_backward(given.seed, 2 * call.launches + _MOST_TRACED)
+        if found.agrees and self.has_backward:
+            found = self._with_gradients(found, drawn.header.marked)
         return found
+
+    def _find_backward(self, seed: int, most: int) -> bool:
+        """Goes forward and back with gradients on, and the candidate's kernels left out."""
+        calls = {request: Call(0, most_skipped=most) for request in ("trace", "trace_back")}
+        replies = [self._call(request, call, seed) for request, call in calls.items()]
+        if not (calls["trace_back"].launches or any(e.header.has_backward for e in replies)):
+            return False
+        weights = self.reference.ask("trained").tensors.values()
+        self._unpaired = self.candidate.ask("train", *weights).header.weights
+        return True
+
+    def _with_gradients(self, found: Attempt, marked: tuple[str, ...]) -> Attempt:
+        given = found.input
+        plain = self._expected(given.seed, given.upstream)
+        if plain.error:
+            message = f"with gradients on, the reference raises {plain.error}"
+            found.seen.append(missing("no-result", message, "mend it, or give --forward-only"))
+            return found
+        if given.words and not all(np.isfinite(each).all() for each in plain.tensors.values()):
+            return found
+        if not given.is_searched:
+            self._typical |= {name: typical_size(each) for name, each in plain.tensors.items()}
+        call = Call(int(self.session.options.running.max_steps))
+        actual = self._call("run", call, given.seed, upstream=given.upstream)
+        seen = list(self.problems(is_partial=bool(call.sampled)))
+        if call.sampled or call.sampled_trial:
+            seen.append(_sampled(call))
+        if actual.error and not seen:
+            return found._replace(seen=[self._raised(actual.error)], refusal=actual.error)
+        if not seen:
+            seen += gradients.lacking(plain.tensors, actual.tensors, self._unpaired, marked)
+            theirs, mine = gradients.paired(plain.tensors, actual.tensors)
+            self.compared_gradients |= dict.fromkeys(gradients.names_in(theirs))
+            seen += self._compared(given, theirs, mine, given.upstream)
+        # The reference's forward and backward cost about twice its forward.
+        assert found.call
+        cost = found.cost + call.steps + 2 * (found.cost - found.call.steps)
+        return found._replace(seen=found.seen + seen, cost=cost)
 
     def _draw(self, given: Input, most_bytes: int) -> Reply:
         """The search puts many kinds of data in one draw."""
@@ -197,15 +252,16 @@ class Pair:
             self._drawn = key, self.reference.ask("draw", most_bytes=most_bytes, **asked)
         return self._drawn[1]._replace(tensors=dict(self._drawn[1].tensors))
 
-    def _expected(self, seed: int, is_wide: bool = False, is_jittered: bool = False) -> Reply:
-        how = {"is_fresh": self._is_stateful, "is_wide": is_wide, "is_jittered": is_jittered}
-        return self.reference.ask("run", seed=seed, **how)
+    def _expected(self, seed: int, upstream: str = "", **how: int) -> Reply:
+        return self.reference.ask(
+            "run", seed=seed, is_fresh=self._is_stateful, upstream=upstream, **how
+        )
 
-    def _call(self, request: str, call: Call, seed: int) -> Reply:
+    def _call(self, request: str, call: Call, seed: int, **more: str) -> Reply:
         list(self.problems())  # any so far are the reference's
         self.watcher.call = call
         try:
-            return self.candidate.ask(request, seed=seed, is_fresh=self._is_stateful)
+            return self.candidate.ask(request, seed=seed, is_fresh=self._is_stateful, **more)
         finally:
             self.watcher.call = None
 
@@ -266,28 +322,45 @@ class Pair:
                 values="differ", reason=f"it returns {mine}, and the reference {theirs}"
             )
             return
-        exact = self._expected(given.seed, is_wide=True)
+        for name in plain.keys() - actual.keys():
+            yield Observation(
+                values="differ", reason=f"the reference alters `{name}`, and it does not"
+            )
+        both = {name: each for name, each in plain.items() if name in actual}
+        yield from self._compared(given, both, actual, sampled=call.sampled)
+
+    def _compared(
+        self,
+        given: Input,
+        plain: Mapping[str, Array],
+        actual: Mapping[str, Array],
+        upstream: str = "",
+        sampled: Sampled | None = None,
+    ) -> Iterator[Observation]:
+        exact = self._expected(given.seed, upstream, is_wide=True)
         if exact.error:
             self.session.note(
                 f"the reference is taken in its own precision; in double: {exact.error}"
             )
 
         @functools.cache
+        def nudged() -> list[Mapping[str, Array]]:
+            signs = (1, -1) if upstream else ()
+            return [
+                self._expected(given.seed, upstream, is_wide=True, nudge=n).tensors for n in signs
+            ]
+
+        @functools.cache
         def noisy() -> list[Mapping[str, Array]]:
-            seeds = range(given.seed + 1, given.seed + 1 + _NOISY_RUNS)
-            return [self._expected(seed, is_jittered=True).tensors for seed in seeds]
+            runs = range(1, 1 + _NOISY_RUNS)
+            return [self._expected(given.seed, upstream, jitter=n).tensors for n in runs] + nudged()
 
         for name, own in plain.items():
-            if name not in actual:
-                yield Observation(
-                    values="differ", reason=f"the reference alters `{name}`, and it does not"
-                )
-                continue
-            known = call.sampled.written(actual[name]) if call.sampled else None
-            if call.sampled and (known is None or not known.any()):
+            known = sampled.written(actual[name]) if sampled else None
+            if sampled and (known is None or not known.any()):
                 continue
             wide = exact.tensors.get(name, own)
-            yield Comparison(
+            seen = Comparison(
                 name,
                 exact=wide if wide.shape == own.shape else own,
                 plain=own,
@@ -298,6 +371,8 @@ class Pair:
                 rtol=self.rtol,
                 is_searched=bool(given.words),
             ).observe(shape=dict(given.sizes), seed=given.seed, probe=given.words or None)
+            if seen.agrees or not (given.contents and gradients.jumps(exact.tensors, nudged())):
+                yield seen
 
 
 def _outputs(tensors: Mapping[str, Array]) -> list[str]:

@@ -1,9 +1,10 @@
 """The inputs that are tried after the reference's own: other sizes, harsh data, other weights."""
 
 import dataclasses
+import itertools
 import math
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -13,14 +14,18 @@ from ptxscope.launch.dtypes import is_float
 from ptxscope.launch.patterns import Shuffled
 from ptxscope.outputs.observations import Observation, missing
 from ptxscope.outputs.search.contents import HARSH, Contents
+from ptxscope.review.verification import integers
 from ptxscope.review.verification.attempts import Attempt, Input, Pair
 from ptxscope.review.verification.sizes import Sizes
+from ptxscope.support.files import read_text
 from ptxscope.support.words import first_few, show_shape
 
-_SHARES = 8  # of --max-steps, the sizes get one and the data another
+_SHARES = 8  # of --max-steps; the sizes, the integers and the floats get one each
 _CHEAP = 32  # so many cheap attempts fit in a share
 _GROWTH = 4  # from one cap on the sizes to the next
+_MOST_INTEGERS = 32  # attempts, so that the floats get their share of --search
 _FEWEST_HARSH = 3  # however costly
+_USUAL_IGNORE_INDEX = -100  # PyTorch's losses have it, whether or not a model means to
 _SHUFFLED = Contents("shuffled", True, lambda _: Shuffled())
 
 
@@ -41,6 +46,9 @@ def search(pair: Pair, first: Attempt, varies_sizes: bool) -> Iterator[Attempt]:
                 yield (attempt := _at(pair, first.input, sizes))
                 spent += attempt.cost
     if base:
+        yield pair.attempt(Input(base.input.sizes, base.input.seed + 1))
+        yield from _summed(pair, base.input)
+        yield from _integers(pair, base, steps)
         yield from _data(pair, base, steps)
         yield from _weights(pair, base.input)
 
@@ -88,9 +96,61 @@ def _ragged(first: Attempt, base: Attempt, steps: int) -> Iterator[Sizes]:
     yield from (each for n, each in enumerate(found) if each not in [given, sizes, *found[:n]])
 
 
+def _summed(pair: Pair, base: Input) -> Iterator[Attempt]:
+    """`sum` hands a backward one element, expanded to the result's shape."""
+    if pair.has_backward:
+        attempt = pair.attempt(
+            Input(base.sizes, base.seed, words="the gradient of a sum", upstream="sum")
+        )
+        is_refused = attempt.refusal and attempt.fails
+        yield _demanding(attempt, "a dense gradient of its result") if is_refused else attempt
+
+
+def _integers(pair: Pair, base: Attempt, steps: int) -> Iterator[Attempt]:
+    """Each input takes its turn alone, since the reference may refuse the values of another."""
+    tensors = {n: each for n, each in base.tensors.items() if each.size and not _is_data(each)}
+    specials = pair.special_values(base.input) if tensors else {}
+    turns = (_of_integers(pair, base, name, specials.get(name, [])) for name in tensors)
+    rounds = itertools.chain.from_iterable(itertools.zip_longest(*turns))
+    most = max(steps // max(base.cost, 1), _FEWEST_HARSH * len(tensors))
+    yield from itertools.islice(filter(None, rounds), min(most, _MOST_INTEGERS))
+
+
+def _of_integers(pair: Pair, base: Attempt, name: str, specials: list[int]) -> Iterator[Attempt]:
+    drawn, limits, seed = base.tensors[name], base.ranges.get(name), base.input.seed
+
+    def holding(words: str, values: Array) -> Attempt:
+        return pair.attempt(
+            Input(base.input.sizes, seed, words=f"`{name}` {words}", contents={name: values})
+        )
+
+    is_unnamed = "ignore_index" not in read_text(pair.reference.path)
+    for words, values, demand in integers.fillings(drawn, limits, specials, seed):
+        attempt = holding(words, values)
+        if (
+            is_unnamed
+            and _USUAL_IGNORE_INDEX in specials
+            and _USUAL_IGNORE_INDEX in np.setdiff1d(values, drawn)
+        ):
+            demand = f"no {_USUAL_IGNORE_INDEX}, which PyTorch's loss would ignore,"
+        if not attempt.fails:
+            yield attempt
+        elif demand or attempt.refusal:
+            yield _demanding(attempt, f"{demand or 'other values'} in `{name}`")
+        elif limits or integers.is_sorted(drawn) or not _needs_order(holding, drawn, seed):
+            yield attempt
+        else:
+            yield _demanding(attempt, f"the structure that get_inputs gives `{name}`")
+            return
+
+
+def _needs_order(holding: Callable[[str, Array], Attempt], drawn: Array, seed: int) -> bool:
+    """A kernel for causal masks need not take others."""
+    return holding("shuffled", np.random.default_rng(seed).permutation(drawn.reshape(-1))).fails
+
+
 def _data(pair: Pair, base: Attempt, steps: int) -> Iterator[Attempt]:
     plain = Input(base.input.sizes, base.input.seed)
-    yield pair.attempt(dataclasses.replace(plain, seed=plain.seed + 1))
     if not (tensors := {name: each for name, each in base.tensors.items() if _is_data(each)}):
         return
     names, keeps_zeros = _listed(tensors), False

@@ -36,6 +36,7 @@ def verify(
     define: Mapping[str, Any] | Sequence[str] | str = (),
     rtol: float | None = None,
     keep_sizes: bool = False,
+    forward_only: bool = False,
     **options: Any,
 ) -> Verification:
     """Checks a module's kernels against a plain module. See docs/guides/generated-kernels.md."""
@@ -50,7 +51,7 @@ def verify(
     read_bytes(paths[1])
     watcher = Watcher()
     with command_runs.session_for(chosen, watcher) as session:
-        work = _Work(session, watcher, sizes, rtol, keep_sizes)
+        work = _Work(session, watcher, sizes, rtol, keep_sizes, forward_only)
         if ended := workers.drive(session, *paths, work.run):
             work.end(*ended, is_candidate=ended[0] is paths[1])
         return work.result(*paths)
@@ -63,12 +64,21 @@ class _Work:
     sizes: ModuleSizes
     rtol: float | None
     keep_sizes: bool
+    forward_only: bool
     pair: Pair | None = None
     attempts: list[Attempt] = dataclasses.field(default_factory=list)
     others: list[Observation] = dataclasses.field(default_factory=list)  # of no one input
 
     def run(self, reference: workers.Worker, candidate: workers.Worker) -> None:
-        self.pair = Pair(self.session, self.watcher, reference, candidate, self.sizes, self.rtol)
+        self.pair = Pair(
+            self.session,
+            self.watcher,
+            reference,
+            candidate,
+            self.sizes,
+            self.rtol,
+            self.forward_only,
+        )
         self.others += self.pair.build()
         if self.others:
             return
@@ -121,6 +131,8 @@ class _Work:
             kernels=kernels,
             estimated_us=sum(times) if times and len(times) == len(kernels) else None,
             pytorch_operations=self.pair.operations if self.pair else None,
+            has_backward=self.pair.has_backward if self.pair else None,
+            gradients=tuple(self.pair.compared_gradients) if self.pair else (),
             notes=self.session.result((), Ending(how="exited", status=0)).notes,
         )
 

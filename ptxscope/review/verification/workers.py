@@ -23,7 +23,7 @@ from ptxscope.results import Ending
 from ptxscope.support.words import cut
 from ptxscope.toolchain import triton
 
-_HARNESS = Path(__file__).with_name("harness.py")
+_HARNESS = Path(__file__).with_name("harness")
 _LONGEST_ERROR = 300
 _BUILD_ERROR = re.compile(r"[^/\s]+: (fatal |catastrophic )?error: .*")
 # Each input frees tensors and makes others of their sizes. Fresh pages cost more than the work.
@@ -60,6 +60,10 @@ class _Header(msgspec.Struct):
     operations: tuple[str, ...] = ()
     weights: tuple[str, ...] = ()
     has_results: bool = False
+    has_backward: bool = False
+    marked: tuple[str, ...] = ()  # the inputs that `get_inputs` gives `requires_grad`
+    ranges: dict[str, tuple[int, int]] = {}  # of the inputs that `randint` drew, with both ends
+    specials: dict[str, list[int]] = {}  # the values that the model sets apart, in each input
 
 
 class Reply(NamedTuple):
@@ -124,6 +128,7 @@ def drive(
     words = [python, _HARNESS, session.folder, *(each.absolute() for each in files.values())]
     with contextlib.ExitStack() as stack:
         environment = _KEEP_FREED_MEMORY | stack.enter_context(serving(session))
+        environment["PTXSCOPE_AUTOTUNE"] = "all"  # every kernel of a candidate is new
         workers, listeners = [], []
         for name, path in files.items():
             address = str(session.folder / name)
