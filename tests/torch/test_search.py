@@ -174,3 +174,38 @@ def test_a_file_from_init_is_searched_until_it_says_not_to(tmp_path):
         (kernel,) = cli_json("diff", *paths, "--no-estimate")["kernels"]
         assert kernel["outputs"]["verdict"] == verdict
         launch.write_text(launch.read_text().replace("vary = true", "vary = false"))
+
+
+LATER = """
+{comment}
+@tuned({blocks})
+@triton.jit
+def later(x, y, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, tl.load(x + at, at < n) * {factor}, at < n)
+
+later[{grid}](randoms(100), y := torch.zeros(100, device="cuda"), 100)
+y.cpu()
+"""
+
+
+@pytest.mark.parametrize(
+    "edit, outcome",
+    [
+        ({"factor": "(2 if BLOCK > 64 else 3)"}, "unknown"),
+        ({"grid": "(1,)"}, "unknown"),
+        ({"blocks": "«128, 64, 32¦128, 64, 48»"}, "unknown"),
+        ({"blocks": "«128, 64, 32¦128, 64»", "comment": "«¦# Moved down.\n»"}, "passed"),
+    ],
+    ids=["source", "grid", "configuration", "twin"],
+)
+def test_a_changed_configuration_that_is_left_out_is_a_gap(tmp_path, monkeypatch, edit, outcome):
+    monkeypatch.setenv("PTXSCOPE_AUTOTUNE", "first")
+    usual = {"comment": "", "blocks": "128, 64", "factor": "2", "grid": "tiles"}
+    marked = {n: text if "«" in text else f"«{usual[n]}¦{text}»" for n, text in edit.items()}
+    paths = write_pair(tmp_path, PRELUDE + LATER.format_map(usual | marked), suffix=".py")
+    result = cli_json("diff", *paths, "--no-estimate", "--run", COMMAND)
+    assert result["outcome"] == outcome
+    assert [each["kind"] for each in result["outputs"]["gaps"]] == ["never-compiled"] * (
+        outcome == "unknown"
+    )

@@ -93,12 +93,20 @@ class Install(Struct, tag=True):
     libraries: str  # the folder of the CUDA runtime that the process has loaded
 
 
+class LeftOut(Struct, tag=True):
+    """A configuration that an autotuner did not try."""
+
+    kernel: str
+    configuration: str
+    digest: str  # of the source, the grid and the arguments that its launch would have had
+
+
 class Refuse(Struct, tag=True):
     message: str
     caller: str
 
 
-Request = Recall | Keep | Measure | Define | Generalise | LaunchRequest | Install | Refuse
+Request = Recall | Keep | Measure | Define | Generalise | LaunchRequest | Install | LeftOut | Refuse
 
 
 class ChangedBlock(Struct, array_like=True):

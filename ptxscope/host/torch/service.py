@@ -18,7 +18,7 @@ from ptxscope.host.device import toolkit
 from ptxscope.host.device.errors import CudaError
 from ptxscope.host.device.runtime import Runtime
 from ptxscope.host.environment import joined
-from ptxscope.host.session import Session
+from ptxscope.host.session import Doubt, Session
 from ptxscope.host.torch import backend_build, kernels, launches, messages, tensors  # noqa: F401 (`tensors` adds calls)
 
 _STARTUP = Path(__file__).with_name("startup")
@@ -102,6 +102,13 @@ def _answer(runtime: Runtime, request: messages.Request) -> object:
             return (error := launches.launch(runtime, request)) and {"error": error}
         case messages.Install():
             return backend_build.install(request, session)
+        case messages.LeftOut() if session.checks_tuning:
+            words = f"PTXSCOPE_AUTOTUNE=first left out configurations of `{request.kernel}`"
+            session.note(words)
+            words += (
+                f" that the old side lacks, or has in another form, such as {request.configuration}"
+            )
+            session.doubt(Doubt(words, "unset it", "", request.digest, kind="never-compiled"))
         case messages.Refuse():
             session.refuse(request.message, request.caller)
     return None

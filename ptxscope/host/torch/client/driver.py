@@ -4,50 +4,20 @@ import base64
 import dataclasses
 import importlib.util
 import math
-import os
 import re
 import sys
 from collections.abc import Sequence
-from types import CodeType
 from typing import Any, NamedTuple
 
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import CompiledKernel
-from triton.runtime import JITFunction
 
-from . import general_kernels, kernel_cache, tuning
+from . import definitions, general_kernels, kernel_cache, tuning
 from .arguments import TritonArgument, constant, flatten
 from .connection import GPU, ask, handles, refuse
 
 _WARP_SIZE = 32
-
-
-def _source_files(kernel: Any) -> list[str]:
-    """Returns the kernel's file, then its callees'. A cached PTX may name other copies of them."""
-    functions = [kernel]
-    for function in functions:
-        for callee in _named_by(function.fn):
-            if isinstance(callee, JITFunction) and not any(callee is each for each in functions):
-                functions.append(callee)
-    return list(dict.fromkeys(os.path.realpath(f.fn.__code__.co_filename) for f in functions))
-
-
-def _named_by(function: Any) -> list[Any]:
-    """The values that its names could mean, as variables or as attributes of those."""
-    codes = [function.__code__]
-    for code in codes:
-        codes += (each for each in code.co_consts if isinstance(each, CodeType))
-    names = list(dict.fromkeys(name for code in codes for name in code.co_names))
-    values = [cell.cell_contents for cell in function.__closure__ or ()]
-    values += map(function.__globals__.get, names)
-    seen: set[int] = set()
-    for value in values:
-        if id(value) not in seen:
-            seen.add(id(value))
-            members = getattr(value, "__dict__", {})
-            values += (members[name] for name in names if name in members)
-    return values
 
 
 class _Binary(NamedTuple):
@@ -99,7 +69,7 @@ class _Kernel(NamedTuple):
             "type": "Define",
             "variant": variant,
             "version": triton.__version__,
-            "files": _source_files(self.source.fn),
+            "files": definitions.source_files(self.source.fn),
             "constants": constants | options,
             "is_cooperative": bool(getattr(metadata, "launch_cooperative_grid", False)),
             "is_programmatic": bool(getattr(metadata, "launch_pdl", False)),
