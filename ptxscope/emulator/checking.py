@@ -1,7 +1,7 @@
 """Runs a launch with every check on, and leaves its results on the device."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -160,12 +160,26 @@ def _faults(examined: _Examined) -> list[Fault]:
             # One schedule may hang on what the other shows.
             faults.sort(key=lambda each: each.kind == "deadlock")
         # A bad read gives undefined bits, and where they go is no second fault.
-        return faults[:1] + [each for each in faults[1:] if each.kind != "unwritten"]
+        first = [_with_stray_reads(examined, each) for each in faults[:1]]
+        return first + [each for each in faults[1:] if each.kind != "unwritten"]
     # What a race leaves unwritten, or breaks only under the other schedule, follows from it.
     own = [fault_of(launch, each) for each in _distinct(launch, judged[0].report.faults)]
     others = [each for each in own if each.kind != "unwritten"]
     race = race_of(launch, verdict.harmful)
     return [race, *others] if verdict.misleads else [*others, race]
+
+
+def _with_stray_reads(examined: _Examined, fault: Fault) -> Fault:
+    """Names the likely source of unwritten bits: a read outside the kernel's views."""
+    allocations = examined.runner.launch.device.allocations
+    strays = [allocations[use.address] for use in examined.kept.report.uses if use.leaves_views]
+    if fault.kind != "unwritten" or not strays:
+        return fault
+    message = (
+        f"it reads {strays[0].label}'s storage outside every view of it that the kernel was given, "
+        f"which counts as unwritten; {fault.message}"
+    )
+    return replace(fault, message=message)
 
 
 def _obstacle(examined: _Examined, faults: Sequence[Fault]) -> Obstacle | None:

@@ -126,7 +126,7 @@ class Device:
 
     @contextlib.contextmanager
     def viewing(self, allocation: Allocation, viewed: Array) -> Iterator[None]:
-        """Within the `with`, it is a fault to write a byte for which `viewed` has a 0."""
+        """Within the `with`, a byte that has a 0 in `viewed` is unwritten, and must stay so."""
         native.call("device_set_viewed", self.handle, allocation.address, viewed.ctypes.data)
         try:
             yield

@@ -55,6 +55,7 @@ class Use(Struct, frozen=True):
     # If the launch asked, and its counts do not tell: the bounds of the stretches that it read,
     # wrote, and accessed as atomic or volatile.
     stretches: tuple[bytes, ...] = ()
+    leaves_views: int = 0  # some read lies outside those that the kernel was given
 
 
 class RunReport(Struct, frozen=True):

@@ -49,7 +49,7 @@ class HostLaunch:
     tensors: Sequence[HostTensor] = ()
     constants: Mapping[str, object] = field(default_factory=dict)  # Triton's, and `num_warps`
     is_trial: bool = False  # an autotuner's: its results do not count
-    views: Hashable = ()  # that its writes are held to
+    views: Hashable = ()  # that it is held to
     # How often the host has written an allocation; None where it can do so unseen.
     host_writes: Callable[[Allocation], int | None] = lambda _: None
 

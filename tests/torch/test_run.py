@@ -63,6 +63,7 @@ def test_each_fault_has_its_line_and_its_test(run):
         ("accumulate", "unwritten", "# reads what is there", "test_unwritten"),
         ("shift", "race", "# races", "test_overlap"),
         ("spill", "out-of-bounds", "# leaves its view", "test_view"),
+        ("gather", "unwritten", "# reads between its rows", "test_read_outside_a_view"),
         ("follow", "out-of-bounds", "# was freed", "test_freed"),
         ("insist", "assert", "# fails", "test_assert"),
     ]:
@@ -80,7 +81,8 @@ def test_each_fault_has_its_line_and_its_test(run):
         ("race", "faulty.py::test_pinned_is_written_before_its_copy_ends"),
         ("race", "faulty.py::test_side_stream_is_not_waited_for"),
     ]
-    assert "1 failed, 13 passed" in printed
+    assert "1 failed, 14 passed" in printed
+    assert "`x`'s storage outside every view" in by_name(summary)["gather"]["faults"][0]["message"]
 
 
 def test_dependents_wait_and_cooperative_grids_fit(run):

@@ -1,4 +1,4 @@
-"""Holds a launch's writes to the views of each storage that it is given."""
+"""Holds a launch to the views of each storage that it is given."""
 
 import contextlib
 import math
@@ -68,7 +68,10 @@ class TakenViews:
 
 @contextlib.contextmanager
 def held_to(memory: CudaMemory, views: Iterable[View]) -> Iterator[None]:
-    """Within the `with`, it is a fault to write these views' storages outside the views."""
+    """Within the `with`, these views' storages are out of bounds outside the views.
+
+    A write there is a fault. A read is one if its value counts, as for unwritten memory.
+    """
     by_block: dict[MemoryBlock, list[View]] = {}
     for each in views:
         if block := memory.holder(each.address):

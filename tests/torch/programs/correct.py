@@ -370,3 +370,14 @@ def test_threads_forks_and_subprocesses():
     folder = Path(kernels.__file__).parent
     assert subprocess.check_output([sys.executable, "-c", program], cwd=folder) == b"512.0\n"
     assert _doubled(4) == 8
+
+
+@triton.jit
+def first_three(x, y):
+    at = tl.arange(0, 4)
+    tl.store(y, tl.sum(tl.where(at < 3, tl.load(x + at), 0)))
+
+
+def test_a_read_past_a_view_may_be_dropped():
+    first_three[(1,)](torch.ones(8, device="cuda")[:3], y := torch.empty(1, device="cuda"))
+    assert y.item() == 3

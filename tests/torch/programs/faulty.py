@@ -18,6 +18,12 @@ def spill(x):
 
 
 @triton.jit
+def gather(x, y):
+    at = tl.arange(0, 8)
+    tl.store(y + at, tl.load(x + at))  # reads between its rows
+
+
+@triton.jit
 def follow(table):
     tl.store(tl.load(table).to(tl.pointer_type(tl.float32)), 1.0)  # was freed
 
@@ -63,6 +69,10 @@ def test_assert():
 
 def test_view():
     spill[(1,)](torch.zeros(4, 4, device="cuda")[:, :3])
+
+
+def test_read_outside_a_view():
+    gather[(1,)](torch.zeros(4, 4, device="cuda")[:, :2], torch.zeros(8, device="cuda"))
 
 
 def test_freed():

@@ -71,6 +71,7 @@ std::string show_use(const Buffer& buffer) {
   u64 written = 0;
   u64 start = buffer.allocation->size;
   u64 end = 0;
+  bool leaves_views = false;
   for (const auto& page : buffer.pages) {
     read += page->read.size;
     written += page->written.size;
@@ -79,13 +80,17 @@ std::string show_use(const Buffer& buffer) {
     const u64 before = page->address - buffer.allocation->address;
     start = std::min(start, before + std::min(page->read.start(), page->written.start()));
     end = std::max(end, before + reached);
+    const Allocation& whole = *buffer.allocation;
+    leaves_views = leaves_views || !(whole.is_viewed(page->address, page->size) ||
+                                     page->read.lies_in(whole.viewed + before));
   }
   return object({{"address", buffer.allocation->address},
                  {"read", read},
                  {"written", written},
                  {"end", end},
                  {"start", start},
-                 {"is_strong", buffer.is_strong}});
+                 {"is_strong", buffer.is_strong},
+                 {"leaves_views", leaves_views}});
 }
 
 }  // namespace

@@ -41,6 +41,15 @@ bool ByteSet::meets(const ByteSet& other) const {
   return common != 0;
 }
 
+bool ByteSet::lies_in(const u8* marks) const {
+  for (size_t n = 0; n < words.size(); ++n) {
+    for (u64 left = words[n]; left != 0; left &= left - 1) {
+      if (marks[n * kWordBits + __builtin_ctzll(left)] == 0) return false;
+    }
+  }
+  return true;
+}
+
 u32 ByteSet::start() const {
   for (size_t n = 0; size != 0 && n < words.size(); ++n) {
     if (words[n] != 0) return n * kWordBits + __builtin_ctzll(words[n]);
@@ -145,9 +154,14 @@ Page& Memory::open(Buffer& buffer, u64 number) {
   page.buffer = &buffer;
   page.watched = watched(page.address);
   buffer.has_watched_pages = buffer.has_watched_pages || page.watched != nullptr;
-  if (tracks_unwritten_ && allocation.has_undefined(number)) {
+  // What lies outside the kernel's views may hold anything, so it is as good as unwritten.
+  const bool is_viewed = allocation.is_viewed(page.address, page.size);
+  if (tracks_unwritten_ && (allocation.has_undefined(number) || !is_viewed)) {
     page.undefined = take(page.size);
     allocation.read_undefined(offset, page.size, page.undefined);
+    for (u32 n = 0; !is_viewed && n < page.size; ++n) {
+      page.undefined[n] |= allocation.viewed[offset + n] == 0 ? 0xff : 0;
+    }
   }
   opened_bytes_ += page.size;
   return *(buffer.table.get()[number] = &page);

@@ -64,8 +64,9 @@ class ByteSet {
   void add(const ByteSet& other);
   void copy(u8* to, const u8* from) const;  // just these bytes of a page
   [[nodiscard]] bool meets(const ByteSet& other) const;
-  [[nodiscard]] u32 start() const;  // of the first; a whole page if it is empty
-  [[nodiscard]] u32 end() const;    // of the last; 0 if it is empty
+  [[nodiscard]] bool lies_in(const u8* marks) const;  // no byte of it has a mark of 0
+  [[nodiscard]] u32 start() const;                    // of the first; a whole page if it is empty
+  [[nodiscard]] u32 end() const;                      // of the last; 0 if it is empty
 
   u32 size = 0;
   std::array<u64, kPageBytes / kWordBits> words{};
