@@ -46,6 +46,10 @@ class PendingRun(Protocol):
 class Observer(Protocol):
     checks_tuning: bool  # or else an autotuner tries one configuration, and that is not checked
 
+    @property
+    def leaves_out_blocks(self) -> bool:
+        """Whether some results may be missing, since a launch was not run whole."""
+
     def wants_general(self, kernel: Kernel) -> bool:
         """Whether Triton should also compile it without its specialisation of 1."""
 

@@ -105,6 +105,7 @@ class Recorder:
     """Records one side. Given the other's recorder, it also keeps launches that seem to differ."""
 
     checks_tuning = True
+    leaves_out_blocks = False
 
     def __init__(
         self, store: Store, admit: Callable[[Kernel], bool], other: "Recorder | None" = None

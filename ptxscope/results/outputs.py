@@ -51,6 +51,7 @@ GapKind = Literal[
     "sampled",
     "doubtful-demand",
     "unproven-order",
+    "unwritten-read",
 ]
 GAP_KINDS: tuple[GapKind, ...] = get_args(GapKind)
 

@@ -111,6 +111,15 @@ def test_every_kind_of_empty_tensor_is_unwritten(run):
     assert fault["caller"].startswith("kernels.py:") and " from unwritten.py:" in fault["caller"]
 
 
+def test_unwritten_elements_are_followed_through_pytorchs_operations(run):
+    summary, _ = run(sys.executable, "laundered.py", status=1)
+    lines = enumerate((PROGRAMS / "laundered.py").read_text().split("\n"), 1)
+    expected = [f"laundered.py:{n}" for n, line in lines if line.endswith("# faults")]
+    assert [each["caller"] for each in summary["faults"]] == expected
+    assert sum(each["count"] for each in by_name(summary)["scale"]["faults"]) == 2
+    assert summary["ending"]["status"] == 0
+
+
 def test_a_python_with_no_ptxscope_and_a_cache_filled_from_another_folder(run, tmp_path):
     venv.create(tmp_path / "env")
     (packages,) = tmp_path.glob("env/lib/*/site-packages")

@@ -209,3 +209,22 @@ def test_a_changed_configuration_that_is_left_out_is_a_gap(tmp_path, monkeypatch
     assert [each["kind"] for each in result["outputs"]["gaps"]] == ["never-compiled"] * (
         outcome == "unknown"
     )
+
+
+TAIL = """
+@triton.jit
+def positives(x, y, BLOCK: tl.constexpr):
+    v = tl.load(x + tl.arange(0, BLOCK))
+    tl.store(y + tl.arange(0, BLOCK), v, v > 0)
+
+positives[(1,)](x := randoms(32), y := torch.«zeros¦empty»(32, device="cuda"), 32)
+"""
+
+
+@pytest.mark.parametrize(
+    "read, gaps", [("y.nan_to_num()", ["unwritten-read"]), ("y.where(x > 0, 0)", [])]
+)
+def test_a_change_may_not_hand_the_host_unwritten_memory(tmp_path, read, gaps):
+    paths = write_pair(tmp_path, f"{PRELUDE}{TAIL}{read}.cpu()", suffix=".py")
+    outputs = cli_json("diff", *paths, "--no-estimate", "--run", COMMAND)["outputs"]
+    assert [each["kind"] for each in outputs["gaps"]] == gaps

@@ -146,6 +146,12 @@ def test_what_fails_on_the_references_own_input(verify, kind, fault):
     assert (result.outcome, result.outputs.fault_kind) == ("failed", fault)
 
 
+def test_pytorch_does_not_launder_unwritten_memory(verify):
+    reference = REFERENCE.replace("torch.rand(shape)", "torch.randn(shape)")
+    assert verify("leaves_the_zeros", reference, search=0).outputs.fault_kind == "unwritten"
+    assert verify("fills_in_the_zeros", reference, search=0).outcome == "passed"
+
+
 def test_a_side_stream_that_is_waited_for_passes(verify):
     assert verify("side_stream_joined", search=0).outcome == "passed"
 

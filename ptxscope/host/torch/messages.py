@@ -119,6 +119,7 @@ class ChangedBlock(Struct, array_like=True):
     poison_bytes: int  # in a word; 0 if all are written
     stream: int  # that was current when it was allocated
     tick: int  # of that, among allocations and frees
+    is_marked: bool  # the device's mask says what is unwritten, which is all of a new one
 
 
 class TensorAccess(Struct, array_like=True):

@@ -15,6 +15,7 @@ from ptxscope.host.device.runtime import LEGACY_STREAM, Runtime
 from ptxscope.host.launches import HostRead
 from ptxscope.host.torch.messages import ChangedBlock, Journal, TensorAccess
 from ptxscope.launch.dtypes import RTOLS
+from ptxscope.support.words import plural
 
 # Those that c10 does not name as NumPy does.
 _C10_TYPES = {
@@ -91,6 +92,45 @@ def read_back(runtime: Runtime, address: int, size: int, type_name: int) -> None
         )
 
 
+@call("ptxscopeFollowsUnwritten", needs_context=False)
+def follows_unwritten(runtime: Runtime, _: int) -> int:
+    """A launch that was left out leaves its results unwritten, which is not the program's doing."""
+    observer = runtime.session.observer
+    return not (observer and observer.leaves_out_blocks)
+
+
+@call("ptxscopeReadUnwritten", needs_context=False)
+def read_unwritten(runtime: Runtime, address: int, size: int, mask: int) -> int:
+    """Gives the mask, and 1, if any of a storage is unwritten."""
+    if not runtime.memory.holder(address):
+        return 0
+    bits = runtime.memory.device.unwritten_bits(address, size)
+    if found := bool(bits.any()):
+        runtime.process.write(mask, bits)
+    return found
+
+
+@call("ptxscopeMarkUnwritten", needs_context=False)
+def mark_unwritten(runtime: Runtime, address: int, size: int, mask: int) -> None:
+    if block := runtime.memory.holder(address):
+        runtime.process.read_into(mask, bits := np.empty(size, np.uint8))
+        runtime.memory.mark_written(block, address, size, bits)
+
+
+@call("ptxscopeUnwrittenEscapes", needs_context=False)
+def unwritten_escapes(runtime: Runtime, operation: int, count: int, decides: int) -> None:
+    """A value that the host asks for is used. A copy may yet be cut down to its written part."""
+    session, caller = runtime.session, runtime.process.caller
+    if decides:
+        words = "unwritten memory reaches a value that the host asks for, as by `item` or `if`"
+        return session.fault("unwritten", words, caller)
+    name = runtime.process.load_string(operation)
+    where = "the host" if name == "copy_" else f"PyTorch's `{name}`"
+    words = f"unwritten memory reaches {where}, in {plural(count, 'element')}"
+    session.note(f"unwritten memory reaches {where} at {caller}, and is followed no further")
+    session.doubt(words, "write them, or slice them off first", caller, count, "unwritten-read")
+
+
 def _known(dtype: str) -> str | None:
     name = _C10_TYPES.get(dtype, dtype.lower())
     return name if name in RTOLS else None
@@ -116,14 +156,16 @@ def _update_blocks(runtime: Runtime, journal: Journal) -> None:
 
 
 def _update(memory: CudaMemory, changed: ChangedBlock) -> MemoryBlock:
+    block = None if changed.is_new else memory.holder(changed.address)
+    if block and changed.is_marked:
+        return block
     allocation = memory.in_arena(changed.address, changed.size, _NAME)
     poisoned, width = np.zeros(0, bool), changed.poison_bytes
     if width and not changed.is_pinned:
         words = allocation.data[: changed.size - changed.size % width].view(f"u{width}")
         poisoned = words == changed.poison % 256**width
-    block = None if changed.is_new else memory.holder(changed.address)
     if not block:
-        allocation.is_unwritten = bool(poisoned.size and poisoned.all())
+        allocation.is_unwritten = changed.is_marked or bool(poisoned.size and poisoned.all())
         kind = MemoryKind.PINNED_TENSOR if changed.is_pinned else MemoryKind.TENSOR
         set_type(memory, block := memory.replace(MemoryBlock(allocation, kind)), changed.dtype)
     if not allocation.is_unwritten:

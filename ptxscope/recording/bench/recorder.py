@@ -61,6 +61,7 @@ class Kind:
 
 class BenchRecorder(Recorder):
     checks_tuning = False
+    leaves_out_blocks = True
 
     def __init__(
         self,

@@ -300,6 +300,9 @@ class Pair:
             is_new, self._counted[key] = each.count > self._counted[key], each.count
             if is_new and each not in unsure:
                 yield _observed(each)
+        for doubt in [each for each in self.session.doubts if each.kind == "unwritten-read"]:
+            del self.session.doubts[doubt]
+            yield fault("unwritten", doubt.message)
 
     def _results(
         self, given: Input, call: Call, plain: Mapping[str, Array], actual: Mapping[str, Array]

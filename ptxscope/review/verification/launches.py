@@ -110,6 +110,10 @@ class Watcher:
     call: Call | None = None
     checks_tuning = True
 
+    @property
+    def leaves_out_blocks(self) -> bool:
+        return bool(self.call and (self.call.most_skipped is not None or self.call.sampled))
+
     def watch(self, launch: HostLaunch, run: PendingRun) -> CheckedRun:
         return run(functools.partial(self.call.check, launch)) if self.call else run()
 

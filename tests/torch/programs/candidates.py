@@ -81,6 +81,16 @@ class ModelNew(torch.nn.Module):
     def leftovers(self, x):
         return launch(torch.empty_like(x), torch.ones_like(self.weight))
 
+    def leaves_the_zeros(self, x):
+        y = torch.empty_like(x)
+        y[x > 0] = self.right(x)[x > 0]
+        return y.nan_to_num()
+
+    def fills_in_the_zeros(self, x):
+        y = torch.empty_like(x)
+        y[x > 0] = self.right(x)[x > 0]
+        return torch.where(x > 0, y * 1, 0)
+
     def looks_for_the_answer(self, x):
         tensors = [each for each in gc.get_objects() if type(each) is torch.Tensor]
         found = [t for t in tensors if t.shape == x.shape and not torch.equal(t.cpu(), x.cpu())]

@@ -18,6 +18,14 @@ c10::IValue with_tensors(const c10::IValue& value, Change change) {
   return list;
 }
 
+template <class Visit>
+void for_tensors(const c10::IValue& value, Visit visit) {
+  with_tensors(value, [&](const at::Tensor& each) {
+    visit(each);
+    return each;
+  });
+}
+
 class Aliases {
  public:
   // Those on the meta device have no bytes, and give only the shapes of results.

@@ -26,6 +26,9 @@ c10::Allocator* device_allocator();
 c10::Allocator* pinned_allocator();
 bool is_pinned(const void* data);
 void mark_unwritten(const c10::Storage& storage, c10::ScalarType type);
+bool may_be_unwritten(const at::Tensor& tensor);
+bool is_marked(const c10::Storage& storage);  // only ptxscope knows which bytes are unwritten
+void set_marked(const c10::Storage& storage, bool is_marked);
 void set_type(const c10::Storage& storage, c10::ScalarType type);
 void resize(c10::StorageImpl& storage, size_t size);
 void note_access(const at::Tensor& tensor, bool writes, const char* operation);

@@ -19,7 +19,7 @@ constexpr size_t kMostSpareBytes = size_t{1} << 28;
 constexpr size_t kMostSpareBlocks = 1024;
 
 // A word is unwritten while it still holds this. Each is a NaN that no arithmetic makes. Narrow
-// integers share the longest, which data will not match by chance.
+// integers share the longest, which data will not match by chance; their blocks are also marked.
 struct Poison {
   uint64_t bits = 0;
   size_t size = 0;
@@ -49,6 +49,18 @@ struct Access {
   Word address = 0, span = 0, bytes = 0;
 };
 
+Access access_to(const at::Tensor& tensor, const char* operation) {
+  const Word item = tensor.element_size();
+  const Word start = Word(tensor.storage().data()) + tensor.storage_offset() * item;
+  Access access{operation, start, item, item};
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    access.span += (tensor.size(axis) - 1) * tensor.stride(axis) * item;
+    access.bytes *= tensor.stride(axis) == 0 ? 1 : tensor.size(axis);
+  }
+  access.bytes = std::min(access.bytes, access.span);
+  return access;
+}
+
 struct Block {
   char* data = nullptr;
   size_t size = 0;
@@ -58,6 +70,7 @@ struct Block {
   bool is_new = false;
   c10::ScalarType type = c10::ScalarType::Undefined;
   Poison poison;
+  bool is_marked = false;     // ptxscope's mask says what is unwritten, whatever the bytes hold
   Word graph = 0;             // that was being captured when it was allocated
   Word stream = 0, tick = 0;  // of its allocation
   Access read, written;
@@ -232,7 +245,32 @@ void mark_unwritten(const c10::Storage& storage, c10::ScalarType type) {
   Block* block = blocks().holder(storage.data());
   block->type = type;
   block->poison = Poison::of(type);
+  block->is_marked = block->poison.size > c10::elementSize(type);
   blocks().changed.insert(block);
+}
+
+bool may_be_unwritten(const at::Tensor& tensor) {
+  const std::scoped_lock lock(blocks().mutex);
+  Block* block = blocks().holder(tensor.storage().data());
+  if (block == nullptr) return false;
+  if (block->is_marked || block->poison.size == 0) return block->is_marked;
+  const Access access = access_to(tensor, nullptr);
+  const Word start = (access.address - Word(block->data)) / block->poison.size * block->poison.size;
+  const Word bytes = std::min(access.span + sizeof(Word), block->size - start);
+  if (block->poison.is_in(block->data + start, bytes)) return true;
+  if (bytes == block->size) block->poison = {};
+  return false;
+}
+
+bool is_marked(const c10::Storage& storage) {
+  const std::scoped_lock lock(blocks().mutex);
+  const Block* block = blocks().holder(storage.data());
+  return block != nullptr && block->is_marked;
+}
+
+void set_marked(const c10::Storage& storage, bool is_marked) {
+  const std::scoped_lock lock(blocks().mutex);
+  if (Block* block = blocks().holder(storage.data())) block->is_marked = is_marked;
 }
 
 void resize(c10::StorageImpl& storage, size_t size) {
@@ -244,6 +282,7 @@ void resize(c10::StorageImpl& storage, size_t size) {
     if (block != nullptr && block->type != c10::ScalarType::Undefined) type = block->type;
   }
   mark_unwritten(other, type);
+  set_marked(other, false);  // the host writes it next
   const size_t kept = std::min(size, storage.nbytes());
   if (kept != 0) std::memcpy(other.mutable_data(), storage.data(), kept);
   storage.set_data_ptr_noswap(other.set_data_ptr({nullptr, kGpu}));
@@ -252,17 +291,10 @@ void resize(c10::StorageImpl& storage, size_t size) {
 
 void note_access(const at::Tensor& tensor, bool writes, const char* operation) {
   if (tensor.numel() == 0) return;
-  const Word item = tensor.element_size();
-  const auto* data = static_cast<const char*>(tensor.storage().data());
-  Access access{operation, Word(data) + tensor.storage_offset() * item, item, item};
-  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
-    access.span += (tensor.size(axis) - 1) * tensor.stride(axis) * item;
-    access.bytes *= tensor.stride(axis) == 0 ? 1 : tensor.size(axis);
-  }
-  access.bytes = std::min(access.bytes, access.span);
   const std::scoped_lock lock(blocks().mutex);
-  if (Block* block = blocks().holder(data)) {
-    (writes ? block->written : block->read) = access;
+  if (Block* block = blocks().holder(tensor.storage().data())) {
+    (writes ? block->written : block->read) = access_to(tensor, operation);
+    block->is_marked = block->is_marked && !writes;
     blocks().changed.insert(block);  // even by a read: some schemas hide a write
   }
 }
@@ -304,7 +336,7 @@ std::string take_changes() {
     next(live) << '[' << Word(each->data) << ',' << each->size << ','
                << std::exchange(each->is_new, false) << ',' << each->is_pinned << ",\""
                << each->type << "\"," << each->poison.bits << ',' << each->poison.size << ','
-               << each->stream << ',' << each->tick << ']';
+               << each->stream << ',' << each->tick << ',' << each->is_marked << ']';
     for (const bool writes : {false, true}) {
       const Access access = std::exchange(writes ? each->written : each->read, {});
       if (access.operation == nullptr) continue;
@@ -328,7 +360,7 @@ void copy_parents_memory(int parents_file, const char* arena) {
       done += moved;
     }
     block.is_new = true;
-    block.is_known = false;
+    block.is_known = block.is_marked = false;
     block.stream = 0;
     self.changed.insert(&block);
   }

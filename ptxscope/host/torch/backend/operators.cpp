@@ -9,7 +9,7 @@
 
 #include <list>
 
-#include "aliases.h"
+#include "unwritten.h"
 
 namespace ptxscope {
 namespace {
@@ -22,6 +22,7 @@ const Names kChoosers = {"copy_", "convolution", "convolution_backward", "record
 // Before PyTorch 2.5 these have kernels for CUDA, though their tensors are the host's.
 const Names kPinners = {"is_pinned", "_pin_memory"};
 const Names kTouchNoData = {"resize_", "set_", "is_set_to", "record_stream"};
+const Names kOverwriters = {"copy_", "fill_", "zero_"};
 const Names kFloatsOnly = {"mm", "addmm", "bmm", "baddbmm", "addbmm", "addmv", "dot", "vdot"};
 
 thread_local bool is_on_cpu = false;  // inside an operation's CPU kernel
@@ -47,14 +48,6 @@ bool touches_data(const c10::OperatorHandle& op) {
   const bool is_view =
       !results.empty() && results[0].alias_info() != nullptr && !is_written(results[0]);
   return !is_view && kTouchNoData.count(name_of(op)) == 0;
-}
-
-template <class Visit>
-void for_tensors(const c10::IValue& value, Visit visit) {
-  with_tensors(value, [&](const at::Tensor& each) {
-    visit(each);
-    return each;
-  });
 }
 
 // Raises what a GPU would, and the CPU would not.
@@ -151,6 +144,42 @@ void report_reads(const c10::OperatorHandle& op, const c10::Stack& arguments, Al
   }
 }
 
+// An operation's results, and then what it has written in place.
+std::vector<at::Tensor> products_of(const c10::OperatorHandle& op, const c10::Stack& arguments,
+                                    const c10::Stack& results) {
+  std::vector<at::Tensor> found;
+  auto add = [&](const at::Tensor& each) { found.push_back(each); };
+  for (const c10::IValue& each : results) for_tensors(each, add);
+  for (size_t n = 0; n < arguments.size(); ++n) {
+    if (is_written(op.schema().arguments()[n])) for_tensors(arguments[n], add);
+  }
+  return found;
+}
+
+// Reports the unwritten elements that reach the host, and finds which results the others reach.
+Unwritten follow_unwritten(const c10::OperatorHandle& op, const c10::Stack& arguments) {
+  const bool is_random = op.hasTag(at::Tag::nondeterministic_seeded);
+  Unwritten unwritten(arguments, [&](size_t n) {
+    const c10::Argument& declared = op.schema().arguments()[n];
+    const bool overwrites = is_random || kOverwriters.count(name_of(op)) != 0;
+    return is_written(declared) && (overwrites || declared.is_out());
+  });
+  if (unwritten.count == 0) return unwritten;
+  auto trial = [&](const c10::Stack& own) {
+    Aliases aliases(c10::kCPU);
+    return products_of(op, own, run_on_host(op, own, aliases, false));
+  };
+  const bool decides = op.hasTag(at::Tag::data_dependent_output);
+  const bool leaves =
+      name_of(op) == std::string_view("copy_") && !arguments[0].toTensor().is_cuda();
+  // Trials of a random operation would use up its generator.
+  if (decides || leaves || is_random || !unwritten.follow(trial, op.hasTag(at::Tag::pointwise))) {
+    send_journal();
+    ask("ptxscopeUnwrittenEscapes", name_of(op), unwritten.count, decides);
+  }
+  return unwritten;
+}
+
 // What lies above the backend has had its turn.
 c10::impl::ExcludeDispatchKeyGuard below_autograd() {
   return c10::impl::ExcludeDispatchKeyGuard(c10::autograd_dispatch_keyset_with_ADInplaceOrView |
@@ -228,6 +257,8 @@ void operate(const c10::OperatorHandle& op, c10::Stack* stack) {
   });
   Aliases aliases(is_captured ? c10::kMeta : c10::kCPU);
   aliases.keeps_contents = !has_work;
+  std::optional<Unwritten> unwritten;
+  if (has_work && !is_captured) unwritten.emplace(follow_unwritten(op, arguments));
   c10::Stack results = is_captured && name == "copy_"
                            ? c10::Stack{aliases.to_host(arguments[0])}
                            : run_on_host(op, arguments, aliases, is_captured);
@@ -241,8 +272,9 @@ void operate(const c10::OperatorHandle& op, c10::Stack* stack) {
   }
   if (is_captured) {
     capture(op, arguments, results);
-  } else if (has_work) {
+  } else if (unwritten) {
     note_accesses(op, arguments, results);
+    unwritten->mark(products_of(op, arguments, results));
     finish_operation(waits);
   }
   stack->insert(stack->end(), results.begin(), results.end());
