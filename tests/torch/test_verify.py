@@ -213,6 +213,15 @@ def test_a_wrong_backward_fails(verify, kind, first, shown):
     assert shown in f"{result.outputs.reason} {result.outputs.witness}"
 
 
+def test_an_input_must_get_a_gradient_if_it_is_marked_to(verify):
+    result = verify(trained("first_layer"), search=2)
+    assert [gap.kind for gap in result.outputs.gaps] == ["doubtful-demand"]
+    assert len(result.inputs) == 3
+    marked = REFERENCE.replace("rand(shape)", "rand(shape, requires_grad=True)")
+    assert verify(trained("first_layer"), marked, search=0).outcome == "failed"
+    assert verify(trained(), marked, search=0).outcome == "passed"
+
+
 def test_an_operators_backward_is_checked_unless_that_is_turned_off(verify):
     operator = "torch.library.custom_op('my::scale', forward, mutates_args=())"
     wrong = trained(

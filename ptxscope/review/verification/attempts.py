@@ -66,7 +66,8 @@ class Attempt(NamedTuple):
     @property
     def agrees(self) -> bool:
         is_whole = not (self.call and (self.call.sampled or self.call.sampled_trial))
-        return is_whole and bool(self.seen) and all(each.agrees for each in self.seen)
+        compared = [each for each in self.seen if not gradients.is_unchecked(each)]
+        return is_whole and bool(compared) and all(each.agrees for each in compared)
 
     @property
     def fails(self) -> bool:

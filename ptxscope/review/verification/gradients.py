@@ -39,6 +39,11 @@ def lacking(
             yield Observation(values="differ", reason=message)
 
 
+def is_unchecked(seen: Observation) -> bool:
+    """Whether it is one of `lacking`'s gaps, which leave the other tensors to be searched."""
+    return bool(seen.gap and seen.gap.kind in ("unpaired", "doubtful-demand"))
+
+
 def paired(
     plain: Mapping[str, Array], actual: Mapping[str, Array]
 ) -> tuple[dict[str, Array], dict[str, Array]]:

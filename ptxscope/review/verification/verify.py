@@ -163,7 +163,7 @@ def _tried(attempt: Attempt) -> TriedInput:
         probe=given.words or None,
         is_searched=given.is_searched,
         is_sampled=bool(attempt.call and attempt.call.sampled),
-        reason=_nearness(attempt) if attempt.agrees else own.reason,
+        reason=_nearness(attempt) if attempt.agrees and not own.gaps else own.reason,
     )
 
 

@@ -33,6 +33,8 @@ def backward(ctx, dy):
     x, weight = ctx.saved_tensors
     dy, dx = dy if KIND == "dense_only" else dy.contiguous(), torch.empty_like(x)
     backward_kernel[(triton.cdiv(x.numel(), 64),)](x, weight, dy, dx, x.numel(), KIND)
+    if KIND == "first_layer":
+        dx = None
     return dx, None if KIND == "frozen" else (dy * x.relu()).sum().view(1)
 
 
