@@ -83,7 +83,12 @@ struct Arguments { int n; void* y; };
 __global__ void typed(float* y, int n) { if (threadIdx.x < n) y[threadIdx.x] = 1; }
 __global__ void untyped(Arguments a) { if (threadIdx.x < a.n) ((float*)a.y)[threadIdx.x] = 1; }
 __global__ void both(float* y, float* z) { y[threadIdx.x] = z[threadIdx.x] = 1; }
+__global__ void copy(const float* x, float* y) { y[threadIdx.x * 8] = x[threadIdx.x * 8]; }
 
+void copy_column(torch::Tensor x, torch::Tensor y, bool is_typed) {
+  const float* from = is_typed ? x.const_data_ptr<float>() : (const float*)x.const_data_ptr();
+  copy<<<1, 4>>>(from, y.mutable_data_ptr<float>());
+}
 void fill(torch::Tensor y, int n) { typed<<<1, 32>>>(y.data_ptr<float>(), n); }
 void fill_any(torch::Tensor y, int n) { untyped<<<1, 32>>>({n, y.data_ptr()}); }
 void fill_rows(torch::Tensor y) {
@@ -97,9 +102,9 @@ FILL_BINDING = """
 #include <torch/extension.h>
 
 void fill(torch::Tensor, int), fill_any(torch::Tensor, int), fill_rows(torch::Tensor);
-void fill_beside(torch::Tensor, long);
+void fill_beside(torch::Tensor, long), copy_column(torch::Tensor, torch::Tensor, bool);
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
-  m.def("fill", fill).def("fill_any", fill_any).def("fill_rows", fill_rows);
+  m.def("fill", fill).def("fill_any", fill_any).def("fill_rows", fill_rows).def("copy", copy_column);
   m.def("fill_beside", fill_beside).def("numbers", [] { return torch::tensor({1, 2}); });
 }
 """
@@ -117,6 +122,9 @@ fills.fill_rows(cache)
 fills.fill_beside(cache[0], cache[2].data_ptr())
 for _ in range(3):
     fills.fill(cache, 9)
+fills.copy(cache[:, 1], cache[:, 0], True)
+fills.copy(cache[:, 1], cache[:, 0], False)
+fills.copy(cache[0, :4], torch.zeros_like(cache), True)  # reads past it
 fills.fill(cache[0], 9)  # overruns
 fills.fill_any(cache[:, :2], 8)  # overruns
 """
@@ -173,9 +181,10 @@ def test_load_holds_a_kernel_to_the_views_that_it_is_given(tmp_path):
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["ending"]["status"] == 0
     faults = [each for kernel in summary["kernels"] for each in kernel["faults"]]
-    lines = [n for n, line in enumerate(FILLS.splitlines(), 1) if line.endswith("# overruns")]
+    kinds = {"overruns": "out-of-bounds", "reads past it": "unwritten"}
+    lines = [(n, line.partition("# ")[2]) for n, line in enumerate(FILLS.splitlines(), 1)]
     found = sorted((each["kind"], each["caller"], each["count"]) for each in faults)
-    assert found == [("out-of-bounds", f"fills.py:{n}", 1) for n in lines]
+    assert found == sorted((kinds[why], f"fills.py:{n}", 1) for n, why in lines if why in kinds)
 
 
 def test_load_inline_has_every_check_and_is_compiled_once(tmp_path, nvcc_log):

@@ -116,6 +116,7 @@ def test_unwritten_elements_are_followed_through_pytorchs_operations(run):
     lines = enumerate((PROGRAMS / "laundered.py").read_text().split("\n"), 1)
     expected = [f"laundered.py:{n}" for n, line in lines if line.endswith("# faults")]
     assert [each["caller"] for each in summary["faults"]] == expected
+    assert ["graph" in each for each in summary["notes"] if "unwritten" in each] == [False, True]
     assert sum(each["count"] for each in by_name(summary)["scale"]["faults"]) == 2
     assert summary["ending"]["status"] == 0
 

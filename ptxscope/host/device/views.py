@@ -30,6 +30,16 @@ class View(NamedTuple):
         last = sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
         return self.address + (last + 1) * self.element_bytes
 
+    def holds(self, address: int) -> bool:
+        """Whether an element lies there. Another view's may lie between its own."""
+        rest = address - self.address
+        for step, size in sorted(zip(self.strides, self.sizes, strict=True), reverse=True):
+            if step and rest > 0:
+                rest -= (
+                    min(rest // (step * self.element_bytes), size - 1) * step * self.element_bytes
+                )
+        return 0 <= rest < self.element_bytes
+
 
 class TakenViews:
     """The tensors whose addresses an extension has taken, since its kernels get only those.
@@ -59,7 +69,9 @@ class TakenViews:
             return ()
         found, unbounded = dict.fromkeys(latest), set()  # the latest may be passed in a table
         for word in np.frombuffer(parameters, np.uint64, len(parameters) // 8).tolist():
-            holders = [each for each in known if each.address <= word < each.end]
+            holders = [
+                each for each in known if each.address <= word < each.end and each.holds(word)
+            ]
             found |= dict.fromkeys(holders)
             if not holders:
                 unbounded.add(memory.holder(word))

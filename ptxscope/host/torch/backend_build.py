@@ -19,6 +19,7 @@ BACKEND_FILE = "libptxscope-torch.so"
 _STAND_INS = ("libc10_cuda.so", "libtorch_cuda.so")  # empty, as the backend has their functions
 _SOURCES = Path(__file__).with_name("backend")
 _PURE_METHOD = re.compile(r"virtual ((?:[^;{}]|{[\d, ]*})*?\)(?:\s+const)?)\s*=\s*0;")
+_ADDRESS_TAKER = re.compile(r"_ZNK2at10TensorBase\d+(?:const_|mutable_)?data_ptrI\w+")
 # What only some releases have: a macro for each, with the header that tells, and how.
 _FEATURES = {
     "HAS_ACCELERATOR_ERROR": ("c10/util/Exception.h", "AcceleratorError"),
@@ -59,6 +60,9 @@ def prepare(package: Path, place: Path) -> list[str]:
         if text in read_text(package / "include" / header)
     )
     (place / "allocator_methods.inc").write_text(_allocator_methods(package / "include"))
+    listed = tools.run(["nm", "-D", "--defined-only", str(package / "lib/libtorch_cpu.so")]).stdout
+    takers = (f"PTXSCOPE_NOTES_VIEW({each})\n" for each in _ADDRESS_TAKER.findall(listed))
+    (place / "address_takers.inc").write_text("".join(takers))
     # As one file, since PyTorch's headers take most of the time. clang's analyser knows the name.
     parts = (f'#include "{path}"\n' for path in sorted(_SOURCES.glob("*.cpp")))
     (whole := place / "UnifiedSource.cpp").write_text("".join(parts))

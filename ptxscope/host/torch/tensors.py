@@ -13,9 +13,9 @@ from ptxscope.host.device.memory import CudaMemory, MemoryBlock, MemoryKind
 from ptxscope.host.device.queues import NodeType, QueuedWork
 from ptxscope.host.device.runtime import LEGACY_STREAM, Runtime
 from ptxscope.host.launches import HostRead
+from ptxscope.host.session import Doubt
 from ptxscope.host.torch.messages import ChangedBlock, Journal, TensorAccess
 from ptxscope.launch.dtypes import RTOLS
-from ptxscope.support.words import plural
 
 # Those that c10 does not name as NumPy does.
 _C10_TYPES = {
@@ -74,7 +74,14 @@ def capture(runtime: Runtime, stream: int, replay: int, node: int, result: int) 
         said = process.load_string(*process.load_words(result, 1))
         if not said.startswith("{"):
             return runtime.session.fault("assert", f"in a graph: {said}", process.caller)
-        _update_blocks(runtime, journal := msgspec.json.decode(said, type=Journal))
+        journal = msgspec.json.decode(said, type=Journal)
+        for each in journal.accesses if follows_unwritten(runtime, 0) else ():
+            if not each.writes and runtime.memory.holder(each.address):
+                bits = runtime.memory.device.unwritten_bits(each.address, each.span)
+                # The gaps of a strided view may be unwritten.
+                if (count := np.count_nonzero(bits)) > each.span - each.size:
+                    _lose_track(runtime, f"PyTorch's `{each.operation}` in a graph", count)
+        _update_blocks(runtime, journal)
         for each in journal.accesses:
             _touch(runtime.memory, each)
 
@@ -125,10 +132,14 @@ def unwritten_escapes(runtime: Runtime, operation: int, count: int, decides: int
         words = "unwritten memory reaches a value that the host asks for, as by `item` or `if`"
         return session.fault("unwritten", words, caller)
     name = runtime.process.load_string(operation)
-    where = "the host" if name == "copy_" else f"PyTorch's `{name}`"
-    words = f"unwritten memory reaches {where}, in {plural(count, 'element')}"
+    _lose_track(runtime, "the host" if name == "copy_" else f"PyTorch's `{name}`", count)
+
+
+def _lose_track(runtime: Runtime, where: str, count: int) -> None:
+    session, caller = runtime.session, runtime.process.caller
     session.note(f"unwritten memory reaches {where} at {caller}, and is followed no further")
-    session.doubt(words, "write them, or slice them off first", caller, count, "unwritten-read")
+    words, remedy = f"unwritten memory reaches {where}", "write it, or slice it off first"
+    session.doubt(Doubt(words, remedy, caller, count, kind="unwritten-read"))
 
 
 def _known(dtype: str) -> str | None:

@@ -1,4 +1,6 @@
 // Tells ptxscope what PyTorch has done on the CPU since the last call, and who is calling.
+#include <dlfcn.h>
+
 #include <atomic>
 #include <cstring>
 #include <set>
@@ -73,10 +75,19 @@ PTXSCOPE_API void ptxscope_attach(Describe python, bool records) {
 
 // An extension has taken this tensor's address.
 PTXSCOPE_API void ptxscope_note_view(const c10::TensorImpl* tensor) {
-  if (!tensor->is_cuda()) return;
+  if (!tensor->is_cuda() || !tensor->has_storage()) return;
   taken_views.insert(c10::str('[', Word(tensor->data()), ',', tensor->itemsize(), ',',
                               tensor->sizes(), ',', tensor->strides(), ']'));
 }
+
+// An extension finds these before libtorch's own `data_ptr<T>` and its like, however it was built.
+#define PTXSCOPE_NOTES_VIEW(symbol)                                                           \
+  PTXSCOPE_API void* symbol(const at::TensorBase* tensor) {                                   \
+    static const auto own = reinterpret_cast<decltype(&(symbol))>(dlsym(RTLD_NEXT, #symbol)); \
+    ptxscope_note_view(tensor->unsafeGetTensorImpl());                                        \
+    return own(tensor);                                                                       \
+  }
+#include "address_takers.inc"
 
 PTXSCOPE_API void ptxscope_detach() { describe = nullptr; }
 

@@ -282,9 +282,11 @@ void resize(c10::StorageImpl& storage, size_t size) {
     if (block != nullptr && block->type != c10::ScalarType::Undefined) type = block->type;
   }
   mark_unwritten(other, type);
-  set_marked(other, false);  // the host writes it next
   const size_t kept = std::min(size, storage.nbytes());
-  if (kept != 0) std::memcpy(other.mutable_data(), storage.data(), kept);
+  if (kept != 0) {
+    std::memcpy(other.mutable_data(), storage.data(), kept);
+    set_marked(other, false);
+  }
   storage.set_data_ptr_noswap(other.set_data_ptr({nullptr, kGpu}));
   storage.set_nbytes(size);
 }

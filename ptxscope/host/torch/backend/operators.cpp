@@ -43,6 +43,12 @@ bool is_written(const c10::Argument& argument) {
   return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
 }
 
+bool is_only_written(const c10::OperatorHandle& op, size_t argument) {
+  const c10::Argument& declared = op.schema().arguments()[argument];
+  return is_written(declared) && (declared.is_out() || kOverwriters.count(name_of(op)) != 0 ||
+                                  op.hasTag(at::Tag::nondeterministic_seeded));
+}
+
 bool touches_data(const c10::OperatorHandle& op) {
   const auto& results = op.schema().returns();
   const bool is_view =
@@ -158,12 +164,7 @@ std::vector<at::Tensor> products_of(const c10::OperatorHandle& op, const c10::St
 
 // Reports the unwritten elements that reach the host, and finds which results the others reach.
 Unwritten follow_unwritten(const c10::OperatorHandle& op, const c10::Stack& arguments) {
-  const bool is_random = op.hasTag(at::Tag::nondeterministic_seeded);
-  Unwritten unwritten(arguments, [&](size_t n) {
-    const c10::Argument& declared = op.schema().arguments()[n];
-    const bool overwrites = is_random || kOverwriters.count(name_of(op)) != 0;
-    return is_written(declared) && (overwrites || declared.is_out());
-  });
+  Unwritten unwritten(arguments, [&](size_t n) { return is_only_written(op, n); });
   if (unwritten.count == 0) return unwritten;
   auto trial = [&](const c10::Stack& own) {
     Aliases aliases(c10::kCPU);
@@ -172,7 +173,7 @@ Unwritten follow_unwritten(const c10::OperatorHandle& op, const c10::Stack& argu
   const bool decides = op.hasTag(at::Tag::data_dependent_output);
   const bool leaves =
       name_of(op) == std::string_view("copy_") && !arguments[0].toTensor().is_cuda();
-  // Trials of a random operation would use up its generator.
+  const bool is_random = op.hasTag(at::Tag::nondeterministic_seeded);  // trials would draw too
   if (decides || leaves || is_random || !unwritten.follow(trial, op.hasTag(at::Tag::pointwise))) {
     send_journal();
     ask("ptxscopeUnwrittenEscapes", name_of(op), unwritten.count, decides);
@@ -201,6 +202,12 @@ void replay(const Captured* node, const char** said) {
                   [&](const at::Tensor& each) { aliases.to_host(each).copy_(values.at(next++)); });
     }
     note_accesses(node->op, node->arguments, node->results);
+    for (size_t n = 0; n < node->arguments.size(); ++n) {  // work in place reads too
+      for_tensors(node->arguments[n], [&](const at::Tensor& each) {
+        const bool is_read = each.is_cuda() && !each.is_sparse() && !is_only_written(node->op, n);
+        if (is_read) note_access(each, false, name_of(node->op));
+      });
+    }
     text = "{" + take_changes() + "}";
   } catch (const c10::Error& error) {
     text = error.what_without_backtrace();

@@ -40,7 +40,8 @@ class Unwritten {
     }
   }
 
-  // Finds what depends on the unwritten elements. Gives false if a result's shape does.
+  // Finds what depends on the unwritten elements. Gives false for a result that is sparse, or whose
+  // shape does.
   bool follow(const Trial& trial, bool is_pointwise) {
     std::vector<at::Tensor> first;
     for (const Fill fill : {Fill::own, Fill::zero, Fill::high, Fill::low}) {
@@ -53,16 +54,17 @@ class Unwritten {
       if (first.empty()) first = results;
       changed_.resize(first.size());
       for (size_t n = 0; n < first.size(); ++n) {
-        if (results.size() != first.size() || results[n].sizes() != first[n].sizes()) {
+        if (results.size() != first.size() || results[n].sizes() != first[n].sizes() ||
+            first[n].is_sparse()) {
           changed_.clear();
           return false;
         }
-        if (first[n].is_sparse() || first[n].numel() == 0) continue;
+        if (first[n].numel() == 0) continue;
         const at::Tensor others = differing(first[n], results[n]);
         changed_[n] = changed_[n].defined() ? changed_[n].logical_or(others) : others;
       }
     }
-    return true;
+    return !first.empty();
   }
 
   // After the operation, with the GPU's tensors in the order of a trial's.
