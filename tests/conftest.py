@@ -27,3 +27,9 @@ def standin():
     """The environment in which ptxscope finds the real PyCUDA and the stand-in driver."""
     assert DRIVER.exists() and PYCUDA.exists(), "run `make test` once to build the stand-in"
     return {"LD_LIBRARY_PATH": str(DRIVER.parent), "PYTHONPATH": str(PYCUDA)}
+
+
+@pytest.fixture
+def one_part(monkeypatch):
+    """For a program of many changes, of which a test runs one. The others' would all be gaps."""
+    monkeypatch.setattr("ptxscope.review.host_edits.find", lambda *_: ())

@@ -44,7 +44,7 @@ class Blame:
         """Each surviving old line's new place, and each edited new line's old one."""
         moved: dict[Place, Place] = {}
         edited: dict[Place, Place | None] = {}
-        for old_path, new_path in self._file_pairs():
+        for old_path, new_path in self.file_pairs():
             before, after = self.old.code_lines[old_path], self.new.code_lines[new_path]
             old_places = [Place(old_path, n) for n, text in enumerate(before, 1) if text]
             new_places = [Place(new_path, n) for n, text in enumerate(after, 1) if text]
@@ -77,7 +77,7 @@ class Blame:
                 pairs[old] = new
         return pairs.items()
 
-    def _file_pairs(self) -> list[tuple[str, str]]:
+    def file_pairs(self) -> list[tuple[str, str]]:
         old, new = list(self.old.texts), list(self.new.texts)
         pairs = list(zip(old[:1], new[:1], strict=False))
         old, new = old[1:], new[1:]
@@ -125,6 +125,15 @@ class Blame:
     @property
     def edited(self) -> Collection[Place]:
         return self._edits[1].keys()
+
+    def edited_on(self, side: Side) -> Iterable[Place]:
+        """One side's edited lines. A rewritten line counts on the new side only."""
+        if side == "new":
+            return self.edited
+        texts = set(self.new.texts.values())
+        changed = (path for path, text in self.old.texts.items() if text not in texts)
+        lines = ((p, n, line) for p in changed for n, line in enumerate(self.old.code_lines[p], 1))
+        return (Place(p, n) for p, n, line in lines if line and not self.forward(Place(p, n)))
 
     def text_before(self, place: Place) -> str | None:
         """What an edited line was; None if it is new."""

@@ -18,6 +18,7 @@ from ptxscope.emulator.faults import Obstacle
 from ptxscope.emulator.lowering.modifiers import Unsupported
 from ptxscope.emulator.runs import Budget, Launch
 from ptxscope.hardware import descriptions
+from ptxscope.host.call_log import CallLog
 from ptxscope.host.launches import HostLaunch, HostRead
 from ptxscope.host.originals import Originals
 from ptxscope.host.repeats import Repeats
@@ -91,8 +92,10 @@ class Session:
     folder: Path  # private, and removed at the end
     observer: Observer | None = None
     device_code: list[Provenance] = field(default_factory=list)  # of each CUDA module in use
+    binaries: set[Path] = field(default_factory=set)  # the user's, that such a process has loaded
     originals: Originals = field(default_factory=Originals)
     doubts: dict[Doubt, None] = field(default_factory=dict)
+    calls: CallLog | None = None  # kept for a review
     _is_over: bool = False
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _kernels: dict[object, KernelTally] = field(default_factory=dict)

@@ -141,6 +141,13 @@ def listed(repository: Path, pattern: str) -> list[str]:
     return list(dict.fromkeys((_git(repository, *words) or "").split("\0")[:-1]))
 
 
+def edited(tree: Tree) -> list[str]:
+    """The files that differ between a revision and the working tree, less untracked ones."""
+    commit = (tree.root / ".git/HEAD").read_text().strip()
+    words = ["--no-optional-locks", "diff-index", "--name-only", "-z", commit, "--"]
+    return (_git(tree.repository, *words) or "").split("\0")[:-1]
+
+
 def repository_of(path: Path) -> Path | None:
     folder = next(each for each in (path.absolute(), *path.absolute().parents) if each.is_dir())
     top = _git(folder, "rev-parse", "--show-toplevel")

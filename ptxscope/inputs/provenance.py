@@ -1,4 +1,4 @@
-"""Which sources a running program's device code came from, and which have changed since.
+"""Which sources a running program's code came from, and which have changed since.
 
 A linker makes a new program from an old object file, so the program's own date says too little.
 The date that counts is that of the object file or archive which holds the same device code.
@@ -11,7 +11,7 @@ import mmap
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULT
 # nvcc names each compile's host file, and a linker keeps the name among the symbols.
 _COMPILE_NAME = re.compile(rb"tmpxft_[0-9a-f]+_[0-9a-f]+-\d+_([^\0/]+)\.cudafe1\.cpp")
 _HOST_SOURCE = re.compile(rb"\0([^\0/]{1,255}\.(?:c|cc|cpp|cxx))(?=\0)")  # likewise, from gcc
+_FUNCTION = re.compile(rb"\b(?!(?:if|for|while|switch|catch)\b)(\w+)\s*\([^;{}()]*\)\s*\{")
+_LEAST_SHARE = 0.25  # of a source's functions; the others may be inlined or left out
 _OBJECT_SUFFIXES = (".o", ".obj", ".a")
 _FINISHING_SECONDS = 5  # between a build's last write to a file and its rename or chmod
 _MOST_FOLDERS = 2000  # that are listed outside a repository, where the root may be a whole home
@@ -35,7 +37,6 @@ class Provenance(NamedTuple):
     file: Path  # the program or library that holds the code
     sources: frozenset[str]  # with the headers that they include, which may have no line of code
     stale: tuple[str, ...]  # those that changed after the code was compiled
-    objects: frozenset[Path] = frozenset()  # that gave the program the code
     roots: frozenset[Path] = frozenset()  # of the project
 
 
@@ -45,12 +46,11 @@ def trace(binary: FatBinary, sources: Sources, file: Path) -> Provenance:
         return Provenance(file, frozenset(sources.read), ())
     roots = frozenset(_root(each.parent) for each in (named[0], file))
     listing = _listing(roots, file.stat().st_ctime_ns)
-    read, stale, objects = set(sources.read), set[str](), set[Path]()
+    read, stale = set(sources.read), set[str]()
     headers = functools.cache(functools.partial(_included, listing=listing))
     units = binary.units or [binary.data]
     for unit in units:
         holders = dict(_holders(unit, file, listing))
-        objects.update(holders)
         stems = {stem for each in holders.values() for stem in each}
         mains = [path for stem in stems for path in listing.get(f"{stem}.cu", ())]
         # Separately compiled files share one line table, but each has its own date.
@@ -59,55 +59,74 @@ def trace(binary: FatBinary, sources: Sources, file: Path) -> Provenance:
         read.update(map(str, own))
         built = min([file, *holders], key=os.path.getmtime).stat()
         stale.update(str(path) for path in own if _has_changed(path.stat(), built))
-    return Provenance(file, frozenset(read), tuple(sorted(stale)), frozenset(objects), roots)
+    return Provenance(file, frozenset(read), tuple(sorted(stale)), roots)
 
 
-def stale_beside(traced: Iterable[Provenance], started: int) -> Iterator[str]:
-    """The changed sources of a program's other object files, which may hold only host code.
+def stale_sources(
+    loaded: Iterable[Path], links: Mapping[str, Sequence[Path]], folder: Path
+) -> Iterator[Path]:
+    """The sources of programs and libraries, with host code too, that changed after their build.
 
-    It looks at those from before the command started, in nanoseconds, and only beside the device
-    code's own, since another folder may be another build's.
+    `links` has the inputs of each file that the command linked, by that file's name.
     """
-    builds = {(each.file, each.roots, path.parent) for each in traced for path in each.objects}
-    for program, roots, folder in builds:
-        with contextlib.suppress(OSError, ValueError), _mapped(program) as linked:
-            listing = _listing(roots, program.stat().st_ctime_ns)
-            headers = functools.cache(functools.partial(_included, listing=listing))
-            for path in (each for each in folder.glob("*.o") if each.stat().st_mtime_ns < started):
-                own = _with_headers(_source_of(path, linked, listing), headers)
-                yield from (str(e) for e in own if _has_changed(e.stat(), path.stat()))
+    for program in filter(Path.is_file, loaded):
+        roots = frozenset({_root(folder), _root(program.parent)})
+        listing = _listing(roots, program.stat().st_ctime_ns)
+        headers = functools.cache(functools.partial(_included, listing=listing))
+        with contextlib.suppress(OSError, ValueError), _mapped(program) as data:
+            for mark, source in _sources_of(data, program, listing):
+                objects = _objects_of(source, mark, program, links.get(program.name), listing)
+                built = min([program, *objects], key=os.path.getmtime).stat()
+                own = _with_headers([source], headers)
+                yield from (each for each in own if _has_changed(each.stat(), built))
 
 
 def host_sources(traced: Provenance) -> Iterator[Path]:
-    """The project's C and C++ files that a program names among its symbols, and their headers.
-
-    Of namesakes, it takes the nearest to the device code's sources.
-    """
-    known = [Path(e) for e in traced.sources if any(map(Path(e).is_relative_to, traced.roots))]
+    """The project's C and C++ files that a program names among its symbols, and their headers."""
     with contextlib.suppress(OSError, ValueError), _mapped(traced.file) as linked:
         listing = _listing(traced.roots, traced.file.stat().st_ctime_ns)
-        names = {os.fsdecode(each) for each in _HOST_SOURCE.findall(linked)}
-        names |= {f"{os.fsdecode(each)}.cu" for each in _COMPILE_NAME.findall(linked)}
-        files = [
-            max(listing[name], key=lambda p: max(len(os.path.commonpath([p, e])) for e in known))
-            for name in names & listing.keys()
-        ]
+        files = [source for _, source in _sources_of(linked, traced.file, listing)]
         yield from _with_headers(files, functools.partial(_included, listing=listing))
 
 
-def _source_of(path: Path, program: mmap.mmap, listing: Listing) -> list[Path]:
-    """Finds the source of an object file that is in the program.
+def _sources_of(data: mmap.mmap, program: Path, listing: Listing) -> Iterator[tuple[bytes, Path]]:
+    """Yields the name that each compile left among a program's symbols, with its source.
 
-    Of namesakes, it takes the nearest.
+    Of namesakes, it takes the nearest. A stranger's library may have one too, so the file's
+    functions must be in the program.
     """
-    with contextlib.suppress(OSError, ValueError), _mapped(path) as data:
-        by_nvcc = _COMPILE_NAME.search(data)
-        for name in [by_nvcc] if by_nvcc else _HOST_SOURCE.finditer(data):
-            source = os.fsdecode(name[1]) + ".cu" * bool(by_nvcc)
-            if path.stem in (source, Path(source).stem) and program.find(name[0], 0) >= 0:
-                alike = listing.get(source, [])
-                return sorted(alike, key=lambda each: len({*each.parts} - {*path.parts}))[:1]
-    return []
+
+    def share(source: Path) -> float:
+        defined = set(_FUNCTION.findall(source.read_bytes()))
+        return sum(data.find(each, 0) >= 0 for each in defined) / len(defined) if defined else 1
+
+    named = {each[0]: os.fsdecode(each[1]) + ".cu" for each in _COMPILE_NAME.finditer(data)}
+    named |= {each[0]: os.fsdecode(each[1]) for each in _HOST_SOURCE.finditer(data)}
+    for mark, name in named.items():
+        alike = [each for each in listing.get(name, ()) if share(each) >= _LEAST_SHARE]
+        if alike:
+            yield mark, min(alike, key=lambda each: len({*each.parts} - {*program.parts}))
+
+
+def _objects_of(
+    source: Path, mark: bytes, program: Path, inputs: Sequence[Path] | None, listing: Listing
+) -> list[Path]:
+    """The object files and archives through which a source came into a program."""
+
+    def holds(path: Path, part: bytes) -> bool:
+        with contextlib.suppress(OSError, ValueError), _mapped(path) as data:
+            return data.find(part, 0) >= 0
+        return False
+
+    names = [stem + suffix for stem in (source.stem, source.name) for suffix in (".o", ".obj")]
+    near = [*(e for n in names for e in listing.get(n, ()))]
+    if inputs is None:  # it was linked earlier, and then from the latest of them at best
+        near = [e for e in near if holds(e, mark) and e.stat().st_mtime <= program.stat().st_mtime]
+        return sorted(near, key=os.path.getmtime)[-1:]
+    given = [each for each in inputs if holds(each, mark)]
+    archives = [each for each in given if each.suffix == ".a"]
+    near += filter(Path.is_file, (each.with_name(name) for each in archives for name in names))
+    return given + [e for e in near if any(holds(each, e.read_bytes()) for each in archives)]
 
 
 def _starts(named: list[Path], mains: list[Path]) -> list[Path]:

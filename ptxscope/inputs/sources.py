@@ -46,7 +46,7 @@ class Sources:
     def code_lines(self) -> dict[str, list[str]]:
         """The lines without their comments and outer blanks."""
         return {
-            path: [line.strip() for line in _uncommented(path, text).split("\n")]
+            path: [line.strip() for line in uncommented(path, text).split("\n")]
             for path, text in self.texts.items()
         }
 
@@ -99,6 +99,6 @@ class Sources:
         return found
 
 
-def _uncommented(path: str, text: str) -> str:
+def uncommented(path: str, text: str) -> str:
     pattern = _PYTHON_COMMENT_OR_STRING if path.endswith(".py") else _COMMENT_OR_STRING
     return pattern.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)

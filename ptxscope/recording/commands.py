@@ -1,12 +1,12 @@
 """Runs `--run`'s command for one side, in that side's own tree, and records it."""
 
 import dataclasses
+import functools
 import json
 import os
 import re
 import shlex
 import subprocess
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ from pathlib import Path
 from ptxscope.compare.blame import located
 from ptxscope.errors import PtxscopeError
 from ptxscope.host import command_runs
+from ptxscope.host.call_log import CallLog, Calls
 from ptxscope.host.compiles import cached_builds
 from ptxscope.host.environment import joined
 from ptxscope.host.originals import Originals
@@ -22,6 +23,7 @@ from ptxscope.host.session import Doubt, Session
 from ptxscope.inputs import git, provenance
 from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.git import Tree
+from ptxscope.inputs.sources import Place
 from ptxscope.options import Options
 from ptxscope.recording import host_code, stray_objects, todays_tests
 from ptxscope.recording.recorder import Recorder
@@ -71,6 +73,11 @@ class Recording:
     stale: tuple[str, ...] = ()  # sources edited since the code that ran was compiled
     doubts: tuple[Doubt, ...] = ()
     host_code: frozenset[str] = frozenset()  # if a doubt rests on it
+    input: Path = Path()
+    tree: Tree | None = None
+    sources: frozenset[str] = frozenset()  # of its device code, with the headers that they include
+    compiled: tuple[str, ...] = ()  # the texts that it gave to nvcc or NVRTC
+    calls: Callable[[], Calls] = dict
 
     @property
     def failures(self) -> dict[str, str]:
@@ -108,7 +115,7 @@ def record(
 
 def _record(side: CommandSide, options: Options, store: Store, other: Recorder | None) -> Recording:
     assert options.program.run
-    tree, sources, started = side.tree, set[str](), time.time_ns()
+    tree, sources = side.tree, set[str]()
 
     def admit(kernel: Kernel) -> bool:
         own = kernel.build.sources
@@ -126,8 +133,10 @@ def _record(side: CommandSide, options: Options, store: Store, other: Recorder |
         session.originals = Originals.of(side.files, session.folder / cached_builds.TWINS_LOG)
         imports, log = session.folder / "imports", session.folder / "log"
         tests_log = session.folder / "tests"
-        imports.touch()
-        tests_log.touch()
+        texts_log, lines_log = session.folder / "rendered", session.folder / "lines"
+        for each in (imports, tests_log, texts_log, lines_log):
+            each.touch()
+        session.calls = calls = CallLog()
         words = ["sh", "-c", _script(options.program.run, side, folder, session)]
         cleaned = stray_objects.removed(tree, session)
         with log.open("wb") as stream, cleaned as watching, serving(session) as services:
@@ -139,6 +148,8 @@ def _record(side: CommandSide, options: Options, store: Store, other: Recorder |
             if options.compiling.cache:
                 environment |= cached_builds.environment(session.folder)
             environment["PTXSCOPE_TESTS"] = str(tests_log)
+            environment["PTXSCOPE_RENDERED"] = str(texts_log)
+            environment["PTXSCOPE_LINES"] = str(lines_log)
             if tree:
                 environment |= git.WITHOUT_REPOSITORY | {
                     "PTXSCOPE_REPOSITORY": str(tree.repository),
@@ -147,23 +158,47 @@ def _record(side: CommandSide, options: Options, store: Store, other: Recorder |
                 }
             streams = command_runs.Streams(subprocess.DEVNULL, stream, stream)
             ending = command_runs.supervised(words, session, environment, streams, folder)
+            changed = list(_stale(session, side))
         imported = frozenset(os.fsdecode(imports.read_bytes()).split("\0")[:-1])
         # A process that was killed may have left half a line.
         tests = dict(map(json.loads, tests_log.read_text().split("\n")[:-1]))
+        compiled = tuple(set(texts_log.read_text(errors="replace").split("\0")))
+        for kernel, lines in map(json.loads, lines_log.read_text().split("\n")[:-1]):
+            calls.add(functools.partial(_places, lines), kernel)
         run, tail = session.result((redacted(options.program.run),), ending), _tail(log)
     sources.update(path for each in session.device_code for path in each.sources)
-    changed = [path for each in session.device_code for path in each.stale]
-    changed += provenance.stale_beside(session.device_code, started)
+    changed += [path for each in session.device_code for path in each.stale]
     stale = sorted(set(map(os.path.relpath, changed)))
     _refuse_other_copies(tree, sources)
     if tree:
         _refuse_strays(tree, sources | imported)
         borrowed += _not_in_revision(tree, imported)
     found = Recording(recorder, run, imported, tuple(borrowed), tail, tests)
-    code = host_code.of(session, sources | imported)
     return dataclasses.replace(
-        found, stale=tuple(stale), doubts=tuple(session.doubts), host_code=code
+        found,
+        stale=tuple(stale),
+        doubts=tuple(session.doubts),
+        host_code=host_code.of(session, sources | imported),
+        input=side.input,
+        tree=tree,
+        sources=frozenset(sources),
+        compiled=compiled,
+        calls=calls.by_line,
     )
+
+
+def _stale(session: Session, side: CommandSide) -> Iterator[str]:
+    """A revision's copy is newer than anything, so there only the files that differ count."""
+    tree, home = side.tree, (side.input if side.input.is_dir() else side.input.parent).resolve()
+    for path in provenance.stale_sources(session.binaries, stray_objects.links(session), home):
+        if tree and path.is_relative_to(tree.root):
+            yield from map(str, tree.strays([str(tree.repository / path.relative_to(tree.root))]))
+        else:
+            yield str(path)
+
+
+def _places(lines: list[tuple[str, int]]) -> list[Place]:
+    return [Place(*each) for each in lines]
 
 
 def _script(command: str, side: CommandSide, folder: Path, session: Session) -> str:

@@ -1,9 +1,11 @@
-"""Removes what a revision's build compiled into a folder outside its own tree.
+"""Watches a command's assembler and linker, to learn which object files went where.
 
-Left there, it would pass for an up-to-date build of today's sources.
+What a revision's build compiled outside its own tree is removed, since it would pass for an
+up-to-date build of today's sources.
 """
 
 import contextlib
+import itertools
 import os
 import shlex
 import shutil
@@ -14,6 +16,7 @@ from ptxscope.host.compiles.cached_builds import OUTPUTS_VARIABLE
 from ptxscope.host.environment import joined
 from ptxscope.host.session import Session
 from ptxscope.inputs.git import Tree
+from ptxscope.toolchain.nvcc import is_library_file
 
 # gcc and clang look in COMPILER_PATH first for the tools that write objects and programs.
 _TOOLS = ("as", "ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold")
@@ -22,27 +25,37 @@ for word; do
   [ "$before" = -o ] && printf '%s\\0%s\\0' "$PWD" "$word" >> {log}
   before=$word
 done
+{note_link}
 exec {tool} "$@"
 """
+# A file for each link: its folder, and then its words, with those of any response file.
+_NOTE_LINK = """for word in "$PWD" "$@"; do
+  case $word in @*) cat "${{word#@}}";; *) printf '%s\\n' "$word";; esac
+done > {folder}/$$"""
+_LINKS = "links"
 
 
 @contextlib.contextmanager
 def removed(tree: Tree | None, session: Session) -> Iterator[dict[str, str]]:
     """Gives what to add to the command's environment. With no tree, it is today's side."""
-    if not tree:
-        yield {}
-        return
     (folder := session.folder / "binutils").mkdir()
+    (links := session.folder / _LINKS).mkdir()
     (log := folder / "outputs").touch()
     started = log.stat().st_ctime_ns
     searched = joined(os.pathsep, os.environ.get("COMPILER_PATH"), os.environ.get("PATH"))
-    for name in _TOOLS:
+    for name in _TOOLS if tree else _TOOLS[1:]:
         if tool := shutil.which(name, path=searched):
-            script = _WRAPPER.format(log=shlex.quote(str(log)), tool=shlex.quote(tool))
+            note = _NOTE_LINK.format(folder=shlex.quote(str(links))) * (name != "as")
+            script = _WRAPPER.format(
+                log=shlex.quote(str(log)), note_link=note, tool=shlex.quote(tool)
+            )
             (folder / name).write_text(script)
             (folder / name).chmod(0o700)
+    wrappers = joined(os.pathsep, str(folder), os.environ.get("COMPILER_PATH"))
+    if not tree:
+        yield {"COMPILER_PATH": wrappers}
+        return
     try:
-        wrappers = joined(os.pathsep, str(folder), os.environ.get("COMPILER_PATH"))
         yield {"COMPILER_PATH": wrappers, OUTPUTS_VARIABLE: str(log)}
     finally:
         words = os.fsdecode(log.read_bytes()).split("\0")[:-1]
@@ -55,6 +68,24 @@ def removed(tree: Tree | None, session: Session) -> Iterator[dict[str, str]]:
         ]
         outside = {path.resolve() for path in (*written, *ran)}
         _remove((path for path in outside if not path.is_relative_to(tree.root)), tree, started)
+
+
+def links(session: Session) -> dict[str, list[Path]]:
+    """The object files and archives that went into each file which was linked, by its name."""
+    found: dict[str, list[Path]] = {}
+    for log in (session.folder / _LINKS).iterdir():
+        folder, *words = os.fsdecode(log.read_bytes()).split("\n")
+        output = dict(itertools.pairwise(words)).get("-o", "a.out")
+        archives = [f"lib{each[2:]}.a" for each in words if each.startswith("-l")]
+        words += (f"{e[2:]}/{name}" for e in list(words) if e.startswith("-L") for name in archives)
+        inputs = (Path(folder, each) for each in words if each.endswith((".o", ".obj", ".a")))
+        own = (
+            each
+            for each in inputs
+            if each.is_file() and not is_library_file(os.path.realpath(each))
+        )
+        found.setdefault(os.path.basename(output), []).extend(dict.fromkeys(own))
+    return found
 
 
 def _remove(outputs: Iterable[Path], tree: Tree, started: int) -> None:

@@ -65,6 +65,7 @@ def gather(
             notes=(*dict.fromkeys(notes), *rest.notes),
             commands=launched,
             benchmarks=benchmarks,
+            comparisons=comparisons,
         )
 
 

@@ -50,23 +50,13 @@ def find(
         compiled: set[Place] | None = None
         for pair in builds:
             blame = blame_of(*pair)
-            for place in _edited(blame, side):
+            for place in blame.edited_on(side):
                 if compiled is None:
                     compiled = compiled_lines(k for build in own for k in build.kernels)
                 edit = _Edit(blame, side, place, compiled, has_no_effect)
                 if (scope := edit.idle_scope(own, flags)) and scope not in seen:
                     seen.add(scope)
                     yield _owner(paired, side, edit), _described(blame, side, place)
-
-
-def _edited(blame: Blame, side: Side) -> Iterable[Place]:
-    """One side's edited lines. A rewritten line counts on the new side only."""
-    if side == "new":
-        return blame.edited
-    texts = set(blame.new.texts.values())
-    changed = (path for path, text in blame.old.texts.items() if text not in texts)
-    lines = ((p, n, line) for p in changed for n, line in enumerate(blame.old.code_lines[p], 1))
-    return (Place(p, n) for p, n, line in lines if line and not blame.forward(Place(p, n)))
 
 
 def _described(blame: Blame, side: Side, place: Place) -> Uncompiled:

@@ -11,7 +11,7 @@ from ptxscope.options import Options
 from ptxscope.outputs.observations import Observation, missing
 from ptxscope.outputs.verdict import verdict
 from ptxscope.results import Benchmark, Estimate, Finding, KernelDiff, Outputs, Roofline
-from ptxscope.review import caveats, code, launch_edits, static_signals
+from ptxscope.review import caveats, code, edited_files, static_signals
 from ptxscope.review.code import Code
 from ptxscope.review.subjects import Gathered, Subject
 
@@ -36,9 +36,6 @@ def review(gathered: Gathered, survey: Survey, options: Options) -> Reviewed:
         for e in found
     }
     for subject, own in codes.items():
-        if not (options.program.run or options.program.bench):
-            known[subject] += launch_edits.of_kernel(subject)
-        known[subject] += launch_edits.hard_coded(subject)
         unseen = tuple(each.what for each in edits[subject])
         codes[subject] = own._replace(headline=replace(own.headline, unseen_edits=unseen))
     whole = [
@@ -46,6 +43,16 @@ def review(gathered: Gathered, survey: Survey, options: Options) -> Reviewed:
         *_of_files(gathered.unlaunched, options),
         *gathered.unseen,
     ]
+    files = edited_files.of(gathered)
+    if edited_files.has_host_edits(gathered, files):
+        from ptxscope.review import host_edits
+
+        for owner, lack in host_edits.find(gathered, files, options):
+            (known[owner] if owner else whole).append(lack)
+    if recorded := [*gathered.commands, *gathered.benchmarks]:
+        from ptxscope.review import template_edits
+
+        whole += template_edits.find(recorded, files)
     wanted = {each: own for each, own in codes.items() if _can_run(each, own, options)}
     ran: dict[Subject, Signals] = {}
     benched: dict[Subject, Measured] = {}

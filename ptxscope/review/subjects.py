@@ -120,6 +120,7 @@ class Gathered(NamedTuple):
     commands: Mapping["Runs", Sequence["Launched"]] = {}  # with every kernel, chosen or not
     benchmarks: Sequence["Runs"] = ()
     unseen: tuple[Observation, ...] = ()  # gaps that belong to no kernel
+    comparisons: Sequence[Comparison] = ()
 
 
 def architectures(inputs: Sequence[Input], options: Options, gpus: Sequence[Gpu]) -> list[str]:
@@ -181,7 +182,7 @@ def gather_some(
     for subject in found:
         subject.is_one_of_several = are_several
         errors += subject.failures
-    return Gathered(found, tuple(dict.fromkeys(errors)))
+    return Gathered(found, tuple(dict.fromkeys(errors)), comparisons=comparisons)
 
 
 class _File:

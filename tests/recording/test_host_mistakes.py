@@ -11,7 +11,7 @@ from ptxscope.options import Options
 from ptxscope.recording import commands
 from ptxscope.recording.store import Store
 from tests.host.building import PROGRAMS, executable
-from tests.support import write_pair
+from tests.support import nvcc, write_pair
 
 QUICKLY = {"fail_on": "outputs", "estimate": False, "search": 0}
 POLLS = PROGRAMS / "polls.cu"
@@ -27,6 +27,16 @@ def polling(tmp_path_factory):
 def programs(tmp_path_factory):
     sources = write_pair(tmp_path_factory.mktemp("waits"), (PROGRAMS / "waits.cu").read_text())
     return [executable(each, each.parent) for each in sources]
+
+
+@pytest.fixture(scope="module")
+def device_object(tmp_path_factory):
+    source = tmp_path_factory.mktemp("device") / "k.cu"
+    source.write_text(
+        "__global__ void k() {}\nint blocks();\nint main() { k<<<blocks(), 1>>>(); }\n"
+    )
+    nvcc("-c", "-lineinfo", source, "-o", source.with_suffix(".o"))
+    return source.with_suffix(".o")
 
 
 @pytest.mark.parametrize(
@@ -68,7 +78,7 @@ def programs(tmp_path_factory):
         ("thread", "unknown", "unproven-order"),
     ],
 )
-def test_a_mistake_does_not_pass_and_its_twin_does(programs, part, outcome, kind):
+def test_a_mistake_does_not_pass_and_its_twin_does(one_part, programs, part, outcome, kind):
     result = ptxscope.diff(*programs, run=f"{{}} '{part}'", kernel="add", **QUICKLY)
     found = [each for each in (result.outputs, *(k.outputs for k in result.kernels)) if each]
     assert result.outcome == outcome, result.reason
@@ -114,6 +124,36 @@ def test_stale_object_files_are_found_in_a_program_that_is_linked_afresh(tmp_pat
     for name in headers:
         (tmp_path / name).write_text("#define EDITED\n")
     assert stale("true") == ("host.h", "k.h")
+
+
+@pytest.mark.parametrize(
+    ("build", "link"),
+    [
+        ("g++ -c host.cpp -o ../out/host.o", "../out/host.o"),
+        ("g++ -c host.cpp -o ../out/host.o", "$(cd ../out && ar rc libh.a host.o) -L../out -lh"),
+        ("g++ -shared -fPIC host.cpp -o ../out/libh.so", "-L../out -lh"),
+        ("mkdir obj && g++ -c host.cpp -o obj/host.o", "obj/host.o"),
+    ],
+)
+def test_stale_host_code_is_found_wherever_it_lies(
+    tmp_path, monkeypatch, device_object, build, link
+):
+    for name in ("project", "out"):
+        (tmp_path / name).mkdir()
+    monkeypatch.chdir(project := tmp_path / "project")
+    (project / "host.cpp").write_text('#include "host.h"\nint blocks() { return 1; }\n')
+    (project / "host.h").touch()
+
+    def stale(script):
+        side = commands.CommandSide(project, None, (), project, lambda _: False)
+        options = Options.of({"run": f"{script} && LD_LIBRARY_PATH=$LD_LIBRARY_PATH:../out ./app"})
+        return commands.record(side, options, Store(tmp_path, 1)).stale
+
+    linking = f"g++ {device_object} {link} -lcudart -o app"
+    assert not stale(f"{build} && {linking}")
+    (project / "host.h").write_text("#define EDITED\n")
+    assert stale("true") == stale(linking) == ("host.h",)
+    assert not stale(f"{build.removeprefix('mkdir obj &&')} && {linking}")
 
 
 def test_the_subfolders_of_a_shared_folder_are_not_searched(tmp_path):

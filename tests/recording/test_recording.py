@@ -10,6 +10,7 @@ from ptxscope.review.init_recorded import draft_launch
 from tests.host.building import PROGRAMS, executable, line_with
 from tests.support import cli_json, write_pair
 
+pytestmark = pytest.mark.usefixtures("one_part")
 SOURCE = PROGRAMS / "changes.cu"
 
 

@@ -7,6 +7,7 @@ from tests.cli.in_process import cli
 from tests.host.building import PROGRAMS, executable
 from tests.support import write_pair
 
+pytestmark = pytest.mark.usefixtures("one_part")
 QUICKLY = {"fail_on": "outputs", "estimate": False, "search": 0}
 
 

@@ -8,6 +8,7 @@ import shutil
 import socket
 from typing import NamedTuple
 
+from ptxscope.compare.host.library import CUDA_REQUEST
 from ptxscope.errors import PtxscopeError
 from ptxscope.host.cudart import api, library  # noqa: F401 (importing `api` fills CALLS)
 from ptxscope.host.cudart.calls import (
@@ -40,7 +41,11 @@ _RAND_NOT_INITIALIZED, _RAND_LAUNCH_FAILURE = 101, 201
 # Room for the thread-local data of most programs; client/static_tls.h gives others more.
 _TUNABLES = "glibc.rtld.optional_static_tls=8192"
 # Lines for the host's calls, and an abort once a copy has overrun a function's arrays.
-_HOST_FLAGS = "-Xcompiler -g1 -Xcompiler -fstack-protector-strong"
+# With DWARF 5, addr2line names the wrong file for a template; and a tail call would hide its line.
+_HOST_FLAGS = (
+    "-Xcompiler -gdwarf-4,-g1,-fno-optimize-sibling-calls -Xcompiler -fstack-protector-strong"
+)
+_is_request = functools.cache(CUDA_REQUEST.fullmatch)
 
 
 def environment(session: Session) -> dict[str, str]:
@@ -169,8 +174,11 @@ def _perform(runtime: Runtime, family: Library, call: EntryPoint | None, argumen
             runtime.contexts.bind_for_runtime(runtime.thread.contexts)
     if call.needs_context and runtime.has_seen_crash:
         runtime.wait()
+    decoded = call.decode(arguments)
+    if _is_request(runtime.call_name):
+        runtime.callers.log(runtime.session.calls, runtime.call_name, decoded)
     try:
-        return call.handler(runtime, *call.decode(arguments)) or 0
+        return call.handler(runtime, *decoded) or 0
     except MemoryError:
         raise CudaError(Error.MEMORY_ALLOCATION) from None
     except BadAddress as bad:

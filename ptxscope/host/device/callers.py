@@ -5,12 +5,14 @@ import itertools
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ptxscope.host.call_log import CallLog, Lines
 from ptxscope.host.device.process import CudaProcess, Frame
 from ptxscope.inputs import names
+from ptxscope.inputs.sources import Place
 from ptxscope.toolchain import tools
 from ptxscope.toolchain.nvcc import is_library_file
 
@@ -30,6 +32,7 @@ class Callers:
         self._process = process
         self._known: dict[bytes, str] = {}  # by stack
         self._lines: dict[Frame, list[_Line]] = {}  # more than one where calls were inlined
+        self._logged: dict[bytes, Lines] = {}  # by stack
 
     def current(self, kernel: str = "") -> str:
         """`file:line`, or else a function or address. `kernel` is the symbol that it launches."""
@@ -47,6 +50,18 @@ class Callers:
             return self._known[stack]
 
         return described
+
+    def log(self, log: CallLog | None, name: str, arguments: Sequence[object] = ()) -> None:
+        """Adds the call in hand to a log, under each of the user's lines that it came through."""
+        if not log:
+            return
+        if (stack := self._process.stack()) not in self._logged:
+            python, frames = self._python_lines(stack), self._own_frames(stack)
+            held = [each._replace(file=log.held(each.file)) for each in frames]
+            self._logged[stack] = lambda: [
+                Place(os.path.realpath(e.path), e.number) for e in (*python, *self._placed(held))
+            ]
+        log.add(self._logged[stack], name, arguments)
 
     def binaries(self) -> list[str]:
         """The libraries, and the program, that the call came through. The innermost is first."""
@@ -76,13 +91,17 @@ class Callers:
         return own or tests or lines[-1:]
 
     def _own_lines(self, stack: bytes) -> list[_Line]:
-        """Returns the user's lines in compiled code.
+        """Returns the user's lines in compiled code."""
+        return self._placed(self._own_frames(stack))
 
-        Under Python, only a library of the user's own can have any.
-        """
+    def _own_frames(self, stack: bytes) -> list[Frame]:
+        """Under Python, only a library of the user's own can have any."""
         frames = self._outside(stack)
         if _PYTHON_FRAME.search(os.fsdecode(stack)):
-            frames = list(itertools.takewhile(_may_be_the_user_s, frames))
+            frames = list(itertools.takewhile(lambda each: _may_be_the_user_s(each.file), frames))
+        return frames
+
+    def _placed(self, frames: list[Frame]) -> list[_Line]:
         groups = itertools.groupby(frames, lambda frame: frame.file)
         lines = (line for file, own in groups for line in self._lines_of(file, list(own)))
         return [x for x in lines if os.path.isfile(x.path) and not is_library_file(x.path)]
@@ -133,9 +152,14 @@ def _is_installed(path: str) -> bool:
     return is_in_package or bool(_PYTHON_S_OWN.search(path))
 
 
-def _may_be_the_user_s(frame: Frame) -> bool:
-    is_python = os.path.basename(frame.file).startswith(("python", "libpython", "libffi"))
-    return not (is_python or _is_installed(frame.file))
+def _may_be_the_user_s(file: str) -> bool:
+    is_python = os.path.basename(file).startswith(("python", "libpython", "libffi"))
+    return not (is_python or _is_installed(file))
+
+
+def is_the_users(binary: str) -> bool:
+    is_nvidias = os.path.basename(binary).startswith(("libcuda", "libcublas", "libcurand", "libnv"))
+    return _may_be_the_user_s(binary) and not (is_nvidias or is_library_file(binary))
 
 
 def _place(line: _Line) -> str:

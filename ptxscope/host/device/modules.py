@@ -6,10 +6,12 @@ import itertools
 import os
 from ctypes import c_uint, c_uint64
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from ptxscope.emulator.device import Allocation
 from ptxscope.emulator.loaded_modules import LoadedModule
 from ptxscope.errors import PtxscopeError
+from ptxscope.host.device.callers import is_the_users
 from ptxscope.host.device.errors import CudaError, Error
 from ptxscope.host.device.memory import CudaMemory, MemoryKind
 from ptxscope.host.device.process import CudaProcess
@@ -85,6 +87,9 @@ class CudaModule:
 
         A Makefile that forgets a header would make an edit look like none.
         """
+        self.session.binaries.update(
+            map(Path, filter(is_the_users, self.memory.process.binaries()))
+        )
         file = self.memory.process.file_at(self.wrapper)
         if file.is_relative_to(self.session.folder):  # ptxscope has just built it
             return

@@ -251,6 +251,13 @@ class CudaProcess:
         listed = dict(each.partition("=")[::2] for each in variables).get("LD_LIBRARY_PATH", "")
         return [self.folder / each for each in listed.split(":") if each]
 
+    def binaries(self) -> set[str]:
+        """The program, and the libraries that it has loaded."""
+        rows = (
+            e.split(maxsplit=5) for e in Path(f"/proc/{self.pid}/maps").read_bytes().splitlines()
+        )
+        return {os.fsdecode(e[5]) for e in rows if b"x" in e[1] and e[-1].startswith(b"/")}
+
     def file_at(self, address: int) -> Path:
         """The program or library that is mapped there."""
         for line in Path(f"/proc/{self.pid}/maps").read_bytes().splitlines():

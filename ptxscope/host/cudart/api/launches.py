@@ -14,6 +14,7 @@ from ptxscope.host.device.modules import CudaFunction
 from ptxscope.host.device.queues import NodeType, QueuedWork
 from ptxscope.host.device.runtime import Runtime
 from ptxscope.host.launches import HostLaunch
+from ptxscope.inputs import names
 from ptxscope.inputs.build import Kernel
 
 _COOPERATIVE_CALL = "cudaLaunchCooperativeKernel"
@@ -83,6 +84,7 @@ def prepare(runtime: Runtime, address: int, shape: LaunchShape, given: int | byt
     """Reads the arguments now, as CUDA does. It is given an array of their addresses, or bytes."""
     function = runtime.modules.function(address)
     kernel, caller = function.kernel, runtime.callers.current(function.symbol)
+    runtime.callers.log(runtime.session.calls, names.identifier(function.symbol))
     if function.accepted != (shape, function.attributes):
         if objection := _objection(runtime, function, shape):
             raise _refusal(runtime, kernel, *objection)

@@ -28,28 +28,36 @@ bool keeps_lines(const char* option) {
 
 // A process may load several releases of each, and each needs a wrapper of its own.
 constexpr int kSlots = 16;
-Configure originals[kSlots];
+template <class Function>
+Function originals[kSlots];
 
-template <int kSlot>
-int with_lines(void* handle, int count, const char* const* options) {
+int with_lines(Configure original, void* handle, int count, const char* const* options) {
   bool is_as_given = count < 0 || (count > 0 && options == nullptr);
   for (int n = 0; n < count && !is_as_given; ++n) {
     is_as_given = options[n] == nullptr || keeps_lines(options[n]);
   }
-  if (is_as_given) return originals[kSlot](handle, count, options);
+  if (is_as_given) return original(handle, count, options);
   auto* all = static_cast<const char**>(__builtin_alloca((count + 1) * sizeof(char*)));
   for (int n = 0; n < count; ++n) all[n] = options[n];
   all[count] = "-lineinfo";
-  return originals[kSlot](handle, count + 1, all);
+  return original(handle, count + 1, all);
 }
 
-template <int kSlot = 0>
-Configure wrapped(Configure original) {
+template <int kSlot>
+struct WithLines {
+  static int call(void* handle, int count, const char* const* options) {
+    return with_lines(originals<Configure>[kSlot], handle, count, options);
+  }
+};
+
+template <template <int> class Wrapper, int kSlot = 0, class Function>
+Function wrapped(Function original) {
   if constexpr (kSlot == kSlots) {
     return original;
   } else {
-    if (originals[kSlot] == nullptr) originals[kSlot] = original;
-    return originals[kSlot] == original ? with_lines<kSlot> : wrapped<kSlot + 1>(original);
+    Function& own = originals<Function>[kSlot];
+    if (own == nullptr) own = original;
+    return own == original ? Wrapper<kSlot>::call : wrapped<Wrapper, kSlot + 1>(original);
   }
 }
 
@@ -57,6 +65,61 @@ bool equals(const char* text, const char* other) {
   const char* rest = static_tls::after(text, other);
   return rest != nullptr && *rest == 0;
 }
+
+const char* variable(char** variables, const char* start) {
+  const char* found = nullptr;
+  for (char** each = variables; *each != nullptr && found == nullptr; ++each) {
+    found = static_tls::after(*each, start);
+  }
+  return found;
+}
+
+long length_of(const char* text) {
+  const volatile char* end = text;  // or the compiler would call strlen
+  while (*end != 0) ++end;
+  return end - text;
+}
+
+// Under a review, the sources that are compiled go to a log, each with a zero after it. That shows
+// which lines of a template were rendered.
+const char* compiled_log;
+
+void log_compiled(const char* text, long size) {
+  const long log =
+      static_tls::system_call(SYS_openat, long{AT_FDCWD}, compiled_log, long{O_WRONLY | O_APPEND});
+  if (log < 0) return;
+  static_tls::system_call(SYS_write, log, text, size);
+  static_tls::system_call(SYS_close, log);
+}
+
+void log_file(const char* path) {
+  const long file = static_tls::system_call(SYS_openat, long{AT_FDCWD}, path, long{O_RDONLY});
+  if (file < 0) return;
+  static char part[1 << 20];
+  long size = 0;
+  while ((size = static_tls::system_call(SYS_read, file, part, long{sizeof part} - 1)) > 0) {
+    part[size] = 0;
+    log_compiled(part, size + 1);
+  }
+  static_tls::system_call(SYS_close, file);
+}
+
+using Create = int (*)(void*, const char*, const char*, int, const char* const*,
+                       const char* const*);
+
+template <int kSlot>
+struct Logging {
+  static int call(void* program, const char* source, const char* name, int count,
+                  const char* const* headers, const char* const* header_names) {
+    const int status =
+        originals<Create>[kSlot](program, source, name, count, headers, header_names);
+    for (int n = -1; n < count && status == 0; ++n) {
+      const char* text = n < 0 ? source : headers[n];
+      log_compiled(text, length_of(text) + 1);
+    }
+    return status;
+  }
+};
 
 bool makes_an_object(char* const* arguments) {
   constexpr const char* kFlags[] = {"-c", "--compile", "-dc", "--device-c"};
@@ -69,16 +132,19 @@ bool makes_an_object(char* const* arguments) {
 }
 
 __attribute__((constructor)) void hand_over_nvcc(int count, char** arguments, char** variables) {
-  const char* cache = nullptr;
-  for (char** each = variables; *each != nullptr && cache == nullptr; ++each) {
-    cache = static_tls::after(*each, "PTXSCOPE_COMPILER=");
-  }
-  if (cache == nullptr || !makes_an_object(arguments)) return;
+  const char* cache = variable(variables, "PTXSCOPE_COMPILER=");
+  compiled_log = variable(variables, "PTXSCOPE_RENDERED=");
+  if (cache == nullptr && compiled_log == nullptr) return;
   static char program[PATH_MAX];
   const long length = static_tls::system_call(SYS_readlinkat, long{AT_FDCWD}, "/proc/self/exe",
                                               program, PATH_MAX - 1);
   constexpr long kNameLength = sizeof "/nvcc" - 1;
   if (length < kNameLength || !equals(program + length - kNameLength, "/nvcc")) return;
+  for (int n = 1; n < count && compiled_log != nullptr; ++n) {
+    const long size = length_of(arguments[n]);
+    if (size > 3 && equals(arguments[n] + size - 3, ".cu")) log_file(arguments[n]);
+  }
+  if (cache == nullptr || !makes_an_object(arguments)) return;
   auto* words = static_cast<const char**>(__builtin_alloca((count + 2) * sizeof(char*)));
   words[0] = cache;
   words[1] = program;
@@ -125,11 +191,16 @@ unsigned la_objopen(link_map* file, Lmid_t /*list*/, uintptr_t* /*cookie*/) {
 
 uintptr_t la_symbind64(Elf64_Sym* symbol, unsigned /*index*/, uintptr_t* /*from*/,
                        uintptr_t* /*to*/, unsigned* /*flags*/, const char* name) {
+  if (compiled_log != nullptr && equals(name, "nvrtcCreateProgram")) {
+    return reinterpret_cast<uintptr_t>(
+        wrapped<Logging>(reinterpret_cast<Create>(symbol->st_value)));
+  }
   const bool is_wanted = starts_with(name, "nvrtcCompileProgram") ||
                          starts_with(name, "nvJitLinkCreate") ||
                          starts_with(name, "__nvJitLinkCreate_");
   if (!is_wanted) return symbol->st_value;
-  return reinterpret_cast<uintptr_t>(wrapped(reinterpret_cast<Configure>(symbol->st_value)));
+  return reinterpret_cast<uintptr_t>(
+      wrapped<WithLines>(reinterpret_cast<Configure>(symbol->st_value)));
 }
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name,performance-no-int-to-ptr)

@@ -1,12 +1,14 @@
 """Whose code is calling: a library's, or which line or test of the user's."""
 
 import functools
+import json
 import os
 import sys
 import traceback
 from types import FrameType
 
 _LIBRARIES = ("torch", "triton", __name__.partition(".")[0], "runpy", "threading")
+_LINES = os.environ.get("PTXSCOPE_LINES", "")
 
 
 def _package_of(frame: FrameType) -> str:
@@ -43,6 +45,20 @@ def _is_the_users(frame: FrameType) -> bool:
         return True
     bases = type(frame.f_locals.get("self")).__mro__
     return not any(each.__name__ == "KernelInterface" for each in bases)
+
+
+def log_lines(kernel: str) -> None:
+    """Logs the lines through which a kernel is launched, for a review of the edits to them."""
+    if _LINES:
+        stack = traceback.walk_stack(sys._getframe())
+        _log(kernel, tuple((frame.f_code.co_filename, line) for frame, line in stack))
+
+
+@functools.lru_cache(4096)
+def _log(kernel: str, stack: "tuple[tuple[str, int], ...]") -> None:
+    lines = [(os.path.realpath(path), line) for path, line in stack if "-packages" not in path]
+    with open(_LINES, "a") as log:
+        log.write(json.dumps([kernel, lines]) + "\n")
 
 
 def describe() -> str:

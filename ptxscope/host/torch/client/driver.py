@@ -15,6 +15,7 @@ from triton.compiler import CompiledKernel
 
 from . import definitions, general_kernels, kernel_cache, tuning
 from .arguments import TritonArgument, constant, flatten
+from .callers import log_lines
 from .connection import GPU, ask, handles, refuse
 
 _WARP_SIZE = 32
@@ -91,6 +92,7 @@ class Launcher:
         grid = [int(x), int(y), int(z)]
         given = list(flatten(self.source, self.metadata, values))
         kernel = _Kernel(self.source, self.metadata, binary, given)
+        log_lines(self.source.fn.__name__)
         if enter_hook:
             enter_hook(launch_metadata)
         if programs := math.prod(grid):

@@ -1,0 +1,1 @@
+"""Compares the host code of two sides, by what it asks of the device for any input."""

@@ -1,0 +1,590 @@
+"""Runs a host function on unknown inputs, and lists what it asks of the device.
+
+Both ways of each branch are taken. A path that ends in an error only limits the inputs.
+"""
+
+import ast
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from ptxscope.compare.host import library, terms
+from ptxscope.compare.host.project import Definition, Project
+from ptxscope.compare.host.terms import NONE, ZERO, Term, choice, constant, make, named
+
+RESULT = "its result"
+_MOST_DEPTH = 8  # of inlined calls
+_MOST_STEPS = 60_000  # after which no more calls are inlined
+_SIGNS = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%",
+    ast.Pow: "**", ast.LShift: "<<", ast.RShift: ">>", ast.BitAnd: "&", ast.BitOr: "|",
+    ast.BitXor: "^", ast.MatMult: "@",
+}  # fmt: skip
+Variables = dict[str, Term]
+Tests = tuple[Term, ...]
+
+
+class Effect(NamedTuple):
+    """A launch; a call of CUDA, or of a function that reaches it; or what a function leaves."""
+
+    kind: str  # launch, cuda, call or result
+    name: str
+    slots: dict[str, Term]
+    tests: Tests  # under which it happens
+    premises: Tests  # without which the function fails before it
+    path: str
+    lines: range
+    callees: Sequence[Definition] = ()
+
+
+class Policy(Protocol):
+    """What both sides must treat alike."""
+
+    def is_opaque(self, callee: Definition) -> bool:
+        """Whether it reaches the device, and is compared on its own."""
+
+    def launches(self, caller: Definition, callee: str) -> bool:
+        """Whether the command was seen to launch a kernel through this call."""
+
+    def is_touched(self, callee: Definition) -> bool:
+        """Whether it is edited on either side, or uses something that is."""
+
+    def is_kernel(self, name: str) -> bool: ...
+
+    def parameters(self, function: Definition) -> dict[str, str]:
+        """Maps its parameters to names that are the same on both sides."""
+
+    def is_shared(self, function: Definition, variable: str) -> bool:
+        """Whether both sides of a function have a variable of this name."""
+
+
+class _State(NamedTuple):
+    variables: Variables
+    tests: Tests
+    value: Term = NONE
+
+
+@dataclass
+class Frame:
+    definition: Definition
+    variables: Variables
+    locals: set[str] = field(default_factory=set)
+    returns: list[_State] = field(default_factory=list)
+    jumps: list[_State] = field(default_factory=list)
+
+
+class Interpreter:
+    def __init__(self, project: Project, policy: Policy, root: Definition) -> None:
+        self.project, self.policy = project, policy
+        self.effects: list[Effect] = []
+        self.frame = Frame(root, {})
+        self._tests: Tests | None = ()  # None once the path has ended
+        self._premises: Tests = ()
+        self._open: list[object] = [root]
+        self._closures: dict[Term, tuple[Any, Frame]] = {}
+        self._renamed: dict[str, str] = {}
+        self._lines: range | None = None  # of the statement, or of the one that holds its lambda
+        self._sources: dict[object, int] = {}
+        self._steps = self._loops = 0
+
+    def run(self, given: Variables) -> list[Effect]:
+        """Also gives the function's results: its value, and what it stores outside itself."""
+        frame, root = self.frame, self.frame.definition
+        frame.variables, frame.locals = dict(given), set(given)
+        value = self._body(self.project.tree(root).body)
+        results = {} if root.name == "main" else {RESULT: value}
+        for name, term in frame.variables.items():
+            if name in given:
+                members = (m for e in terms.subterms(term) for m in terms.fields_of(e))
+                is_record = any(
+                    e.op == "record" and e.args[0] is given[name] for e in terms.subterms(term)
+                )
+                results |= {m: terms.attribute(term, m) for m in members if is_record}
+                if term.op == "changed":
+                    results[f"what it leaves in `{terms.show(given[name])}`"] = term
+            elif not root.is_python and root.owner and name not in frame.locals:
+                results[name] = term
+        lines = range(root.lines.start, root.lines.stop)
+        own = Effect("result", root.name, results, (), self._premises, root.path, lines)
+        return [*self.effects, own]
+
+    def __call__(self, node: Any) -> Term:
+        self._steps += 1
+        if node is None:
+            return NONE
+        if handler := getattr(self, f"_{type(node).__name__.lower()}", None):
+            return handler(node)
+        parts = (e for e in ast.iter_child_nodes(node) if not isinstance(e, ast.expr_context))
+        return make(type(node).__name__.lower(), *map(self, parts))
+
+    def emit(
+        self, kind: str, name: str, slots: Variables, node: Any, callees: Sequence[Definition] = ()
+    ) -> None:
+        if self._tests is not None:
+            own = self.frame.definition
+            lines = self._lines or _lines_of(node) or own.lines
+            effect = Effect(
+                kind, name, slots, self._tests, self._premises, own.path, lines, callees
+            )
+            self.effects.append(effect)
+
+    def identity(self, variable: str) -> str:
+        """A name for a variable that is the same on both sides, even if it was renamed."""
+        if self.policy.is_shared(self.frame.definition, variable):
+            return variable
+        return self._renamed.setdefault(variable, f"variable {len(self._renamed) + 1}")
+
+    # Control flow
+
+    def _block(self, body: Iterable[Any]) -> Term:
+        value = NONE
+        for each in body:
+            if self._tests is not None:
+                value = self(each)
+        return value
+
+    def _module(self, node: Any) -> Term:
+        return self._block(node.body)
+
+    def _body(self, body: Iterable[Any]) -> Term:
+        before = self._tests or ()
+        self._block(body)
+        value = self._join(before, [*self.frame.returns, *self._state()])
+        self._tests = before
+        return value
+
+    def _state(self, value: Term = NONE) -> list[_State]:
+        return [] if self._tests is None else [_State(self.frame.variables, self._tests, value)]
+
+    def _join(self, before: Tests, states: Sequence[_State]) -> Term:
+        """Continues from several paths. Each is taken if its tests hold, and no earlier one's."""
+        if not states:
+            self._tests = None
+            return NONE
+        variables, value = dict(states[-1].variables), states[-1].value
+        for each in reversed(states[:-1]):
+            test = terms.all_of(each.tests[len(before) :])
+            value = choice(test, each.value, value)
+            for name in each.variables.keys() | variables.keys():
+                is_local = name in self.frame.locals or self.frame.definition.is_python
+                mine, other = each.variables.get(name), variables.get(name)
+                absent = (mine or other) if is_local else named(name)
+                assert absent
+                variables[name] = choice(test, mine or absent, other or absent)
+        self.frame.variables, self._tests = variables, before
+        return value
+
+    def _branch(self, test: Term, yes: Callable[[], Term], no: Callable[[], Term]) -> Term:
+        frame, test = self.frame, terms.truth(test)
+        if test.op == "constant" or self._tests is None:
+            return yes() if test.value else no()
+        before, start, premises = self._tests, frame.variables, self._premises
+        first = len(self.effects)
+        states: list[_State] = []
+        has_left, kept = False, []
+        for own, way in ((test, yes), (terms.negated(test), no)):
+            count, exits = len(self.effects), len(frame.returns) + len(frame.jumps)
+            frame.variables, self._tests, self._premises = dict(start), (*before, own), premises
+            state = self._state(way())
+            leaves = len(frame.returns) + len(frame.jumps) > exits
+            if not (state or leaves):  # it fails
+                del self.effects[count:]
+                premises = (*premises, terms.negated(own))
+            elif state:
+                kept.append(self._premises)
+            has_left, states = has_left or leaves, states + state
+        self._premises = (*premises, *(kept[0] if len(kept) == 1 else ()))
+        value = self._join(before, states)
+        if has_left and len(states) == 1:
+            self._tests = states[0].tests
+        elif has_left and states:
+            self._tests = (
+                *before,
+                choice(test, *(terms.all_of(e.tests[len(before) + 1 :]) for e in states)),
+            )
+        elif len(states) == 1:  # what the other way needed is now a premise
+            own = states[0].tests[len(before)]
+            self.effects[first:] = [
+                e._replace(tests=tuple(t for t in e.tests if t is not own))
+                for e in self.effects[first:]
+            ]
+        return value
+
+    def _if(self, node: Any) -> Term:
+        return self._branch(
+            self(node.test), lambda: self._block(node.body), lambda: self._block(node.orelse)
+        )
+
+    def _match(self, node: Any) -> Term:
+        chain: list[Any] = []
+        for each in reversed(node.cases):
+            value = getattr(each.pattern, "value", None)
+            value = value if isinstance(value, ast.expr) else ast.Name(ast.unparse(each.pattern))
+            tests = [ast.Compare(node.subject, [ast.Eq()], [value]), *filter(None, [each.guard])]
+            is_default = ast.unparse(each.pattern) == "_" and not each.guard
+            chain = (
+                each.body
+                if is_default
+                else [ast.If(ast.BoolOp(ast.And(), tests), each.body, chain)]
+            )
+        return self._block(chain)
+
+    def _ifexp(self, node: Any) -> Term:
+        return self._branch(self(node.test), lambda: self(node.body), lambda: self(node.orelse))
+
+    def _boolop(self, node: Any) -> Term:
+        *others, value = map(self, node.values)
+        for each in reversed(others):
+            value = choice(
+                each, *((value, each) if isinstance(node.op, ast.And) else (each, value))
+            )
+        return value
+
+    def _until_jumps(self, body: Iterable[Any]) -> None:
+        frame, before = self.frame, self._tests or ()
+        outer, frame.jumps, returns = frame.jumps, [], len(frame.returns)
+        self._block(body)
+        states, frame.jumps = [*frame.jumps, *self._state()], outer
+        self._join(before, states)
+        if states:
+            left = (terms.all_of(each.tests[len(before) :]) for each in frame.returns[returns:])
+            self._tests = (*before, *map(terms.negated, left))
+
+    def _try(self, node: Any) -> Term:
+        if self.frame.definition.is_python:
+            body = [*node.body, *node.orelse]
+            for each in node.handlers:
+                body = [ast.If(ast.Name("an exception"), each.body, body)]
+            return self._block([*body, *node.finalbody])
+        self._until_jumps(node.body)
+        return NONE
+
+    def _loop(self, node: Any, enter: Callable[[], Term], step: Sequence[Any] = ()) -> Term:
+        """A variable that the loop changes is a function of its start, its update and the test."""
+        frame, before, start = self.frame, self._tests or (), self.frame.variables
+
+        def once(values: Variables, is_recorded: bool) -> tuple[Term, Variables]:
+            count, returns = len(self.effects), len(frame.returns)
+            frame.variables, self._tests = start | values, before
+            test = terms.truth(enter())
+            self._tests = (*before, test)
+            self._until_jumps(node.body)
+            self._block(step)
+            if not is_recorded:
+                del self.effects[count:], frame.returns[returns:]
+            return test, frame.variables
+
+        self._loops += 1
+        assigned = [name for name in _assigned(node) if name in start]
+        earlier = {n: make("loop", start[n], value=self._loops) for n in assigned}
+        test, after = once(earlier, False)
+        carried = {n: make("loop", earlier[n], after[n], test, value=self._loops) for n in assigned}
+        test, after = once(carried, True)
+        frame.variables, self._tests, self._loops = dict(start), before, self._loops - 1
+        for name, term in after.items():
+            if term is not start.get(name):
+                frame.variables[name] = make("changed", start.get(name, term), term, test)
+        return NONE
+
+    def _while(self, node: Any) -> Term:
+        return self._loop(node, lambda: self(node.test), node.orelse)
+
+    def _for(self, node: Any) -> Term:
+        items = self(node.iter)
+
+        def enter() -> Term:
+            self._bind(node.target, make("each", items, constant(self._loops)))
+            return make("each", items)
+
+        return self._loop(node, enter)
+
+    def _comprehension(self, node: Any) -> Term:
+        outer, parts = self.frame.variables, []
+        self.frame.variables = dict(outer)
+        for depth, each in enumerate(node.generators):
+            self._bind(each.target, item := make("each", self(each.iter), constant(depth)))
+            parts += [item, *map(self, each.ifs)]
+        parts += map(self, [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt])
+        self.frame.variables = outer
+        return make("all", *parts)
+
+    _listcomp = _setcomp = _dictcomp = _generatorexp = _comprehension
+
+    def _with(self, node: Any) -> Term:
+        for each in node.items:
+            self._bind(each.optional_vars, self(each.context_expr))
+        return self._block(node.body)
+
+    def _return(self, node: Any) -> Term:
+        value, own = self(node.value), self.frame.definition
+        if own.is_python or not library.is_failure(value, own.name):
+            self.frame.returns += self._state(value)
+        return self.end()
+
+    def _break(self, _: Any) -> Term:
+        self.frame.jumps += self._state()
+        return self.end()
+
+    _continue = _break
+
+    def end(self, _: Any = None) -> Term:
+        self._tests = None
+        return NONE
+
+    _raise = end
+
+    def assume(self, test: Term) -> Term:
+        self._premises = (*self._premises, terms.truth(test))
+        return NONE
+
+    def _assert(self, node: Any) -> Term:
+        test = self(node.test)
+        return self.end() if terms.truth(test) is ZERO else self.assume(test)
+
+    # Variables
+
+    def _bind(self, target: Any, value: Term) -> None:
+        while isinstance(target, ast.Module) and target.body:
+            target = target.body[-1]
+        if isinstance(target, ast.Name):
+            if value.op == "buffer" and value.value is None:
+                value = make("buffer", *value.args, value=self.identity(target.id))
+            self.frame.variables[target.id] = value
+        elif isinstance(target, ast.Tuple | ast.List):
+            for place, each in enumerate(target.elts):
+                # What autograd saved goes by name, since both passes may change its order.
+                is_saved = value.op == "attr" and value.value == "saved_tensors"
+                key = self.identity(each.id) if is_saved and isinstance(each, ast.Name) else place
+                self._bind(each, terms.element(value, constant(key)))
+        elif isinstance(target, ast.Starred):
+            self._bind(target.value, make("starred", value))
+        elif isinstance(target, ast.Attribute):
+            self._bind(target.value, terms.with_field(self(target.value), target.attr, value))
+        elif isinstance(target, ast.Subscript):
+            whole, index = self(target.value), self(target.slice)
+            if isinstance(index.value, str) and index.op == "constant":
+                self._bind(target.value, terms.with_field(whole, index.value, value))
+            else:
+                self._bind(target.value, make("changed", whole, index, value))
+
+    def change(self, node: Any, by: Term) -> None:
+        """Notes that a call has changed the variable which an argument is, or points into."""
+        variables = self.frame.variables
+        names = (each.id for each in ast.walk(node) if isinstance(each, ast.Name))
+        if name := next((each for each in names if each in variables), None):
+            variables[name] = make("changed", variables[name], by)
+
+    def _assign(self, node: Any) -> Term:
+        value = self(node.value)
+        for each in node.targets:
+            self._bind(each, value)
+        return value
+
+    def _annassign(self, node: Any) -> Term:
+        self.frame.locals.add(getattr(node.target, "id", ""))
+        self._bind(node.target, value := self(node.value))
+        return value
+
+    _namedexpr = _annassign
+
+    def _augassign(self, node: Any) -> Term:
+        self._bind(node.target, make(_SIGNS[type(node.op)], self(node.target), self(node.value)))
+        return NONE
+
+    def _expr(self, node: Any) -> Term:
+        outer = self._lines
+        if not self.frame.definition.is_python:  # a macro's code is all on the line of its use
+            self._lines = outer or _lines_of(node)
+        value = self(node.value)
+        self._lines, call = outer, node.value
+        while isinstance(call, ast.Module) and call.body:
+            call = call.body[-1]
+        if (
+            isinstance(call, ast.Call)
+            and (changed := library.changed_by(call))
+            and value.op == "call"
+        ):
+            self.change(changed, value)
+        return NONE
+
+    def _name(self, node: Any) -> Term:
+        if node.id in self.frame.variables:
+            return self.frame.variables[node.id]
+        own = self.frame.definition
+        found = self.project.meant(node.id, own)
+        plain = [each for each in found if each.name == node.id]
+        return self.value_of(plain) or library.value_of(self.project.imported(node.id, own))
+
+    def value_of(self, definitions: Sequence[Definition]) -> Term | None:
+        """A constant's value; or a function's, if it is passed on and not called."""
+        values = []
+        for each in definitions:
+            if each.kind == "kernel" or each in self._open or len(self._open) > _MOST_DEPTH:
+                return None
+            if each.kind == "function" and self.policy.is_opaque(each):
+                return None
+            outer, self.frame = self.frame, Frame(each, {})
+            self._open.append(each)
+            count, tests, tree = len(self.effects), self._tests, self.project.tree(each)
+            self._tests = ()
+            value = self._closure(tree) if each.kind == "function" else self(tree)
+            value = self.frame.variables.get(each.name, value)
+            values.append(
+                make("global", value, value=each.name) if each.kind == "variable" else value
+            )
+            del self.effects[count:], self._open[-1]
+            self.frame, self._tests = outer, tests
+        values = list(dict.fromkeys(values))
+        return make("either", *values) if values[1:] else next(iter(values), None)
+
+    def members(self, node: Any) -> list[Definition]:
+        """What `self.name`, `Class.name` or `module.name` stands for in Python."""
+        own, base = self.frame.definition, getattr(node.value, "id", "")
+        if base in ("self", "cls") and own.owner:
+            base = own.owner
+        elif not (base and own.is_python) or base in self.frame.variables:
+            return []
+        if module := self.project.module(base, own):
+            return self.project.in_module(module, node.attr)
+        wanted = "forward" if node.attr == "apply" else node.attr
+        return [
+            each for each in self.project.meant(base, own) if each.owner and each.name == wanted
+        ]
+
+    # Expressions
+
+    def _constant(self, node: Any) -> Term:
+        value = node.value
+        return (
+            self._source(node)
+            if library.is_source(value)
+            else constant(int(value) if isinstance(value, bool) else value)
+        )
+
+    def _source(self, node: Any) -> Term:
+        """A string of CUDA source is known by its number. Its text is reviewed as a template's."""
+        return named(f"source text {self._sources.setdefault(node, len(self._sources) + 1)}")
+
+    def _attribute(self, node: Any) -> Term:
+        if found := self.value_of([each for each in self.members(node) if each.kind == "constant"]):
+            return found
+        return library.attribute(self(node.value), node.attr)
+
+    def _subscript(self, node: Any) -> Term:
+        return terms.element(self(node.value), self(node.slice))
+
+    def _slice(self, node: Any) -> Term:
+        return make("slice", self(node.lower), self(node.upper), self(node.step))
+
+    def _tuple(self, node: Any) -> Term:
+        return make("tuple", *map(self, node.elts))
+
+    _list = _tuple
+
+    def _dict(self, node: Any) -> Term:
+        found = named("dict")
+        for key, value in zip(map(self, node.keys), map(self, node.values), strict=True):
+            is_word = key.op == "constant" and isinstance(key.value, str)
+            found = (
+                terms.with_field(found, key.value, value)
+                if is_word
+                else make("changed", found, key, value)
+            )
+        return found
+
+    def _joinedstr(self, node: Any) -> Term:
+        is_source = any(library.is_source(getattr(each, "value", None)) for each in node.values)
+        return self._source(node) if is_source else make("text", *map(self, node.values))
+
+    def _binop(self, node: Any) -> Term:
+        return make(_SIGNS[type(node.op)], self(node.left), self(node.right))
+
+    def _unaryop(self, node: Any) -> Term:
+        value = self(node.operand)
+        if isinstance(node.op, ast.Not | ast.UAdd):
+            return terms.negated(value) if isinstance(node.op, ast.Not) else value
+        if isinstance(node.op, ast.USub) and isinstance(value.value, int | float):
+            return constant(-value.value)
+        return make("-", constant(-isinstance(node.op, ast.Invert)), value)
+
+    def _compare(self, node: Any) -> Term:
+        values = [self(each) for each in (node.left, *node.comparators)]
+        return terms.all_of(map(_comparison, node.ops, values, values[1:]))
+
+    # Functions
+
+    def _closure(self, node: Any) -> Term:
+        """Its term is what it returns for unknown arguments."""
+        count, tests, premises = len(self.effects), self._tests, self._premises
+        given = {
+            e.arg: named(f"argument {n} at depth {len(self._open)}")
+            for n, e in enumerate(node.args.args)
+        }
+        scope = Frame(self.frame.definition, self.frame.variables | given)
+        value = self.inline(node, scope)
+        own = make(
+            "lambda",
+            value or named("..."),
+            value=len(self._closures) if self.effects[count:] else None,
+        )
+        del self.effects[count:]
+        self._tests, self._premises, self._closures[own] = tests, premises, (node, self.frame)
+        return own
+
+    def _functiondef(self, node: Any) -> Term:
+        value = self._closure(node)
+        if getattr(node, "name", ""):
+            self.frame.variables[node.name] = value
+        return value
+
+    _lambda = _functiondef
+
+    def can_inline(self, node: Any) -> bool:
+        has_room = len(self._open) <= _MOST_DEPTH and self._steps <= _MOST_STEPS
+        return has_room and node not in self._open
+
+    def inline(self, node: Any, frame: Frame) -> Term | None:
+        if not self.can_inline(node):
+            return None
+        outer, self.frame, lines = self.frame, frame, self._lines
+        self._lines = lines if frame.definition is outer.definition else None
+        frame.locals |= {*frame.variables, *(each.arg for each in node.args.args)}
+        self._open.append(node)
+        value = self._body(node.body if isinstance(node.body, list) else [ast.Return(node.body)])
+        self._open.pop()
+        self.frame, self._lines = outer, lines
+        return value
+
+
+def _comparison(op: Any, left: Term, right: Term) -> Term:
+    match op:
+        case ast.Lt() | ast.LtE():
+            return make("<" if isinstance(op, ast.Lt) else "<=", left, right)
+        case ast.Gt() | ast.GtE():
+            return make("<" if isinstance(op, ast.Gt) else "<=", right, left)
+        case ast.In() | ast.NotIn() if right.op == "tuple":
+            found = terms.negated(
+                terms.all_of(terms.negated(terms.equal(left, e)) for e in right.args)
+            )
+        case ast.In() | ast.NotIn():
+            found = terms.truth(make("contains", right, left))
+        case _:
+            is_foreign = library.is_other_platform(left) or library.is_other_platform(right)
+            found = ZERO if is_foreign else terms.equal(left, right)
+    return terms.negated(found) if isinstance(op, ast.NotIn | ast.NotEq | ast.IsNot) else found
+
+
+def _lines_of(node: Any) -> range | None:
+    return range(node.lineno, node.end_lineno + 1) if hasattr(node, "lineno") else None
+
+
+def _assigned(node: Any) -> list[str]:
+    found = []
+    for each in ast.walk(node):
+        for target in (
+            *getattr(each, "targets", ()),
+            *filter(None, [getattr(each, "target", None)]),
+        ):
+            stored = getattr(target, "elts", [target])
+            found += [one.id for one in stored if isinstance(one, ast.Name)]
+    return list(dict.fromkeys(found))
