@@ -52,8 +52,8 @@ class Use(Struct, frozen=True):
     end: int  # of the furthest access
     start: int = 0  # of the nearest
     is_strong: int = 0  # some access is atomic or volatile
-    # If the launch asked, and its counts do not tell: the bounds of the stretches that it read,
-    # wrote, and accessed as atomic or volatile.
+    # The bounds of the stretches that it read, wrote, and accessed as atomic or volatile. There are
+    # none unless the launch asked, or if the counts tell, or if there would be too many.
     stretches: tuple[bytes, ...] = ()
     leaves_views: int = 0  # some read lies outside those that the kernel was given
 

@@ -25,6 +25,7 @@ from ptxscope.support.core_interface import CORE
 
 # That one launch can run, since a thread's number has 32 bits.
 MOST_BLOCKS = (1 << 32 - CORE.kBlockShift) - 1
+_MOST_STRETCHES = 1 << 18  # that are listed of one use; more would slow the launch
 _SLICE = 1 << 24  # steps between looks at Ctrl-C: some hundredths of a second
 
 
@@ -372,13 +373,14 @@ class Run:
         is_plain = not use.is_strong and {use.read, use.written} <= {0, use.end - use.start}
         if is_plain or use.address not in self.launch.device.allocations:
             return use
-        stretches = []
-        for which in range(3):
-            ask = functools.partial(native.call, "run_touched", self._handle, use.address, which)
-            bounds = np.zeros(ask(None), np.int64)
-            ask(bounds.ctypes.data)
-            stretches.append(bounds.tobytes())
-        return msgspec.structs.replace(use, stretches=tuple(stretches))
+        ask = functools.partial(native.call, "run_touched", self._handle, use.address)
+        counts = [ask(which, None) for which in range(3)]
+        if max(counts) > 2 * _MOST_STRETCHES:
+            return use
+        sets = [np.empty(each, np.int64) for each in counts]
+        for which, bounds in enumerate(sets):
+            ask(which, bounds.ctypes.data)
+        return msgspec.structs.replace(use, stretches=tuple(each.tobytes() for each in sets))
 
     def requests(self) -> Array:
         return self._rows("traffic_requests", traffic.REQUESTS)

@@ -159,9 +159,8 @@ s64 ptxscope_run_written_pages(const Run* run, u64 address, u64* numbers) {
 
 s64 ptxscope_run_touched(const Run* run, u64 address, u32 which, u64* bounds) {
   const std::array sets{&GlobalPage::read, &GlobalPage::written, &GlobalPage::strong};
-  return guarded<s64>(-1, [&] {
-    return copied(run->memory.buffers.at(address).bounds_of(sets.at(which)), bounds);
-  });
+  return guarded<s64>(
+      -1, [&] { return s64(run->memory.buffers.at(address).bounds_of(sets.at(which), bounds)); });
 }
 
 int ptxscope_run_read_pages(const Run* run, Device* device, u64 address, const u64* numbers,

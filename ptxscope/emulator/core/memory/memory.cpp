@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <new>
+#include <utility>
 
 namespace ptxscope {
 
@@ -82,29 +83,30 @@ Buffer::Buffer(std::shared_ptr<Allocation> whole)
   if (!table) throw std::bad_alloc();
 }
 
-std::vector<u64> Buffer::bounds_of(ByteSet GlobalPage::* set) const {
+u64 Buffer::bounds_of(ByteSet GlobalPage::* set, u64* bounds) const {
   std::vector<const GlobalPage*> sorted;
   for (const auto& page : pages) {
     if (((*page).*set).size != 0) sorted.push_back(page.get());
   }
   std::ranges::sort(sorted, {}, &Page::address);
-  std::vector<u64> bounds;
-  auto toggle = [&](u64 at) {
-    !bounds.empty() && bounds.back() == at ? bounds.pop_back() : bounds.push_back(at);
+  u64 found = 0;
+  u64 at = 0;
+  u64 carry = 0;  // the bit of the byte before `at`
+  auto take_word = [&](u64 word) {
+    u64 edges = word ^ (word << 1 | carry);
+    if (bounds == nullptr) found += __builtin_popcountll(std::exchange(edges, 0));
+    for (; edges != 0; edges &= edges - 1) bounds[found++] = at + __builtin_ctzll(edges);
+    carry = word >> (ByteSet::kWordBits - 1);
+    at += ByteSet::kWordBits;
   };
   for (const GlobalPage* page : sorted) {
-    u64 at = page->address - allocation->address;
-    u64 carry = 0;
-    for (const u64 word : (page->*set).words) {
-      for (u64 edges = word ^ (word << 1 | carry); edges != 0; edges &= edges - 1) {
-        toggle(at + __builtin_ctzll(edges));
-      }
-      carry = word >> (ByteSet::kWordBits - 1);
-      at += ByteSet::kWordBits;
-    }
-    if (carry != 0) toggle(at);
+    const u64 start = page->address - allocation->address;
+    if (start != at) take_word(0);
+    at = start;
+    for (const u64 word : (page->*set).words) take_word(word);
   }
-  return bounds;
+  take_word(0);
+  return found;
 }
 
 void Memory::reserve(u64 bytes) {

@@ -124,8 +124,9 @@ struct Destroy {
 struct Buffer {
   explicit Buffer(std::shared_ptr<Allocation> whole);
 
-  // The offsets at which each stretch of one set of its bytes starts and ends.
-  [[nodiscard]] std::vector<u64> bounds_of(ByteSet GlobalPage::* set) const;
+  // Counts the offsets at which the stretches of one set of its bytes start and end, and lists them
+  // unless `bounds` is null.
+  u64 bounds_of(ByteSet GlobalPage::* set, u64* bounds) const;
 
   std::shared_ptr<Allocation> allocation;
   // By number. It comes from calloc, so the part for untouched pages takes no memory.
