@@ -16,7 +16,7 @@ _FOR_DEVICE = re.compile(r"__global__|__device__|@(?:\w+\.)*jit\b")
 
 
 def of(session: Session, files: Iterable[str]) -> frozenset[str]:
-    """Returns each file's host statements, without comments, strings or spaces.
+    """Returns each file's host statements, without comments, strings or spaces, and any `-D`.
 
     It is empty unless a doubt rests on them. Where no source is found, the programs stand in.
     """
@@ -30,7 +30,8 @@ def of(session: Session, files: Iterable[str]) -> frozenset[str]:
             sources.texts[path] = Path(path).read_text(errors="replace")
     outlines = Outlines(sources)
     texts = ("".join(_host_texts(outlines.of(path).statements)) for path in sources.texts)
-    return frozenset(filter(None, texts)) or frozenset(_digests(session))
+    code = frozenset(filter(None, texts)) or frozenset(_digests(session))
+    return code.union(each for each in session.options.compiling.flags if each.startswith("-D"))
 
 
 def _host_texts(statements: Iterable[Statement]) -> Iterator[str]:

@@ -70,6 +70,7 @@ def device_object(tmp_path_factory):
         ("host after callback", "unknown", "unproven-order"),
         ("host after pageable", "unknown", "unproven-order"),
         ("host after thread", "unknown", "unproven-order"),
+        ("busy", "unknown", "unproven-order"),
         ("joined", "unknown", "unproven-order"),
         ("two threads", "unknown", "unproven-order"),
         ("one stream", "unknown", "unproven-order"),

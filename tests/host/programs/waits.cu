@@ -54,6 +54,7 @@ void read_at(int* target, int index) {
     int* source;
     cudaMalloc(&source, 8 * kPage), cudaMemset(source, 0, 8 * kPage);
     cudaMemcpyAsync(target + 8, source, 8 * kPage, cudaMemcpyDefault, a);
+    seen = 8, memset(target + 6, 0, seen);
     for (int n = 0; n < 8; ++n) seen = target[n] = target[8 + 2 * kPage + n] = n;
     wait(), seen = target[8 + index];
     cudaDeviceSynchronize();
@@ -142,6 +143,11 @@ int main(int words, char** argv) {
         is_broken ? void(usleep(300000)) : waiter.join();
         seen = *shared;
         if (is_broken) waiter.join();
+    } else if (part == "busy") {
+        fill<<<1, 512, 0, a>>>(pages, 2, 1);
+        wait();
+        for (int n = 0; n < 80000; ++n) seen = pages[1];
+        seen = pages[2];
     } else if (part == "long ago") {
         int* many;
         cudaMalloc(&many, 100 * kBytes);

@@ -14,6 +14,12 @@
 namespace ptxscope {
 namespace {
 
+#if defined(__x86_64__)
+constexpr Word kCallSlot = R_X86_64_JUMP_SLOT, kAddressSlot = R_X86_64_GLOB_DAT;
+#else
+constexpr Word kCallSlot = R_AARCH64_JUMP_SLOT, kAddressSlot = R_AARCH64_GLOB_DAT;
+#endif
+
 // It is given an import's name, the place of its address, and whether that place is read-only.
 using Visit = std::function<void(const char*, void**, bool)>;
 
@@ -43,7 +49,7 @@ int visit_imports(dl_phdr_info* file, size_t /*size*/, void* visit) {
     for (Word n = 0; n < tags[bytes] / sizeof(ElfW(Rela)); ++n) {
       const auto& row = as<const ElfW(Rela)*>(table(rows))[n];
       const Word type = ELF64_R_TYPE(row.r_info);
-      if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) continue;
+      if (type != kCallSlot && type != kAddressSlot) continue;
       const auto& symbol = as<const ElfW(Sym)*>(table(DT_SYMTAB))[ELF64_R_SYM(row.r_info)];
       const Word place = file->dlpi_addr + row.r_offset;
       (*static_cast<Visit*>(visit))(as<const char*>(table(DT_STRTAB)) + symbol.st_name,

@@ -5,9 +5,12 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdint>
@@ -32,7 +35,6 @@ namespace {
 
 constexpr Word kPageBytes = 4096;
 constexpr int kOpen = PROT_READ | PROT_WRITE;
-constexpr greg_t kWriteFault = 2, kTrapFlag = 0x100;
 // A step takes some microseconds. A process has a store of them, and each call adds a few.
 constexpr Word kFirstSteps = 1 << 16, kStepsForCall = 512, kStepsForQuestion = 32;
 
@@ -43,10 +45,15 @@ struct Page {
   std::array<std::uint8_t, kPageBytes> closed;  // 1 to writes, and 2 to reads too
 };
 
+struct Opened {
+  Word page;
+  int protection;  // to restore
+};
+
 // The mutex of calls guards all of these. It is held during a step.
 std::array<Page, 8> pages;
 Word steps = 0, questions = 0;
-std::array<std::pair<Word, int>, 64> opened;  // pages and their protections; a gather opens many
+std::array<Opened, 64> opened;  // a gather opens many
 thread_local size_t open_count = 0;
 
 std::array<struct sigaction, NSIG> own_actions{};  // the program's
@@ -59,14 +66,42 @@ void pass_on(int number, siginfo_t* details, void* context) {
   (void)raise(number);
 }
 
+#if defined(__x86_64__)
+constexpr bool kCanStep = true;
+
+bool is_write(const mcontext_t& machine) { return (machine.gregs[REG_ERR] & 2) != 0; }
+
+void set_stepping(mcontext_t& machine, bool is_on) {
+  constexpr greg_t kTrapFlag = 0x100;
+  machine.gregs[REG_EFL] = (machine.gregs[REG_EFL] & ~kTrapFlag) | (is_on ? kTrapFlag : 0);
+}
+
+Width width_at(const mcontext_t& machine) {
+  Width width = width_of(as<const std::uint8_t*>(machine.gregs[REG_RIP]));
+  if (width.mask == 0) return width;
+  constexpr unsigned kSavedState = 0xD, kMasks = 5;
+  unsigned size = 0, offset = 0, unused = 0;
+  __cpuid_count(kSavedState, kMasks, size, offset, unused, unused);
+  const Word bits = as<const Word*>(Word(machine.fpregs) + offset)[width.mask];
+  width.bytes = std::min<unsigned>(width.bytes, 64 - __builtin_clzl(bits | 1));
+  return width;
+}
+#else
+// Only a first touch is judged, as if the store of steps were empty.
+constexpr bool kCanStep = false;
+bool is_write(const mcontext_t& /*machine*/) { return false; }
+void set_stepping(mcontext_t& /*machine*/, bool /*is_on*/) {}
+Width width_at(const mcontext_t& /*machine*/) { return {1, true}; }
+#endif
+
 // Gives the protection that the page must have after the touch.
 int admit(Word address, const mcontext_t& machine) {
   const Word offset = address % kPageBytes;
   const Word thread = syscall(SYS_gettid);
-  const bool writes = (machine.gregs[REG_ERR] & kWriteFault) != 0;
-  const Width width = width_of(as<const std::uint8_t*>(machine.gregs[REG_RIP]));
+  const bool writes = is_write(machine);
+  const Width width = width_at(machine);
   const Word calls = calls_made() - questions;
-  const bool is_tired = ++steps > kFirstSteps + kStepsForCall * calls;
+  const bool is_tired = ++steps > kFirstSteps + kStepsForCall * calls || !kCanStep;
   Page& page = pages[address / kPageBytes % pages.size()];
   const auto* const first = &page.closed[offset];
   const bool is_free = page.address == address - offset && page.thread == thread &&
@@ -104,9 +139,9 @@ void on_segmentation_fault(int number, siginfo_t* details, void* context) {
   signal_return = nullptr;
   const Word page = address - address % kPageBytes;
   mprotect(as<void*>(page), 1, kOpen);
-  if (protection != kOpen && open_count < opened.size()) {
+  if (kCanStep && protection != kOpen && open_count < opened.size()) {
     opened[open_count++] = {page, protection};
-    machine.gregs[REG_EFL] |= kTrapFlag;
+    set_stepping(machine, true);
     lock.release();
   }
   errno = error;
@@ -114,7 +149,7 @@ void on_segmentation_fault(int number, siginfo_t* details, void* context) {
 
 void on_trap(int number, siginfo_t* details, void* context) {
   if (open_count == 0) return pass_on(number, details, context);
-  static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_EFL] &= ~kTrapFlag;
+  set_stepping(static_cast<ucontext_t*>(context)->uc_mcontext, false);
   while (open_count != 0) {
     const auto [page, protection] = opened[--open_count];
     mprotect(as<void*>(page), 1, protection);

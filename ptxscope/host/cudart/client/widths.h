@@ -8,7 +8,8 @@ namespace ptxscope {
 
 struct Width {
   unsigned bytes;
-  bool is_sure;  // or else it is the most that it could be
+  bool is_sure;       // or else it is the most that it could be
+  unsigned mask = 0;  // the number of the register that has a bit for each of its bytes, if any
 };
 
 namespace widths {
@@ -62,6 +63,9 @@ inline Width width_of(const std::uint8_t* at) {
     case 0xC4:
       return of_vector(at[1] & 31, at[3], at[2] & 3, at[2] >> 7 != 0, 16 << (at[2] >> 2 & 1));
     case 0x62:
+      if ((at[1] & 7) == 1 && (at[2] & 0x83) == xF2 && is_among(at[4], "\x6F\x7F")) {
+        return {16U << (at[3] >> 5 & 3), false, at[3] & 7U};  // as in a short `memset`
+      }
       return of_vector(at[1] & 7, at[4], at[2] & 3, at[2] >> 7 != 0, 16 << (at[3] >> 5 & 3));
     case 0x63:
       return {4, true};
