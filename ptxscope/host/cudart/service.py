@@ -70,6 +70,8 @@ def environment(session: Session) -> dict[str, str]:
         "CMAKE_LIBRARY_PATH": joined(":", own("CMAKE_LIBRARY_PATH"), folder if wheels else None),
         "LD_AUDIT": joined(":", f"{folder}/{library.AUDIT_FILE}", own("LD_AUDIT")),
         "GLIBC_TUNABLES": joined(":", _TUNABLES, own("GLIBC_TUNABLES")),
+        # The guard makes its calls from a signal's handler.
+        "TSAN_OPTIONS": joined(":", "report_signal_unsafe=0", own("TSAN_OPTIONS")),
         # What these hold from an earlier run may have no PTX.
         "NUMBA_CACHE_DIR": str(session.folder / "numba"),
         "PYCUDA_CACHE_DIR": str(session.folder),
