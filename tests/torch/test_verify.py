@@ -324,7 +324,7 @@ def test_indices_may_repeat_unless_they_are_drawn_distinct(verify, indices, outc
     candidate = PICK.format(body="tl.store(c + label, tl.load(row))").replace("s(8)", "s(900)")
     result = verify(candidate, plain(SCATTER, TABLE + indices), search=12)
     assert [result.inputs[1].outcome, result.outcome] == ["passed", outcome]
-    assert result.outputs.stricter == ("no duplicates in `input.1`",) * (outcome == "passed")
+    assert result.outputs.stricter == ("`input.1` to have no duplicates",) * (outcome == "passed")
 
 
 def test_a_size_that_the_search_cannot_run_is_a_gap(verify):

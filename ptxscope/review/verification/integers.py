@@ -54,11 +54,11 @@ def _kinds(
     # Never none of the places, and not all of two or more.
     some = random.permutation(flat.size) % 3 == 0
     for each in usable:
-        yield f"{each} here and there", np.where(some, each, flat)
+        yield f"with {each} here and there", np.where(some, each, flat)
     yield "at the ends of its range", ends[random.permutation(flat.size) % 2]
     yield "all at its largest", high
     if is_integer:
-        yield "0 here and there", np.where(some, 0, flat)
+        yield "with 0 here and there", np.where(some, 0, flat)
     yield "all at its smallest", low
     yield "full of duplicates", random.choice(random.choice(flat, 3), flat.size)
     for each in usable:

@@ -132,11 +132,11 @@ def _of_integers(pair: Pair, base: Attempt, name: str, specials: list[int]) -> I
             and _USUAL_IGNORE_INDEX in specials
             and _USUAL_IGNORE_INDEX in np.setdiff1d(values, drawn)
         ):
-            demand = f"no {_USUAL_IGNORE_INDEX}, which PyTorch's loss would ignore,"
+            demand = f"no {_USUAL_IGNORE_INDEX}, which PyTorch's losses ignore"
         if not attempt.fails:
             yield attempt
         elif demand or attempt.refusal:
-            yield _demanding(attempt, f"{demand or 'other values'} in `{name}`")
+            yield _demanding(attempt, f"`{name}` to have {demand or 'other values'}")
         elif limits or integers.is_sorted(drawn) or not _needs_order(holding, drawn, seed):
             yield attempt
         else:

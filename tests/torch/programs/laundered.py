@@ -37,7 +37,7 @@ for value in range(256):  # some equal the byte that was there
     every[value // 16 * 16 :][:16] = value
 every[:256].sum().item()
 scaled(every[:256])
-y.cpu()[:-1].sum().item()  # noted
+print(y), y.cpu()[:-1].sum().item()  # noted
 
 for part in y[:-1], y:
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):

@@ -31,6 +31,13 @@ def _allow_bare_storages() -> None:
     kind.__new__, kind.resize_ = staticmethod(new), resize_
 
 
+def _format_on_the_host() -> None:
+    """Printing a tensor copies it, and so does not ask for each unwritten element's value."""
+    kind: Any = torch._tensor_str._Formatter
+    plain = kind.__init__
+    kind.__init__ = lambda self, tensor: plain(self, tensor.cpu() if tensor.is_cuda else tensor)
+
+
 def _stand_in_for_own_cuda_code() -> None:
     """Replaces generators and pinning, which PyTorch before 2.6 does without the backend."""
     real = torch.Generator
@@ -57,6 +64,7 @@ def install() -> None:
     cuda.install()
     operators.install()
     _allow_bare_storages()
+    _format_on_the_host()
     if torch.__version__ < "2.6":
         _stand_in_for_own_cuda_code()
     # On the caller's thread, a launch in a backward pass has the test and the script behind it.

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from .tensors import DEVICE, Named, named, on_device, seed_all, tensors_in
+from .tensors import Named, named, on_device, seed_all, tensors_in
 
 
 class Graph:
@@ -38,23 +38,17 @@ class Graph:
         leaves = self._leaves | weights
         for each in leaves.values():
             each.grad = None
-        given = [self._upstream(name, each, upstream) for name, each in self._roots.items()]
-        if given:
-            torch.autograd.backward(list(self._roots.values()), given)
+        # A gradient that is handed to `backward` would have it import SymPy, which is slow.
+        with torch.enable_grad():
+            losses = [_loss(name, each, upstream) for name, each in self._roots.items()]
+        if losses:
+            torch.autograd.backward(losses)
         return {f"{name}.grad": x.grad for name, x in leaves.items() if x.grad is not None}
 
     def backward(self, weights: Named, upstream: str) -> Named:
         self.outputs = tensors_in(self._returned, "output")  # before a backward can reuse them
         found = self._run(weights, upstream)
         return {name: tensors_in(each, name)[name] for name, each in found.items()}
-
-    def _upstream(self, name: str, root: Any, kind: str) -> Any:
-        """Its values are the same in every precision."""
-        if kind == "sum":
-            return root.new_ones(()).expand(root.shape)
-        generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
-        values = torch.randn(root.shape, generator=generator, dtype=torch.float16, device="cpu")
-        return values.bfloat16().to(DEVICE, root.dtype)
 
     def has_own_backward(self) -> bool:
         """A function whose backward declines, or gives no gradient, does not count."""
@@ -67,6 +61,15 @@ class Graph:
         except Exception as error:
             return bool(own) and not _declines(error)
         return any(given)
+
+
+def _loss(name: str, result: Any, upstream: str) -> Any:
+    """A result's sum, or its sum under random weights that are the same in every precision."""
+    if upstream == "random":
+        generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
+        weights = torch.randn(result.shape, generator=generator, dtype=torch.float16, device="cpu")
+        result = result * weights.bfloat16().to(result.device, result.dtype)
+    return result.sum().real
 
 
 def _nodes(roots: Named) -> Iterator[Any]:
