@@ -52,6 +52,14 @@ def found(frame, suffix, body):
         ("dim3 grid(n, m); grid.y = «m¦min(m, 65535)»; k<<<grid, 1>>>(y, n, 0);", "the grid"),
         ("#define HALF(a) («(a)¦a» / 2)\n§k<<<HALF(n + 1), 1>>>(y, n, 0);", "the grid"),
         ("int f(int n) { return «n / 4 + 1¦n / 4»; }§k<<<f(n), 1>>>(y, n, 0);", "the grid"),
+        (
+            "void f(int n, int& b) { b = «n¦64»; }§int b; f(n, b); k<<<1, b>>>(y, n, 0);",
+            "the block",
+        ),
+        (
+            "void f(int n, int* b) { if (n) *b = «n¦9»; }§int b; f(n, &b); k<<<1, b>>>(y, n, 0);",
+            "the block",
+        ),
         ("int b = 1; while (b < «n¦n / 2») b *= 2; k<<<1, b>>>(y, n, 0);", "the block"),
         ("k<<<1, 1, n * «sizeof(T)¦4»>>>(y, n, 0);", "the shared memory"),
         ("k<<<1, 1«, 0, s¦»>>>(y, n, 0);", "the stream"),
@@ -136,6 +144,7 @@ def test_another_request_in_python(body, slot):
         "k[«(math.ceil(n / 64),)¦lambda m: (triton.cdiv(n, m['BLOCK']),)»](x, y, n, 1, BLOCK=64)",
         "k[(n,)](x, y, «n, 1, 64¦BLOCK=64, scale=1, n=n, num_warps=8»)",
         "«¦rows, _ = x.shape»\nk[(«x.size(0)¦rows»,)](x, y, n, «d**-0.5¦1 / math.sqrt(d)», 64)",
+        "y = torch.empty(n, device=«'cuda'¦x.device»)\nk[(n,)](x, y, n, 1, 64)",
         f"«pass¦x = x.contiguous()»\n{CALL}",
         f"«x = x.contiguous()¦if not x.is_contiguous(): x = x.contiguous()»\n{CALL}",
         f"«¦log.info('%d', n); assert x.is_cuda»\n«¦if d > 9: raise ValueError(d)»\n{CALL}",

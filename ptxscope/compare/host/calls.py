@@ -252,9 +252,13 @@ class Caller(Interpreter):
     ) -> Term | None:
         """Inlines a call, and hands back what it has stored through its arguments."""
         frame = Frame(callee, dict(given))
-        value = self.inline(self.project.tree(callee), frame)
+        value = self.inline(tree := self.project.tree(callee), frame)
+        references = [e.arg for e in tree.args.args if e.annotation and not callee.is_python]
         for name, term in frame.variables.items():
-            if name in nodes and term.op in ("changed", "record") and term is not given[name]:
+            is_stored = name in references or any(
+                e.op in ("changed", "record") for e in (term, *term.args[1:] * (term.op == "if"))
+            )
+            if name in nodes and is_stored and term is not given[name]:
                 self._bind(nodes[name], term)
                 self.overwrite(nodes[name], term)
             elif not callee.is_python and name not in frame.locals:

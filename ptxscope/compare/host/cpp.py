@@ -100,7 +100,7 @@ class Translator:
         self._lengths: dict[str, Any] = {}  # of arrays
 
     def function(self, root: Node) -> ast.FunctionDef:
-        """A template's parameters are keyword-only, and an annotation is a parameter's cast."""
+        """A template's parameters are keyword-only, and only a reference has an annotation."""
         own = next(descendants(root, "function_definition"), root)
         header = next(descendants(own, "function_declarator"), None)
         lists = descendants(root, "template_parameter_list", own.type)
@@ -125,7 +125,8 @@ class Translator:
             is_type = "type_parameter" in each.type
             own = next(descendants(each, "type_identifier"), None) if is_type else declarator
             name = text_of(declared(own)) or f"argument {index + 1}"
-            args.append(ast.arg(name))
+            is_reference = declarator and declarator.type == "reference_declarator"
+            args.append(ast.arg(name, _name("&") if is_reference else None))
             kind = text_of(each.child_by_field_name("type"))
             if declarator and declarator.type == "identifier":
                 casts.append(

@@ -220,5 +220,5 @@ def called(callee: Term, args: Sequence[Term], keywords: Mapping[str, Term]) -> 
             else args
         )
     listed = [*args, *(term for key, term in keywords.items() if key in ("dim", "axis"))]
-    others = sorted(key for key in keywords if key not in ("dim", "axis"))
+    others = sorted(key for key in keywords if key not in ("dim", "axis", "device"))  # there is one
     return make("call", callee, *listed, *(make("keyword", keywords[k], value=k) for k in others))

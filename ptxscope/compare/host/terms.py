@@ -3,6 +3,7 @@
 Variables are inlined, so a term has no local names. Equal terms are one object.
 """
 
+import functools
 import itertools
 import weakref
 import zlib
@@ -20,13 +21,19 @@ _LONGEST_SHOWN, _DEEPEST_SHOWN = 70, 6
 _numbers = itertools.count()
 
 
+@functools.lru_cache(1 << 14, typed=True)
+def _salt(op: str, value: Any) -> int:
+    """A hash that is the same in every run."""
+    return zlib.crc32(f"{op} {value!r}".encode())
+
+
 class Term:
     __slots__ = ("__weakref__", "args", "is_wide", "number", "op", "salt", "value")
 
     def __init__(self, op: str, args: tuple["Term", ...], value: Any) -> None:
         self.op, self.args, self.value = op, args, value
         self.number = next(_numbers)  # above those of its arguments
-        self.salt = zlib.crc32(f"{op} {value!r}".encode())
+        self.salt = _salt(op, value)
         self.is_wide: bool = op in ("wide", "sizeof") or (op == "attr" and value in SIZES)
         if op in (*INFIX[:-3], "div", "rem", "if", "min", "max", "index"):
             self.is_wide = any(each.is_wide for each in args[op == "if" :])
@@ -108,7 +115,9 @@ def attribute(term: Term, name: str) -> Term:
         return term.args["xyz".index(name)]
     if term.op == "if" and any(each.op in ("record", "tuple", "if") for each in term.args[1:]):
         return choice(term.args[0], *(attribute(each, name) for each in term.args[1:]))
-    if term.op in ("filled", "contiguous") and name in _LAYOUT_FREE:
+    if (term.op == "contiguous" and name in _LAYOUT_FREE) or (
+        term.op == "filled" and name in (*_LAYOUT_FREE, "stride")
+    ):
         return attribute(term.args[0], name)
     return make("attr", term, value=name)
 
