@@ -86,6 +86,18 @@ def test_an_edit_to_a_kernel_that_is_never_compiled_is_a_gap(tmp_path, package, 
     assert [each["kind"] for each in result["kernels"][0]["outputs"]["gaps"]] == ["never-compiled"]
 
 
+def test_an_edit_to_a_string_that_nvrtc_is_never_given_is_a_gap(tmp_path):
+    pieces = """
+WIDE, EXTRA = False, "n = «n / 2¦n / 4»;"
+SOURCE = SOURCE.replace("int i =", (EXTRA if WIDE else "n «+¦-»= 0;") + "int i =")
+"""
+    text = (PROGRAMS / "core_scale.py").read_text().replace("\ndevice =", f"{pieces}device =")
+    paths = write_pair(tmp_path, text, suffix=".py")
+    flags = "--run", f"{sys.executable} {{}}", "--no-estimate"
+    (gap,) = cli_json("diff", *paths, *flags, cwd=tmp_path)["outputs"]["gaps"]
+    assert (gap["kind"], gap["line"]) == ("never-compiled", line_with(paths[1], "n / 4"))
+
+
 def test_numba_links_its_own_runtime_with_line_information(tmp_path):
     script = edited(
         "numba", tmp_path, "copying.py", "factor * x[i]", "factor * x[i : i + 1].copy()[0]"

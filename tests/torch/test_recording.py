@@ -316,6 +316,39 @@ def test_a_script_is_judged_by_the_tensors_that_it_reads_back(tmp_path, starts, 
     assert result["outcome"] == result["outputs"]["outcome"] == outcome, result["reason"]
 
 
+WRAPPERS = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def twice(x, y, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, 2 * tl.load(x + at, at < n), at < n)
+
+def launch(x):
+    y, n = torch.«zeros¦empty»_like(x), x.numel()
+    twice[(«triton.cdiv(n, 64)¦(n + 31) // 32»,)](x, y, n, BLOCK=«64¦32»)
+    return y
+
+def checked(x):
+    return launch(x«.contiguous()¦»)
+
+def rows(x, mode):
+    if mode:
+        twice[(«x.shape[0]¦1»,)](x, x, x.numel(), BLOCK=32)
+    return x
+
+print(rows(checked(torch.arange(128.0, device="cuda")), 0).cpu())
+"""
+
+
+def test_a_wrapper_s_edits_that_no_input_shows_are_gaps(tmp_path):
+    paths = write_pair(tmp_path, WRAPPERS, suffix=".py")
+    flags = "--search", "0", "--no-estimate", "--run", f"{shlex.quote(sys.executable)} {{}}"
+    (kernel,) = cli_json("diff", *paths, *flags, cwd=tmp_path)["kernels"]
+    lost, idle = (each["message"] for each in kernel["outputs"]["gaps"])
+    assert "x.contiguous()" in lost and "never reaches it" in idle
+
+
 def test_an_installed_copy_is_refused(project):
     (packages(project) / "shop.pth").unlink()
     shutil.copytree(project / "src/shop", packages(project) / "shop")
