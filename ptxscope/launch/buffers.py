@@ -4,7 +4,7 @@ import functools
 import math
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -80,6 +80,7 @@ class Buffer:
     limits: tuple[float, float] | None = None
     pattern: Pattern | None = None  # that the search has put in it
     varies: bool = False  # its given values are only an example, as a recording's are
+    is_pinned: bool = field(default=False, compare=False)  # by `vary = false`
     is_computed: bool = False  # by an earlier kernel
     is_whole: bool = False  # the search keeps its floats to whole numbers
     order: Order | None = None  # that the search keeps
@@ -309,6 +310,7 @@ def describe(argument: Argument, name: str, shape: Shape, folder: Path) -> Buffe
         align=argument.align,
         limits=_limits(argument, fill, dtype, low, high),
         varies=bool(argument.vary),
+        is_pinned=argument.vary is False,
     )
 
 

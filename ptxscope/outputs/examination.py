@@ -25,7 +25,8 @@ from ptxscope.outputs.execution import execute
 from ptxscope.outputs.jobs import Job
 from ptxscope.outputs.observations import Observation, missing
 from ptxscope.outputs.search.goals import Goals
-from ptxscope.outputs.search.probes import Prober, ReferenceProber
+from ptxscope.outputs.search.probes import Prober
+from ptxscope.outputs.search.reference_probes import ReferenceProber
 from ptxscope.outputs.search.searcher import search
 from ptxscope.results import Executed, Finding, Outputs, Speed
 

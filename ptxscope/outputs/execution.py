@@ -147,10 +147,9 @@ def execute(
     run.written = {name for name, (_, use) in uses.items() if use.written}
     run.read = {name for name, (_, use) in uses.items() if use.read}
     if not variant.is_noisy:
-        has_atomics = any(each.opcode.startswith(_ATOMICS) for each in kernel.ptx)
         # Under a given schedule, a race would not have been seen.
         is_settled = schedule is None and not (
-            has_atomics or outcome.faults or outcome.benign_races
+            has_atomics(kernel) or outcome.faults or outcome.benign_races
         )
         plain = dataclasses.replace(run) if is_settled else None
         run.noisy = noisy_runs(kernel, plan, seed, budget, sample, plain)
@@ -168,6 +167,10 @@ def execute(
         launch.blocks,
         bool(outcome.benign_races),
     )
+
+
+def has_atomics(kernel: Kernel) -> bool:
+    return any(each.opcode.startswith(_ATOMICS) for each in kernel.ptx)
 
 
 def noisy_runs(

@@ -55,6 +55,12 @@ def free_scalars(kernel: Kernel, plan: Plan) -> dict[str, Number]:
     return {name: value for name, value in found if numbers[name].offset not in plan.pinned}
 
 
+def has_addresses(kernel: Kernel, plan: Plan) -> bool:
+    """Whether pointers also lie in a buffer, a tensor map or a texture, with sizes of their own."""
+    has_object = any(each.handle for each in parameters_of(kernel).values())
+    return has_object or bool(plan.tensor_maps) or any(each.pointers for each in plan.buffers)
+
+
 def with_scalars(kernel: Kernel, plan: Plan, values: Mapping[str, Number]) -> Plan | None:
     """Sets some scalars, or returns None if one does not fit its type.
 

@@ -97,6 +97,31 @@ args = [
 ]
 check = [{ rows = 2 }]
 """
+FILLS = """
+__global__ void weights(const float* x, float* y, const float* z) {
+  y[blockIdx.x * 32 + threadIdx.x] += x[blockIdx.x * 32 + threadIdx.x]« * z[blockIdx.x]¦»;
+}
+__global__ void total(const float* x, float* y, const float* z) {
+  y[blockIdx.x * 32 + threadIdx.x] «+=¦=» x[blockIdx.x * 32 + threadIdx.x] * z[blockIdx.x];
+}
+__global__ void twin(const float* x, float* y, const float* z) {
+  y[blockIdx.x * 32 + threadIdx.x] += x[blockIdx.x * 32 + threadIdx.x] * z[«¦(int)»blockIdx.x];
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "stricter"),
+    [("weights", ("z to hold only 1",)), ("total", ("y to hold only 0",)), ("twin", ())],
+)
+def test_a_fill_of_one_value_hides_nothing_until_it_is_pinned(tmp_path, name, stricter):
+    paths = write_pair(tmp_path, FILLS)
+    launch = ROWS.replace("output = true", 'fill = "zeros"', 1).replace("output = true", "fill = 1")
+    found = of(paths, name, launch)
+    assert (found.stricter, kinds(found)) == (stricter, ["doubtful-demand"] * len(stricter))
+    assert of(paths, name, launch.replace("fill =", "vary = false, fill =")).verdict == "same"
+
+
 TWO_OUTPUTS = """
 __global__ void k(const float* x, float* y«, float* z¦») {
   int i = blockIdx.x * 32 + threadIdx.x;
@@ -209,6 +234,10 @@ __global__ void view(const int* x, int* y, int n) {
   INDEX;
   «if (i < n)¦» y[i] = x[i];
 }
+__global__ void offsets(const int* x, int* y, int n) {
+  INDEX;
+  «if (i < n)¦» y[x[i]] = i;
+}
 __global__ void view_twin(const int* x, int* y, int n) {
   INDEX;
   if («i < n¦(unsigned)i < n») y[i] = x[i];
@@ -219,6 +248,7 @@ int main() {
   cudaMalloc(&x, sizeof host), cudaMalloc(&y, sizeof host);
   cudaMemcpy(x, host, sizeof host, cudaMemcpyHostToDevice);
   ascending<<<4, 32>>>(x, y, 128);
+  offsets<<<4, 32>>>(x, y, 128);
   view<<<2, 32>>>(x + 32, y, 64);
   for (int n : {32, 64, 96, 90}) view_twin<<<(n + 31) / 32, 32>>>(x + 32, y, n);
 }
@@ -230,7 +260,8 @@ def test_a_guard_that_no_launch_needs_may_not_go_unseen(tmp_path):
     found = {each.name: each.outputs for each in result.kernels}
     assert found["ascending"].stricter == ("n % 32 == 0",)
     assert kinds(found["ascending"]) == ["doubtful-demand"]
-    assert kinds(found["view"]) == ["never-ran"]
+    assert found["view"].stricter == ("n % 32 == 0",)
+    assert kinds(found["offsets"]) == ["never-ran"]
     assert found["view_twin"].verdict == "same"
 
 

@@ -9,8 +9,10 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from ptxscope.hardware.architectures import MAX_GRID, WARP_SIZE
 from ptxscope.inputs.build import Kernel
@@ -23,9 +25,11 @@ from ptxscope.outputs.guessing.candidates import names_used
 from ptxscope.outputs.search.probes import Sides, new_plan, old_plan
 
 Factors = tuple[int, ...]  # sizes, each known by the value that it was launched with
+GRID_AXES = "grid[0]", "grid[1]", "grid[2]"
 _MOST_SIZES, _MOST_FACTORS = 8, 4
 _MOST_OTHER_GRIDS = 8
 _ANY_TILE = tuple(1 << n for n in range(1, 15))
+_POWERS = (1, -1, 0.5, -0.5)
 _PER_THREAD = (2, 4, 8)  # elements
 
 
@@ -77,7 +81,7 @@ def _resizable(plan: Plan) -> list[Buffer]:
     return [each for each in plan.buffers if not each.symbol]
 
 
-def _sizes(kernel: Kernel, plan: Plan) -> dict[int, str]:
+def _sizes(kernel: Kernel, plan: Plan, idle: Collection[str]) -> dict[int, str]:
     """Finds and names sizes: tensors' axes, scalars that divide a buffer, then the grid's axes."""
     scalars, buffers = _integers(kernel, plan), _resizable(plan)
     counts = [math.prod(each.shape) for each in buffers]
@@ -97,8 +101,8 @@ def _sizes(kernel: Kernel, plan: Plan) -> dict[int, str]:
         left = [each for each in rests if not _is_product(each * size, [*found])]
         fixed = (*plan.constants, *plan.block)
         if size > 1 and any(each in fixed or _is_product(each, [*found]) for each in left):
-            found.setdefault(size, f"grid[{axis}]")
-    return found
+            found.setdefault(size, GRID_AXES[axis])
+    return {size: name for size, name in found.items() if name not in idle}
 
 
 def _own_tiles(kernel: Kernel, plan: Plan, axis: int) -> list[int]:
@@ -135,9 +139,10 @@ class Dimensions:
     There are none unless both follow from them in a known way.
     """
 
-    def __init__(self, sides: Sides) -> None:
+    def __init__(self, sides: Sides, idle: Collection[str] = ()) -> None:
+        """`idle` has the grid's axes that are known to be no sizes."""
         self._sides = sides
-        self._names = _sizes(*sides[0]) if _is_plain(sides) else {}
+        self._names = _sizes(*sides[0], idle) if _is_plain(sides) else {}
         self._values = list(self._names)
         self._grids = self._likeliest_grids()
         free = (size for size in self._values if self._grids and self._is_free(size))
@@ -173,18 +178,30 @@ class Dimensions:
     def _is_free(self, size: int) -> bool:
         """Whether a size may be varied.
 
-        It may not if it is compiled in, or a float follows from it.
+        It may not if it is compiled in, if offsets end at it or count it, or if a float may follow
+        from it and from another.
         """
         (old, before), (_, after) = self._sides
-        numbers = [v for side in self._sides for v in plan_edits.scalars_of(*side).values()]
-        derived = (size**power for power in (1, -1, 0.5, -0.5))
-        floats = [each for each in numbers if isinstance(each, float)]
-        if any(math.isclose(a, b, rel_tol=1e-3) for a, b in itertools.product(derived, floats)):
-            return False
+        for each in filter(has_offsets, before.buffers):
+            count = math.prod(each.shape)
+            if size in (count, count - 1, *lengths_in(each)):
+                return False
+        for ways in (ways for side in self._sides for ways in self._derived(*side).values()):
+            if size in dict(ways) and len(ways) > 1:
+                return False
         if size in after.constants and size not in before.constants:
             return False
         passed = (f for each in _integers(old, before).values() for f in self._exactly(each))
         return size in passed or size in self._tiled("old")
+
+    def _derived(self, kernel: Kernel, plan: Plan) -> dict[str, list[tuple[int, float]]]:
+        """The sizes that each float may be a power of, as `1 / n` is, each with that power."""
+        ways = list(itertools.product(self._values, _POWERS))
+        return {
+            name: [(size, p) for size, p in ways if math.isclose(size**p, value, rel_tol=1e-3)]
+            for name, value in plan_edits.scalars_of(kernel, plan).items()
+            if isinstance(value, float)
+        }
 
     def _tiled(self, side: str) -> list[int]:
         axes = self._grids[side == "new"]
@@ -251,7 +268,11 @@ class Dimensions:
         self, kernel: Kernel, plan: Plan, sizes: Mapping[int, int], axes: Sequence[Axis | None]
     ) -> tuple[Kernel, Plan] | None:
         given = _integers(kernel, plan)
+        scalars: dict[str, plan_edits.Number]
         scalars = {n: self._scaled(v, self._exactly(v), sizes) for n, v in given.items()}
+        for name, ways in self._derived(kernel, plan).items():
+            for size, power in (each for each in ways if sizes[each[0]] != each[0]):
+                scalars[name] = max(sizes[size], 1) ** float(power)
         # Triton's code takes a multiple of 16 to be one. A program's general code does not.
         aligned = (n for n, value in given.items() if value % TRITON_ALIGNMENT == 0)
         if kernel.build.triton and any(scalars[name] % TRITON_ALIGNMENT for name in aligned):
@@ -264,14 +285,17 @@ class Dimensions:
 
         def resized(buffer: Buffer) -> Buffer:
             shape = (self._scaled(n, _factors(n, self._values), sizes) for n in buffer.shape)
-            return (
-                buffer if buffer.symbol else plan_edits.reshaped(buffer, (*shape,), is_drawn=True)
-            )
+            is_fixed = buffer.symbol or has_offsets(buffer)
+            return buffer if is_fixed else plan_edits.reshaped(buffer, (*shape,), is_drawn=True)
 
         buffers = tuple(map(resized, plan.buffers))
         if not found or any(each.nbytes > MAX_BUFFER_BYTES for each in buffers):
             return None
         x, y, z = (_count(a, sizes) if a else n for a, n in zip(axes, plan.grid, strict=True))
+        # How the host rounds a grid to its clusters, or caps one that must be resident, is unknown.
+        is_split = any(n % each for n, each in zip((x, y, z), plan.cluster or (), strict=False))
+        if is_split or (plan.cooperative and x * y * z > math.prod(plan.grid)):
+            return None
         is_past = any(size > most for size, most in zip((x, y, z), MAX_GRID, strict=True))
         shape = {name: scalars.get(name, value) for name, value in plan.shape.items()}
         return kernel, dataclasses.replace(
@@ -283,9 +307,15 @@ class Dimensions:
         )
 
 
-def _has_offsets(buffer: Buffer) -> bool:
+def has_offsets(buffer: Buffer) -> bool:
     """Whether it holds sorted integers that decide what is accessed, and so end at some size."""
     return bool(buffer.order) and not is_float(buffer.dtype) and buffer.limits != UNBOUNDED
+
+
+def lengths_in(offsets: Buffer) -> tuple[int, int]:
+    """Returns the length of all its sequences together, and of the longest."""
+    values = offsets.initial(0).reshape(-1).astype(np.int64)
+    return max(int(values[-1]), 1), int(np.diff(values, prepend=0).max(initial=1))
 
 
 def _is_plain(sides: Sides) -> bool:
@@ -293,12 +323,8 @@ def _is_plain(sides: Sides) -> bool:
     before, after = ({e.name: e.shape for e in _resizable(plan)} for _, plan in sides)
     for kernel, plan in sides:
         is_view = any(any(plan.arguments[at : at + POINTER_BYTES]) for at, _ in plan.pointers)
-        has_object = any(each.handle for each in plan_edits.parameters_of(kernel).values())
-        is_laid_out = any(
-            e.pointers or e.compare == "none" or _has_offsets(e) for e in plan.buffers
-        )
-        is_gang = plan.cooperative or max(plan.cluster or (1,)) > 1
-        if is_view or has_object or is_laid_out or is_gang or plan.tensor_maps:
+        has_scratch = any(each.compare == "none" for each in plan.buffers)
+        if is_view or has_scratch or plan_edits.has_addresses(kernel, plan):
             return False
     old, new = (_integers(*side) for side in sides)
     known = {*old.values(), *(size for shape in before.values() for size in shape)}

@@ -67,11 +67,15 @@ class Explainer:
         if result.found != Found.FAILS:
             return
         if probe.demand:
-            discoveries.stricter[probe.demand] = _pin(probe) if probe.scalar else "say so"
+            discoveries.stricter[probe.demand] = (
+                _pin(probe) if probe.scalar or probe.pin else "say so"
+            )
             if probe.is_doubtful:
                 discoveries.doubtful[probe.demand] = _WAIVE
         elif probe.scalar:
             discoveries.failure, discoveries.remedy = result, _pin(probe)
+        elif probe.is_stretched:
+            discoveries.failure, discoveries.remedy = result, "take `vary` off the lengths"
         elif probe.stride:
             self._fail_on_stride(result)
         elif probe.patterns:
@@ -250,7 +254,7 @@ class Explainer:
 
 
 def _pin(probe: SearchProbe) -> str:
-    return f"add `vary = false` to `{probe.scalar}`"
+    return f"add `vary = false` to `{probe.scalar or probe.pin}`"
 
 
 def _named(result: ProbeRun) -> ProbeRun:

@@ -15,6 +15,7 @@ from ptxscope.inputs.build import Kernel
 from ptxscope.inputs.sources import Place
 from ptxscope.outputs.execution import EmulatedRun
 from ptxscope.outputs.observations import Observation, missing
+from ptxscope.outputs.search import loops
 from ptxscope.outputs.work import place_of
 from ptxscope.ptx import offsets
 from ptxscope.ptx.decode import decode
@@ -66,6 +67,21 @@ class Goals:
         # The old side's comparisons that the edit changed or dropped, with their outcomes so far.
         self._changed: dict[Place, set[bool]] = {each: set() for each in self._changed_tests()}
 
+        # The old side's loops that hand the edit a value from their last trip, and had no second.
+        self._single_trips = {
+            each.place: edit
+            for each in loops.of(old)
+            if (edit := next((e for e in each.carrying if self._is_edited_or_gone(e)), None))
+        }
+
+    @property
+    def unrepeated(self) -> list[Place]:
+        return sorted({*self._single_trips.values()})
+
+    def _is_edited_or_gone(self, old: Place) -> bool:
+        now = self.blame.forward(old)
+        return now is None or self.blame.is_edited(now)
+
     def _changed_tests(self) -> Iterator[Place]:
         before, after = (
             Counter((each.opcode, place) for each, place in _placed(kernel) if each.name == "setp")
@@ -95,10 +111,9 @@ class Goals:
 
     def _edited_comparisons(self, side: Side) -> Iterator[tuple[Instruction, Place]]:
         for each, place in _placed(self._kernels[side]):
-            if each.name == "setp":
-                now = place if side == "new" else self.blame.forward(place)
-                if now is None or self.blame.is_edited(now):
-                    yield each, place
+            is_edited = self.blame.is_edited if side == "new" else self._is_edited_or_gone
+            if each.name == "setp" and is_edited(place):
+                yield each, place
 
     @functools.cached_property
     def constants(self) -> list[Number]:
@@ -145,6 +160,9 @@ class Goals:
                     yield float(word) if re.search(r"^[\d.]*[.eE]", word) else int(word, 0)
 
     def note(self, side: Side, kernel: Kernel, done: EmulatedRun) -> None:
+        if side == "old" and self._single_trips:
+            for loop in loops.repeated(kernel, done):
+                self._single_trips.pop(loop, None)
         is_open = kernel is self._kernels[side] and bool(self.unpassed_bounds)
         changed = self._changed if side == "old" else {}
         for instruction, outcomes in done.reached() if self._left or is_open or changed else ():

@@ -10,8 +10,19 @@ from ptxscope.launch.buffers import UNBOUNDED, Buffer
 from ptxscope.launch.dtypes import integer_range, is_float, numpy_type
 from ptxscope.launch.expressions import Shape
 from ptxscope.launch.patterns import Integers, Shuffled
-from ptxscope.outputs.search import contents, recordings, scalars, settings, sizes, strides
+from ptxscope.outputs.search import (
+    contents,
+    fills,
+    lengths,
+    recordings,
+    scalars,
+    settings,
+    sizes,
+    strides,
+    views,
+)
 from ptxscope.outputs.search.contents import Contents
+from ptxscope.outputs.search.dimensions import has_offsets
 from ptxscope.outputs.search.probes import (
     STEPS,
     Found,
@@ -76,16 +87,22 @@ def _each_alone(buffers: Sequence[Buffer]) -> list[list[Buffer]]:
 
 class Chooser:
     def __init__(self, start: Start, prober: Prober) -> None:
+        if not start.resize:
+            checks = [views.separated(each, prober) for each in start.checks]
+            start = dataclasses.replace(start, checks=checks)
         self.start, self.prober = start, prober
         self.passed: list[ProbeRun] = []  # whole, and with ordinary data
         self.has_passed_32_bits = False
         self.has_judged_32_bits = False  # it has, the old side faults there, or it is ruled out
+        self._overflowing: set[frozenset[str]] = (
+            set()
+        )  # sizes, by name, at which the old side faults there
         self.has_resized = False  # on an input that the old side takes
         self.tied: list[str] = []  # the buffers that the new side needs to follow from others
         base = self._choose_base(prober.survey(start.checks))
         prober.calibrate(start.checks)
         self.base = self._with_data_unbounded(recordings.opened(base, prober.written))
-        self.start = start.inferred_from(self.base)
+        self.start = start.inferred_from(self.base, prober)
 
     def _with_data_unbounded(self, sides: Sides) -> Sides:
         """Lifts the limits of integers that are data: no value changes the old side's accesses."""
@@ -119,9 +136,13 @@ class Chooser:
         if most_elements(probe.sides) >= PAST_INDEX_TYPES[0]:
             self.has_passed_32_bits |= result.found not in (Found.ILLEGAL, Found.UNFINISHED)
             self.has_judged_32_bits |= self.has_passed_32_bits or bool(result.old_fault)
+            if result.old_fault:
+                self._overflowing.add(frozenset(self.start.changed_sizes(self.base, probe.sides)))
         if result.found != Found.ILLEGAL and self.start.changed_sizes(self.base, probe.sides):
-            self.has_resized |= not probe.scalar
+            is_partial = any(map(has_offsets, old_plan(self.base).buffers))
+            self.has_resized |= not (probe.scalar or is_partial)
         is_plain = not (probe.patterns or probe.shifts or probe.scalar or probe.demand)
+        is_plain &= not probe.is_stretched
         if result.found == Found.SAME and is_plain and not probe.is_sampled:
             self.passed.append(result)
 
@@ -141,6 +162,8 @@ class Chooser:
         yield from _in_turns(data, small, self._shifted())
         if self.passed:
             self.prober.calibrate([each.probe.sides for each in self.passed])
+        if not self.tied and self.prober.can_tell_apart(self.base):
+            yield from lengths.probes(self.base, varied, self.start, self.prober)
         yield from large
         yield from self._past_earlier_results(varied)
         yield from self._around_other_constants(varied)
@@ -157,6 +180,8 @@ class Chooser:
         yield from _data(base, contents.NANS, further)
         yield from self._past_bounds(varied)
         yield from scalars.probes(base, self.start.checks, prober)
+        if prober.varies_fills:
+            yield from fills.probes(base, prober)
         if any(each.is_sample for each in old_plan(base).buffers):
             yield from settings.markers(base, [e for e in varied if e.is_sample], prober)
             yield from settings.lowered_limits(base, prober)
@@ -294,7 +319,10 @@ class Chooser:
                 yield SearchProbe(sides, is_sampled=math.prod(plan.grid) * threads > _WHOLE_THREADS)
                 continue
             # Growing two sizes costs more, and is for where one alone cannot grow.
-            grows_two = len(self.start.changed_sizes(self.base, sides)) > 1
+            grown = frozenset(self.start.changed_sizes(self.base, sides))
+            grows_two = len(grown) > 1
+            if grown in self._overflowing:  # further on, the old offset wraps back into its buffer
+                continue
             # On the listed grid, each block would have too much to do.
             if plan.grid != base.grid and not (grows_two and self.has_passed_32_bits):
                 yield SearchProbe(sides, is_sampled=True)

@@ -12,7 +12,6 @@ import numpy as np
 
 from ptxscope.emulator.lowering.emitter import LoweringMode
 from ptxscope.emulator.runs import Budget
-from ptxscope.errors import PtxscopeError
 from ptxscope.inputs.build import Kernel
 from ptxscope.launch.buffers import STRETCH, Array, Buffer, link
 from ptxscope.launch.dtypes import numpy_type
@@ -22,7 +21,6 @@ from ptxscope.launch.plan import Plan
 from ptxscope.launch.side_run import SideRun
 from ptxscope.outputs import values
 from ptxscope.outputs.cases import Case, Runnable, RunPair, is_unchanged
-from ptxscope.outputs.engines import reference
 from ptxscope.outputs.execution import NOISY_COST, EmulatedRun, execute
 from ptxscope.outputs.labels import Label
 from ptxscope.outputs.observations import Observation, missing
@@ -38,11 +36,10 @@ _MEGABYTES_FOR_A_RUN = 96
 _OVERHEAD = 1 << 20  # what setting up a run costs, as steps
 _STEPS_FOR_A_BYTE = 2  # of a buffer that is filled and compared
 # A few blocks alone may wait for others, or read what those would write, so only these count.
-_SURE_IN_A_SAMPLE = ("out-of-bounds", "misaligned", "assert", "refused")
+SURE_IN_A_SAMPLE = ("out-of-bounds", "misaligned", "assert", "refused")
 # Ragged edges vary a block's steps. Past so many times the listed shapes', it has more work to do.
 _MOST_BLOCK_GROWTH = 4
 _MOST_SLOWDOWN = 16  # in steps: the new side is given so many times what the old one took
-_STEPS_FOR_AN_ELEMENT = 64  # what calling a reference is taken to cost
 
 
 def old_plan(sides: Sides) -> Plan:
@@ -83,6 +80,8 @@ class SearchProbe:
     has_nan: bool = False  # in its patterns
     stride: str = ""  # the integer that is 2, and was 1
     scalar: str = ""  # the one that was given another value
+    pin: str = ""  # the buffer that was given other values than its one
+    is_stretched: bool = False  # its sequences are longer
     demand: str = ""  # that the new side makes if it fails, since no caller may pass this
     is_doubtful: bool = False  # that demand; for all that is known, one may
 
@@ -127,7 +126,7 @@ class ProbeRun(NamedTuple):
     seen: Observation | None = None
     steps: int = 0  # the old side's
     mended: str = ""  # what was wrong there, for a fix
-    old_fault: str = ""  # that makes it illegal
+    old_fault: str = ""  # that makes it illegal, or a fix
 
 
 def _coverage(plan: Plan, done: EmulatedRun) -> set[tuple[str, str]]:
@@ -176,12 +175,14 @@ def _bytes_filled(plan: Plan, run: SideRun) -> int:
 class Prober:
     """Runs probes until its inputs or its steps are spent."""
 
+    varies_fills = True
+
     def __init__(
         self, goals: Goals, seed: int, inputs: int, megabytes: int, steps: int, device: str | None
     ) -> None:
         self.goals, self.seed, self.megabytes, self.device = goals, seed, megabytes, device
         self.inputs_left, self.steps_left = inputs, steps
-        self._covered: set[tuple[str, str]] = set()  # by the old side, at every listed shape
+        self.covered: set[tuple[str, str]] = set()  # by the old side, at every listed shape
         self._usual: Mapping[tuple[str, str], int] = {}  # its bytes, at the last of them
         self._samples: set[str] = set()  # the buffers whose sizes were inferred
         self._block_steps = 0.0  # the most that one of its blocks took there, on average
@@ -193,7 +194,9 @@ class Prober:
         self._takes_masks = False
         self._races: set[tuple[Side, object] | None] = set()  # at the listed shapes, by line
         self.written: set[str] = set()  # by the old side, at the listed shapes
+        self.read: set[str] = set()  # likewise
         self.read_further: set[str] = set()  # by the new side, there
+        self.written_less: set[str] = set()  # likewise
 
     @property
     def is_spent(self) -> bool:
@@ -216,13 +219,19 @@ class Prober:
             self._races |= {_race("old", old.run), _race("new", new.run)} - {None}
             steps.append(old.steps)
             self.written |= old.run.written
+            self.read |= old.run.read
+            self.written_less |= {
+                name
+                for name in old.run.written
+                if new.distinct.get((name, "written"), 0) < old.distinct[name, "written"]
+            }
             self._usual = old.distinct
             self._samples = {each.name for each in old_plan(sides).buffers if each.is_sample}
             reads = ((name, count) for (name, use), count in new.distinct.items() if use == "read")
             self.read_further |= {n for n, c in reads if c > old.distinct.get((n, "read"), 0)}
             covered.append(_coverage(old_plan(sides), old))
             self._block_steps = max(self._block_steps, old.steps / max(old.blocks, 1))
-        self._covered = set.intersection(*covered)
+        self.covered = set.intersection(*covered)
         return steps
 
     def calibrate(self, agreeing: Sequence[Sides]) -> None:
@@ -306,10 +315,10 @@ class Prober:
         if new.run.skipped:
             return _unfinished(probe, new.run)
         fault_kind = old.run.fault_kind or new.run.fault_kind
-        if probe.is_sampled and fault_kind and fault_kind not in _SURE_IN_A_SAMPLE:
+        if probe.is_sampled and fault_kind and fault_kind not in SURE_IN_A_SAMPLE:
             return ProbeRun(Found.ILLEGAL, probe)
         if old.run.fault:
-            return ProbeRun(Found.FIXED, probe, mended=old.run.fault)
+            return ProbeRun(Found.FIXED, probe, mended=old.run.fault, old_fault=old.run.fault)
         self._note(probe, old, new)
         if not ((is_comparable := self._are_comparable(probe, old, new)) or new.run.fault):
             return ProbeRun(Found.SAME, probe, steps=old.steps)
@@ -375,7 +384,7 @@ class Prober:
         plan = probe.plans[0]
         empty = {each.name for each in plan.buffers if not each.nbytes}
         covered = _coverage(plan, old)
-        short = {key for key in self._covered - covered if key[0] not in empty}
+        short = {key for key in self.covered - covered if key[0] not in empty}
         return not short or self._has_only_grown_in_vain(old, short, covered)
 
     def _has_only_grown_in_vain(
@@ -402,57 +411,3 @@ def _unfinished(probe: SearchProbe, run: SideRun) -> ProbeRun:
     message = f"only the old side ends at {_in_words(probe)}; on the new side, {run.skipped}"
     remedy = "look for a loop that does not end, or rule that input out in the launch file"
     return ProbeRun(Found.UNFINISHED, probe, missing("out-of-steps", message, remedy))
-
-
-class ReferenceProber(Prober):
-    """Probes against the reference.
-
-    An input is legal if the reference takes it, and a value if single precision can give it.
-    """
-
-    @staticmethod
-    def can_start(checks: Sequence[Sides]) -> bool:
-        return all(new_plan(each).reference for each in checks)
-
-    def can_tell_apart(self, sides: Sides) -> bool:
-        """Always true, since it is the reference that may differ here, and not the old side."""
-        return True
-
-    def run(self, probe: SearchProbe) -> ProbeRun:
-        plan, illegal = probe.plans[1], ProbeRun(Found.ILLEGAL, probe)
-        # A reference knows no addresses, and seldom says what NaN should give.
-        if probe.shifts or probe.has_nan or not plan.reference:
-            return illegal
-        done = self.execute("new", probe)
-        if probe.is_sampled:
-            return self._of_a_sample(probe, done.run)
-        self.goals.note("new", probe.sides[1][0], done)
-        self.steps_left -= _STEPS_FOR_AN_ELEMENT * reference.elements(plan)
-        written = done.run.written | {name for name, use in self._covered if use == "written"}
-        label = probe.case.label
-        try:
-            seen = reference.observe(plan, done.run, written, self.seed, label, self.megabytes)
-        except PtxscopeError:
-            return illegal
-        if seen.shows_failure and not self._was_wrong(probe, written):
-            return ProbeRun(Found.FAILS, probe, seen, done.steps)
-        return ProbeRun(Found.SAME, probe, steps=done.steps) if seen.agrees else illegal
-
-    def _of_a_sample(self, probe: SearchProbe, run: SideRun) -> ProbeRun:
-        """A reference knows no blocks, so a few of them can show only a fault."""
-        (old, _), (new, _) = probe.sides
-        if run.fault_kind not in _SURE_IN_A_SAMPLE or (
-            old is not new and self.execute("old", probe).run.fault
-        ):
-            return ProbeRun(Found.ILLEGAL, probe)
-        seen = values.observe_alone(probe.plans[1], run, self.seed, probe.case.label)
-        return ProbeRun(Found.FAILS, probe, seen)
-
-    def _was_wrong(self, probe: SearchProbe, written: set[str]) -> bool:
-        """Whether the old side is wrong there too. A fix need not mend all that it gets wrong."""
-        (old, _), (new, _) = probe.sides
-        if old is new:
-            return False
-        plan = dataclasses.replace(probe.plans[0], reference=probe.plans[1].reference)
-        run, label = self.execute("old", probe).run, probe.case.label
-        return not reference.observe(plan, run, written, self.seed, label, self.megabytes).agrees

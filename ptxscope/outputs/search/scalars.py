@@ -13,7 +13,7 @@ from ptxscope.outputs.search.settings import assigned, is_a_size, is_alike, leas
 _MOST_SCALARS = 8
 # These leave no trace in a product or a sum, so a side that ignores one agrees by accident.
 _NEUTRAL = (0, 1)
-_FRACTION = 0.75  # which keeps a float's sign and size, and keeps a probability one
+FRACTION = 0.75  # which keeps a float's sign and size, and keeps a probability one
 _TINY = 1e-2  # a change to a smaller float, such as an epsilon, may be lost in rounding
 _LARGEST_BOUND, _MOST_DOUBLINGS = 1 << 16, 4
 
@@ -26,11 +26,13 @@ def probes(base: Sides, listed: Sequence[Sides], prober: Prober) -> Iterator[Sea
     before, after = (prober.execute(side, SearchProbe(base)) for side in ("old", "new"))
     for name, value in fixed[:_MOST_SCALARS]:
         for other in _other_values(base, value):
-            probe = _legal(base, name, other, before, prober)
+            is_flag = isinstance(value, int) and {value, other} == {0, 1}
+            is_flag = is_flag and _is_flag(base, name, prober)
+            probe = _legal(base, name, other, before, prober, is_flag)
             if not probe or prober.run(probe).found != Found.FAILS:
                 continue
             done = prober.execute("new", probe)
-            if isinstance(value, int) and not _does_as_much(after, done):
+            if isinstance(value, int) and not is_flag and not _does_as_much(after, done):
                 continue  # it is a size, which the old side takes from its grid
             # The new side may work it out, or have it built in, as every caller passes the same.
             if value not in _NEUTRAL and is_alike(after, done):
@@ -41,13 +43,19 @@ def probes(base: Sides, listed: Sequence[Sides], prober: Prober) -> Iterator[Sea
             yield from _far_off(base, name, value, before, after, prober)
 
 
+def _is_flag(base: Sides, name: str, prober: Prober) -> bool:
+    """Whether it is a `bool`, or an integer that the old side only tests for 0."""
+    one, two = (with_scalar(base, name, value) for value in (1, 2))
+    return not (one and two) or is_alike(prober.execute("old", one), prober.execute("old", two))
+
+
 def _far_off(
     base: Sides, name: str, value: Number, before: EmulatedRun, after: EmulatedRun, prober: Prober
 ) -> Iterator[SearchProbe]:
     """Tries a value that no caller may pass, so a failure is only a doubtful demand."""
     probe, demand = None, assigned(name, value)
     if isinstance(value, float) and 0 < abs(value) < _TINY:
-        probe = _legal(base, name, math.copysign(_FRACTION, value), before, prober)
+        probe = _legal(base, name, math.copysign(FRACTION, value), before, prober)
         if probe and not is_alike(after, prober.execute("new", probe)):
             return  # the new side heeds it too, and may rightly take it to be small
     elif isinstance(value, int) and value > 1:
@@ -64,7 +72,7 @@ def _with_room(base: Sides, name: str, value: int, prober: Prober) -> SearchProb
     for _ in range(_MOST_DOUBLINGS):
         if not probe or prober.execute("old", probe).run.fault_kind != "out-of-bounds":
             return probe
-        probe = _roomy(probe)
+        probe = roomy(probe)
     return None
 
 
@@ -82,28 +90,29 @@ def _fixed(base: Sides, listed: Sequence[Sides]) -> dict[str, Number]:
 
 def _other_values(base: Sides, value: Number) -> list[Number]:
     if isinstance(value, float):
-        return [_FRACTION * (value or 1)]
+        return [FRACTION * (value or 1)]
     step = least_step(base, value)
     return [value + step, *([value - step] if value >= step else [])]
 
 
 def _legal(
-    base: Sides, name: str, value: Number, usual: EmulatedRun, prober: Prober
+    base: Sides, name: str, value: Number, usual: EmulatedRun, prober: Prober, is_flag: bool = False
 ) -> SearchProbe | None:
     """Makes a probe if the old side heeds the value and does as much work.
 
-    A stride or an offset is given room.
+    A flag may choose less work. A stride or an offset is given room.
     """
     if not (probe := with_scalar(base, name, value)):
         return None
     done = prober.execute("old", probe)
     if done.run.fault_kind == "out-of-bounds" and not old_plan(base).tensor_maps:
-        probe = _roomy(probe)
+        probe = roomy(probe)
         done = prober.execute("old", probe)
-    return probe if _does_as_much(usual, done) and not is_alike(usual, done) else None
+    is_legal = bool(done.work) if is_flag else _does_as_much(usual, done)
+    return probe if is_legal and not is_alike(usual, done) else None
 
 
-def _roomy(probe: SearchProbe) -> SearchProbe:
+def roomy(probe: SearchProbe) -> SearchProbe:
     old, new = (
         (kernel, dataclasses.replace(plan, buffers=tuple(map(plan_edits.doubled, plan.buffers))))
         for kernel, plan in probe.sides
@@ -112,10 +121,7 @@ def _roomy(probe: SearchProbe) -> SearchProbe:
 
 
 def _does_as_much(first: EmulatedRun, second: EmulatedRun) -> bool:
-    """Whether a second run does as much work.
-
-    A flag may choose which buffers are used, but not how much of one.
-    """
+    """Whether a second run does as much work on the buffers that both use."""
     pairs = ((count, second.distinct.get(key, 0)) for key, count in first.distinct.items())
     is_idle = not (second.work and second.run.written)
     return not is_idle and all(a == b for a, b in pairs if a and b)

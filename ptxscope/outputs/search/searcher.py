@@ -41,18 +41,18 @@ def search(
     if starts:
         seen += _beside(discoveries, goals, job)
     if agreed and not (discoveries.has_resized or discoveries.failure or job.is_alone):
-        seen += _of_unturned_comparisons(job, goals, options)
+        seen += _of_kept_sizes(job, goals, options)
     return seen
 
 
-def _of_unturned_comparisons(job: Job, goals: Goals, options: RunOptions) -> Iterator[Observation]:
-    """Gives a gap for each changed comparison that went only one way.
+def _of_kept_sizes(job: Job, goals: Goals, options: RunOptions) -> Iterator[Observation]:
+    """Gives a gap for each changed comparison that went one way, and edited loop that ran once.
 
-    With no other size to try, only the launches themselves can turn it.
+    With no other size to try, only the launches themselves can show more.
     """
     mode = LoweringMode(observes=True)
     for case in itertools.islice(job.other_shapes(), _MOST_OTHER_SHAPES):
-        if not goals.unturned:
+        if not (goals.unturned or goals.unrepeated):
             return
         done = execute(*case.old, options.seed, emulator.budget(options), variant=mode)
         goals.note("old", case.old.kernel, done)
@@ -62,6 +62,10 @@ def _of_unturned_comparisons(job: Job, goals: Goals, options: RunOptions) -> Ite
             f"the edit changes a test at {at['file']}:{place.line} (old) that went only one way"
         )
         yield missing("never-ran", message, "add a launch that takes the other way", **at)
+    for place in goals.unrepeated:
+        at = goals.blame.fields(place, "old")
+        message = f"the edit at {at['file']}:{place.line} (old) is in a loop that never ran twice"
+        yield missing("never-ran", message, "add a launch that is large enough for that", **at)
 
 
 def _from(start: Start, prober: Prober, discoveries: Discoveries) -> Iterator[Observation]:

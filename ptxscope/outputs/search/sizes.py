@@ -8,7 +8,7 @@ from ptxscope.launch.expressions import Shape
 from ptxscope.outputs.search.goals import Number
 
 PAST_16_BITS = (1 << 16) + 1
-_LARGEST_TILE = 4096
+LARGEST_TILE = 4096
 _MOST_TILES = 3
 _VECTOR = 4  # elements
 
@@ -19,9 +19,7 @@ def names_of(shape: Shape) -> list[str]:
 
 def small_values(listed: int, threads: Sequence[int], constants: Sequence[Number]) -> list[int]:
     """Returns small values for a size, the most telling first. `threads` has the block's sizes."""
-    tiles = [
-        each for each in constants if isinstance(each, int) and _VECTOR < each <= _LARGEST_TILE
-    ]
+    tiles = [each for each in constants if isinstance(each, int) and _VECTOR < each <= LARGEST_TILE]
     block = math.prod(threads)
     values = [listed + 1, 1, 2 * max(listed, block) + _VECTOR - 1, WARP_SIZE + 1, 0, _VECTOR - 1]
     for edge in dict.fromkeys((*tiles[:_MOST_TILES], block, *threads, WARP_SIZE, _VECTOR)):

@@ -20,8 +20,8 @@ from ptxscope.outputs.calls import CallPair, paired
 from ptxscope.outputs.cases import Case, is_unchanged
 from ptxscope.outputs.jobs import Job, prepare_some
 from ptxscope.outputs.labels import Label
-from ptxscope.outputs.search.dimensions import Dimensions
-from ptxscope.outputs.search.probes import Sides, old_plan
+from ptxscope.outputs.search.dimensions import GRID_AXES, Dimensions
+from ptxscope.outputs.search.probes import Prober, SearchProbe, Sides, old_plan
 from ptxscope.support.words import show_shape
 from ptxscope.toolchain import tools
 
@@ -44,11 +44,14 @@ class Start:
     allows: Callable[[Shape], bool] = lambda shape: True  # by its file's `require`
     dimensions: Dimensions | None = None  # if its sizes were inferred
 
-    def inferred_from(self, base: Sides) -> "Start":
+    def inferred_from(self, base: Sides, prober: Prober) -> "Start":
         """Infers the sizes of a recorded launch, which has them only as plain numbers."""
         if self.resize or not any(each.is_sample for each in old_plan(base).buffers):
             return self
-        if not (found := Dimensions(base)).listed:
+        found = Dimensions(base)
+        if idle := [e for e in GRID_AXES if e in found.listed and _is_idle(e, base, found, prober)]:
+            found = Dimensions(base, idle)
+        if not found.listed:
             return self
         return dataclasses.replace(
             self,
@@ -66,6 +69,15 @@ class Start:
     def changed_sizes(self, base: Sides, sides: Sides) -> dict[str, int]:
         before, after = self.shape_of(base), self.shape_of(sides)
         return {name: int(value) for name, value in after.items() if value != before[name]}
+
+
+def _is_idle(axis: str, base: Sides, found: Dimensions, prober: Prober) -> bool:
+    """Whether more blocks do no more work, so that an axis only divides a buffer by chance."""
+    (larger,) = found.resized([found.listed | {axis: 2 * found.listed[axis]}])
+    if not larger:
+        return False
+    usual, done = (prober.execute("old", SearchProbe(each)) for each in (base, larger))
+    return not done.run.fault and done.distinct == usual.distinct
 
 
 def starts_of(job: Job, agreed: Collection[Label]) -> Iterator[Start]:
