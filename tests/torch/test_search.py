@@ -108,6 +108,15 @@ def ragged_twin(x, y, n, BLOCK: tl.constexpr):
     v = tl.load(x + at, at < n)
     tl.store(y + at, «v * 2¦v + v», at < n)
 
+@triton.jit
+def retiled_twin(x, y, starts, heads, BLOCK: tl.constexpr):
+    first, end = tl.load(starts + tl.program_id(1)), tl.load(starts + tl.program_id(1) + 1)
+    row = first + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    at = row * heads + tl.program_id(2)
+    tl.store(y + at, tl.load(x + at, row < end) * (row - first), row < end)
+
+starts = torch.tensor([0, 30, 37, 57], dtype=torch.int32, device="cuda")
+retiled_twin[(«2¦1», 3, 5)](randoms(57, 5), torch.empty(57, 5, device="cuda"), starts, 5, «16¦32»)
 ragged[(4,)](randoms(32, 2), randoms(2), torch.empty(32, 2, device="cuda"), 32, 8, 2)
 ragged_twin[(2,)](randoms(1024), torch.empty(1024, device="cuda"), 1024, 512)
 for kernel in stride, stride_twin:
@@ -161,7 +170,9 @@ def test_a_multiple_of_sixteen_does_not_keep_the_search_to_them(edited):
     assert edited["ragged"]["outputs"]["stricter"] == ["rows % 8 == 0"]
 
 
-@pytest.mark.parametrize("name", ["stride_twin", "count_twin", "added_twin", "ragged_twin"])
+@pytest.mark.parametrize(
+    "name", ["stride_twin", "count_twin", "added_twin", "ragged_twin", "retiled_twin"]
+)
 def test_a_twin_passes(edited, name):
     outputs = edited[name]["outputs"]
     assert outputs["verdict"] == "same" and not outputs["stricter"]

@@ -103,6 +103,7 @@ class Chooser:
         prober.calibrate(start.checks)
         self.base = self._with_data_unbounded(recordings.opened(base, prober.written))
         self.start = start.inferred_from(self.base, prober)
+        self._has_offsets = any(map(has_offsets, old_plan(self.base).buffers))
 
     def _with_data_unbounded(self, sides: Sides) -> Sides:
         """Lifts the limits of integers that are data: no value changes the old side's accesses."""
@@ -139,8 +140,7 @@ class Chooser:
             if result.old_fault:
                 self._overflowing.add(frozenset(self.start.changed_sizes(self.base, probe.sides)))
         if result.found != Found.ILLEGAL and self.start.changed_sizes(self.base, probe.sides):
-            is_partial = any(map(has_offsets, old_plan(self.base).buffers))
-            self.has_resized |= not (probe.scalar or is_partial)
+            self.has_resized |= not (probe.scalar or self._has_offsets)
         is_plain = not (probe.patterns or probe.shifts or probe.scalar or probe.demand)
         is_plain &= not probe.is_stretched
         if result.found == Found.SAME and is_plain and not probe.is_sampled:
@@ -276,7 +276,8 @@ class Chooser:
         small = list(_in_turns(*by_name))[: int(self.prober.inputs_left * _SMALL_SHARE)]
         # Only an old side can say that a kernel is meant for more than 32 bits can index.
         (old, _), (new, _) = self.base
-        huge = [] if old is new else list(self._huge_shapes(shape))
+        # Beside offsets the last block may be idle, and an overflow of the old side go unseen.
+        huge = [] if old is new or self._has_offsets else list(self._huge_shapes(shape))
         self.has_judged_32_bits |= bool(huge) and not any(map(self.start.allows, huge))
         bound = self.start.resize([*small, *self._large_shapes(shape), *huge])
         return self._sized(bound[: len(small)]), self._sized(bound[len(small) :])

@@ -379,9 +379,15 @@ class Prober:
 
         A kernel that leaves out part of its input at some size was not meant for that size.
         """
+        plan = probe.plans[0]
+        offsets = (each for each in plan.buffers if each.pattern and each.order == "offsets")
+        if totals := {each.limits[1] for each in offsets if each.limits}:
+            # A sequence may be past what the grid covers. An empty one may rightly have no result.
+            rows = {e.name for e in plan.buffers for n in totals if math.prod(e.shape) % n == 0}
+            short = self.covered - _coverage(plan, old)
+            return not any(use == "written" and name in rows for name, use in short)
         if probe.is_sampled or probe.shifts or probe.patterns or probe.stride or probe.scalar:
             return True
-        plan = probe.plans[0]
         empty = {each.name for each in plan.buffers if not each.nbytes}
         covered = _coverage(plan, old)
         short = {key for key in self.covered - covered if key[0] not in empty}
