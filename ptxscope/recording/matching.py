@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -243,7 +244,25 @@ def _data(series: Series) -> Hashable:
 
 
 def _in_test(test: str, old: Series, new: Series) -> Iterator[Match]:
-    return (_in_order if old.count == new.count else _by_data_first)(test, old, new)
+    if old.count != new.count:
+        return _by_data_first(test, old, new)
+    # Host threads launch in whatever order they happen to run.
+    for key in (_given, _settings):
+        before, after = ([each and key(each) for each in side.entries] for side in (old, new))
+        if before != after and Counter(before) == Counter(after):
+            return _by_key(test, old, new, key)
+    return _in_order(test, old, new)
+
+
+def _by_key(
+    test: str, old: Series, new: Series, key: Callable[[Recorded], Hashable]
+) -> Iterator[Match]:
+    partners = defaultdict(list)
+    for each in filter(None, reversed(new.entries)):
+        partners[key(each)].append(each)
+    for ordinal, before in zip(old.starts, old.entries, strict=True):
+        if before:
+            yield Match(before, partners[key(before)].pop(), test, ordinal, (old.count, new.count))
 
 
 def _in_order(test: str, old: Series, new: Series) -> Iterator[Match]:
@@ -281,4 +300,8 @@ def _write_alike(old: Recorded | None, new: Recorded | None) -> bool:
 
 
 def _given(launch: Recorded) -> Hashable:
-    return launch.data, launch.plan.grid, launch.plan.block, launch.plan.arguments
+    return launch.data, _settings(launch)
+
+
+def _settings(launch: Recorded) -> Hashable:
+    return launch.plan.grid, launch.plan.block, launch.plan.arguments

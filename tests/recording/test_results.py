@@ -64,3 +64,17 @@ def test_run_passes_only_what_it_has_checked(programs):
     assert cli("run", "--", "true", status=2).stdout.strip().startswith("unknown")
     refused = cli("run", "--", programs[1], "refused", status=1).stdout
     assert "cudaErrorInvalidValue" in refused
+
+
+@pytest.mark.parametrize(("step", "outcome"), [("1", "passed"), ("0", "failed")])
+def test_launches_in_another_order_pair_by_their_arguments(tmp_path, step, outcome):
+    source = f"""__global__ void put(int* y, int v) {{ *y = v; }}
+    int main() {{
+      int *y, host[2];
+      cudaMalloc(&y, 8);
+      cudaMemset(y, 0, 8);
+      for (int i : {{«0, 1¦1, 0»}}) put<<<1, 1>>>(y + i * {step}, 5 + i);
+      return cudaMemcpy(host, y, 8, cudaMemcpyDeviceToHost);
+    }}"""
+    result = ptxscope.diff(*write_pair(tmp_path, source), run="{}", **QUICKLY)
+    assert result.outcome == outcome, result.reason
