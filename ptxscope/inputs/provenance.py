@@ -23,8 +23,9 @@ from ptxscope.support.files import is_environment
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 # nvcc names each compile's host file, and a linker keeps the name among the symbols.
 _COMPILE_NAME = re.compile(rb"tmpxft_[0-9a-f]+_[0-9a-f]+-\d+_([^\0/]+)\.cudafe1\.cpp")
-_HOST_SOURCE = re.compile(rb"\0([^\0/]{1,255}\.(?:c|cc|cpp|cxx))(?=\0)")  # likewise, from gcc
+_HOST_SUFFIX = re.compile(rb"\.(?:c|cc|cpp|cxx)(?=\0)")  # likewise, gcc names its source
 _FUNCTION = re.compile(rb"\b(?!(?:if|for|while|switch|catch)\b)(\w+)\s*\([^;{}()]*\)\s*\{")
+_MOST_FUNCTIONS = 12  # of a source, that are looked for
 _LEAST_SHARE = 0.25  # of a source's functions; the others may be inlined or left out
 _OBJECT_SUFFIXES = (".o", ".obj", ".a")
 _FINISHING_SECONDS = 5  # between a build's last write to a file and its rename or chmod
@@ -71,14 +72,16 @@ def stale_sources(
     """
     for program in filter(Path.is_file, loaded):
         roots = frozenset({_root(folder), _root(program.parent)})
-        listing = _listing(roots, program.stat().st_ctime_ns)
+        listing, inputs = _listing(roots, program.stat().st_ctime_ns), links.get(program.name)
         headers = functools.cache(functools.partial(_included, listing=listing))
-        with contextlib.suppress(OSError, ValueError), _mapped(program) as data:
-            for mark, source in _sources_of(data, program, listing):
-                objects = _objects_of(source, mark, program, links.get(program.name), listing)
-                built = min([program, *objects], key=os.path.getmtime).stat()
-                own = _with_headers([source], headers)
-                yield from (each for each in own if _has_changed(each.stat(), built))
+        # The object files still name their sources if the program is stripped.
+        for holder in (program, *(inputs or ())):
+            with contextlib.suppress(OSError, ValueError), _mapped(holder) as data:
+                for mark, source in _sources_of(data, holder, listing):
+                    parts = _objects_of(source, mark, holder, inputs is not None, listing)
+                    built = min([holder, *parts], key=os.path.getmtime)
+                    own = _with_headers([source], headers)
+                    yield from (each for each in own if _has_changed(each.stat(), built.stat()))
 
 
 def host_sources(traced: Provenance) -> Iterator[Path]:
@@ -97,11 +100,13 @@ def _sources_of(data: mmap.mmap, program: Path, listing: Listing) -> Iterator[tu
     """
 
     def share(source: Path) -> float:
-        defined = set(_FUNCTION.findall(source.read_bytes()))
+        defined = _FUNCTION.findall(source.read_bytes())[-_MOST_FUNCTIONS:]
         return sum(data.find(each, 0) >= 0 for each in defined) / len(defined) if defined else 1
 
     named = {each[0]: os.fsdecode(each[1]) + ".cu" for each in _COMPILE_NAME.finditer(data)}
-    named |= {each[0]: os.fsdecode(each[1]) for each in _HOST_SOURCE.finditer(data)}
+    ends = (each.end() for each in _HOST_SUFFIX.finditer(data))
+    marks = (data[data.rfind(b"\0", 0, end) : end] for end in ends)
+    named |= {each: os.fsdecode(each[1:]) for each in marks}
     for mark, name in named.items():
         alike = [each for each in listing.get(name, ()) if share(each) >= _LEAST_SHARE]
         if alike:
@@ -109,9 +114,9 @@ def _sources_of(data: mmap.mmap, program: Path, listing: Listing) -> Iterator[tu
 
 
 def _objects_of(
-    source: Path, mark: bytes, program: Path, inputs: Sequence[Path] | None, listing: Listing
+    source: Path, mark: bytes, holder: Path, is_linked: bool, listing: Listing
 ) -> list[Path]:
-    """The object files and archives through which a source came into a program."""
+    """The object files through which a source came into an archive, or into an earlier link."""
 
     def holds(path: Path, part: bytes) -> bool:
         with contextlib.suppress(OSError, ValueError), _mapped(path) as data:
@@ -119,14 +124,14 @@ def _objects_of(
         return False
 
     names = [stem + suffix for stem in (source.stem, source.name) for suffix in (".o", ".obj")]
-    near = [*(e for n in names for e in listing.get(n, ()))]
-    if inputs is None:  # it was linked earlier, and then from the latest of them at best
-        near = [e for e in near if holds(e, mark) and e.stat().st_mtime <= program.stat().st_mtime]
-        return sorted(near, key=os.path.getmtime)[-1:]
-    given = [each for each in inputs if holds(each, mark)]
-    archives = [each for each in given if each.suffix == ".a"]
-    near += filter(Path.is_file, (each.with_name(name) for each in archives for name in names))
-    return given + [e for e in near if any(holds(each, e.read_bytes()) for each in archives)]
+    near = [path for name in names for path in (*listing.get(name, ()), holder.with_name(name))]
+    near = [each for each in near if each.is_file()]
+    if holder.suffix == ".a":
+        return [each for each in near if holds(holder, each.read_bytes())]
+    if is_linked:  # by the command, so its inputs are known
+        return []
+    near = [e for e in near if holds(e, mark) and e.stat().st_mtime <= holder.stat().st_mtime]
+    return sorted(near, key=os.path.getmtime)[-1:]  # at best, it was the latest
 
 
 def _starts(named: list[Path], mains: list[Path]) -> list[Path]:

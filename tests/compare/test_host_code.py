@@ -106,6 +106,7 @@ def test_another_request_in_cuda(body, slot):
         f"«if (mode == 1) {LAUNCH} else cudaFree(y);¦if (mode != 1) cudaFree(y); else {LAUNCH}»",
         f"«if (mode == 1) {LAUNCH}¦switch (mode) {{ case 1: {LAUNCH} break; default: break; }}»",
         "for (int «i¦j» = 0; «i¦j» < m; «i++¦++j») k<<<1, 1>>>(y, n, «i¦j»);",
+        "if (auto a = f(); a == (long)a) k<<<«n¦n + 0», 1>>>(y, n, 0); «¦if (n != n) cudaFree(y);»",
         "if (n % 256 == 0) k<<<«CDIV(n, 256)¦n / 256», 256>>>(y, n, 0);",
     ],
 )

@@ -154,6 +154,7 @@ def test_stale_host_code_is_found_wherever_it_lies(
     assert not stale(f"{build} && {linking}")
     (project / "host.h").write_text("#define EDITED\n")
     assert stale("true") == stale(linking) == ("host.h",)
+    assert stale(f"{linking} -s") == ("host.h",)
     assert not stale(f"{build.removeprefix('mkdir obj &&')} && {linking}")
 
 

@@ -112,7 +112,8 @@ def _wishes(order: Sequence[Term]) -> dict[Term, list[Term]]:
     found: dict[Term, list[Term]] = {}
     for each in (each for each in order if each.op == "=="):
         other, own = sorted(map(_bare, each.args), key=lambda e: (e.op != "constant", e.number))
-        found.setdefault(own, []).append(other)
+        if own is not other:
+            found.setdefault(own, []).append(other)
     return found
 
 
