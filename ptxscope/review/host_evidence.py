@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ptxscope.compare.host import differences, library, points
+from ptxscope.compare.host import differences, library, points, terms
 from ptxscope.compare.host.calls import GEOMETRY, KERNEL, OBJECT, TEMPLATE
 from ptxscope.compare.host.differences import Difference
 from ptxscope.compare.host.interpreter import Effect
@@ -132,10 +132,16 @@ class Evidence(Unseen):
         return point and found._replace(point=point)
 
 
-def _unfilled(term: Term) -> Term:
-    while term.op == "filled" or (term.op == "changed" and _is_fill(term.args[1])):
-        term = term.args[0]
-    return term
+def _unfilled(root: Term) -> Term:
+    """A fill under a branch stays, since the command may not have taken that."""
+    arms = (arm for each in terms.subterms(root) if each.op == "if" for arm in each.args[1:])
+    kept = set(terms.subterms(*arms))
+
+    def rule(term: Term) -> Term:
+        is_fill = term.op == "filled" or (term.op == "changed" and _is_fill(term.args[1]))
+        return term.args[0] if is_fill and term not in kept else term
+
+    return terms.rewritten(root, rule)
 
 
 def _is_fill(term: Term) -> bool:

@@ -165,3 +165,14 @@ def test_the_witness_is_right():
     (only,) = found(CUDA, "a.cu", "k<<<«(n + 255)¦n» / 256, 256>>>(y, n, 0);")
     n = int(points.described(only.point).removeprefix("n = "))
     assert n % 256 and only.point[:2] == ((-(-n // 256), 1, 1), (n // 256, 1, 1))
+
+
+def test_a_file_that_one_side_alone_has_read_is_no_edit(tmp_path):
+    paths = [tmp_path / side / "ops.py" for side in ("old", "new")]
+    for path in paths:
+        path.parent.mkdir()
+        path.write_text("from utils import size\ndef run(x): k[(size(x),)](x)\n")
+        path.with_name("utils.py").write_text("def size(x): return x.numel()\n")
+    read = [paths[0], paths[0].with_name("utils.py")], paths[1:]
+    old, new = (Project({str(each): each.read_text() for each in side}) for side in read)
+    assert not list(Sides(old, new, [tuple(map(str, paths))], ["k"], Unseen()).pairs())

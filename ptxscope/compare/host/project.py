@@ -70,6 +70,12 @@ class Project:
         self._named: dict[str, list[Definition]] = {}
         self._trees: dict[Definition, Any] = {}
 
+    def load(self, path: str) -> bool:
+        """Adds a file, if there is one."""
+        if path not in self.texts and os.path.isfile(path):
+            self.texts[path] = decode(read_bytes(Path(path)))
+        return path in self.texts
+
     def definitions(self, path: str) -> list[Definition]:
         if path not in self._definitions:
             text = self.texts.get(path, "")
@@ -87,7 +93,7 @@ class Project:
         """What a name may stand for there. A class stands for its methods."""
         if not user.is_python:
             if name not in self._named:
-                cpp = (p for p in self.texts if not p.endswith(".py"))
+                cpp = [p for p in self.texts if not p.endswith(".py")]
                 paths = [path for path in cpp if name in _maybe_defined(self.texts[path])]
                 found = (each for path in paths for each in self.definitions(path))
                 self._named[name] = [e for e in found if e.name == name and e.kind != "macro"]
@@ -117,9 +123,7 @@ class Project:
         relative = module.strip(".").replace(".", os.sep)
         for folder in folders[level - 1 : level] if level else folders:
             for path in (f"{folder / relative}.py", str(folder / relative / "__init__.py")):
-                if path in self.texts or os.path.isfile(path):
-                    if path not in self.texts:
-                        self.texts[path] = decode(read_bytes(Path(path)))
+                if self.load(path):
                     return path
         return None
 

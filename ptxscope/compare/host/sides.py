@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -42,16 +43,15 @@ class Sides:
         old.other, new.other = new, old
         self._paths = {old: dict(files), new: {b: a for a, b in files}}
         self._edited = {
-            side: [
-                p
-                for p, text in side.texts.items()
-                if text != side.other.texts.get(self._paths[side].get(p, p))
-            ]
-            for side in (old, new)
+            side: [p for p in list(side.texts) if self._is_edited(side, p)] for side in (old, new)
         }
         self._reached: dict[tuple[Project, Definition], frozenset[str]] = {}
         self.partner = functools.cache(self._partner)
         self.touched = functools.cache(self._touched)
+
+    def _is_edited(self, side: Project, path: str) -> bool:
+        twin = self._twin(side, path)
+        return side.texts[path] != side.other.texts.get(twin)
 
     def _partner(self, side: Project, own: Definition) -> Definition | None:
         """Namesakes in one file pair by their text, and then in order."""
@@ -74,17 +74,14 @@ class Sides:
         return dict(zip(left, right, strict=False)).get(own)
 
     def _twin(self, side: Project, path: str) -> str:
-        """The other side's path. A file that was found by an import lies as its importer does."""
-        if path not in self._paths[side]:
-            ending = max(
-                side.other.texts, key=lambda each: _shared_ending(each, path), default=path
-            )
-            return (
-                ending
-                if _shared_ending(ending, path) and ending not in self._paths[side.other]
-                else path
-            )
-        return self._paths[side][path]
+        """The other side's path. A file that only an import names lies as the nearest pair does."""
+        known = self._paths[side]
+        if path not in known:
+            near = min(known, key=lambda e: os.path.relpath(path, e).count(os.sep), default=path)
+            way = os.path.relpath(path, os.path.dirname(near) or ".")
+            twin = os.path.normpath(os.path.join(os.path.dirname(known.get(near, near)), way))
+            known[path] = twin if side.other.load(twin) else path
+        return known[path]
 
     def _touched(self, side: Project) -> dict[Definition, None]:
         """The host code that is edited, or that may inline some which is."""
@@ -210,8 +207,3 @@ def parameters(side: Project, function: Definition) -> list[str]:
     given = side.tree(function).args
     listed = (*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg)
     return [each.arg for each in listed if each]
-
-
-def _shared_ending(a: str, b: str) -> int:
-    pairs = zip(a.split("/")[::-1], b.split("/")[::-1], strict=False)
-    return next((n for n, (x, y) in enumerate(pairs) if x != y), a.count("/"))
