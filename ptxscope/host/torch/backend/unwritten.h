@@ -127,7 +127,7 @@ class Unwritten {
   }
 
   static at::Tensor differing(const at::Tensor& a, const at::Tensor& b) {
-    const at::Tensor bits = bytes_of(a).ne(bytes_of(b)).any(-1).view(a.sizes());
+    at::Tensor bits = bytes_of(a).ne(bytes_of(b)).any(-1).view(a.sizes());
     if (!a.is_floating_point()) return bits;
     return bits.logical_and(a.to(c10::kDouble).ne(b.to(c10::kDouble)));  // the zeros are equal
   }
