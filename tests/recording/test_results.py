@@ -1,8 +1,11 @@
 """Under `--run`, a program is judged by what leaves the device."""
 
+import shutil
+
 import pytest
 
 import ptxscope
+from ptxscope.host.cudart import library
 from tests.cli.in_process import cli
 from tests.host.building import PROGRAMS, executable
 from tests.support import write_pair
@@ -78,3 +81,11 @@ def test_launches_in_another_order_pair_by_their_arguments(tmp_path, step, outco
     }}"""
     result = ptxscope.diff(*write_pair(tmp_path, source), run="{}", **QUICKLY)
     assert result.outcome == outcome, result.reason
+
+
+def test_our_own_libraries_are_not_the_project_s_code(tmp_path):
+    source = "__global__ void k() {}\nint main() { k<<<1, 1>>>(); }"
+    paths = write_pair(tmp_path, source)
+    assert ptxscope.diff(*paths, run="{}", **QUICKLY).outcome == "passed"
+    shutil.copy(library.SOURCES / "audit.cpp", tmp_path)  # as in a checkout of ptxscope itself
+    assert ptxscope.diff(*paths, run="{}", **QUICKLY).outcome == "passed"

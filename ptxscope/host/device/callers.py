@@ -17,6 +17,7 @@ from ptxscope.toolchain import tools
 from ptxscope.toolchain.nvcc import is_library_file
 
 _STUB = "__device_stub_"  # in the names of the functions that nvcc writes to launch a kernel
+_LIBRARIES = ("libcuda", "libcublas", "libcurand", "libnv", "libptxscope")  # NVIDIA's, and ours
 _PYTHON_FRAME = re.compile(r'^  File "([^<].*)", line (\d+) in (.*)', re.MULTILINE)
 _PYTHON_S_OWN = re.compile(r"/lib(64)?/python3[.\w]*/")
 
@@ -158,8 +159,8 @@ def _may_be_the_user_s(file: str) -> bool:
 
 
 def is_the_users(binary: str) -> bool:
-    is_nvidias = os.path.basename(binary).startswith(("libcuda", "libcublas", "libcurand", "libnv"))
-    return _may_be_the_user_s(binary) and not (is_nvidias or is_library_file(binary))
+    is_ours = os.path.basename(binary).startswith(_LIBRARIES)
+    return _may_be_the_user_s(binary) and not (is_ours or is_library_file(binary))
 
 
 def _place(line: _Line) -> str:
