@@ -84,7 +84,7 @@ def test_launches_in_another_order_pair_by_their_arguments(tmp_path, step, outco
 
 
 def test_our_own_libraries_are_not_the_project_s_code(tmp_path):
-    source = "__global__ void k() {}\nint main() { k<<<1, 1>>>(); }"
+    source = "__device__ int y;\n__global__ void k() { y = 1; }\nint main() { k<<<1, 1>>>(); }"
     paths = write_pair(tmp_path, source)
     assert ptxscope.diff(*paths, run="{}", **QUICKLY).outcome == "passed"
     shutil.copy(library.SOURCES / "audit.cpp", tmp_path)  # as in a checkout of ptxscope itself
