@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ptxscope.compare.host import differences, library, points, terms
 from ptxscope.compare.host.calls import GEOMETRY, KERNEL, OBJECT, TEMPLATE
 from ptxscope.compare.host.differences import Difference
-from ptxscope.compare.host.interpreter import Effect
+from ptxscope.compare.host.paths import Effect
 from ptxscope.compare.host.sides import Unseen
 from ptxscope.compare.host.terms import Term
 from ptxscope.compare.verdict import same_bytes

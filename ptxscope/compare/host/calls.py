@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ptxscope.compare.host import library, terms
-from ptxscope.compare.host.interpreter import Frame, Interpreter, Variables
+from ptxscope.compare.host.interpreter import Interpreter
+from ptxscope.compare.host.paths import Frame, Variables
 from ptxscope.compare.host.project import Definition
 from ptxscope.compare.host.terms import NONE, ONE, ZERO, Term, constant, make
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from ptxscope.compare.host import library, points, terms
 from ptxscope.compare.host.calls import Caller
-from ptxscope.compare.host.interpreter import RESULT, Effect
+from ptxscope.compare.host.interpreter import RESULT
+from ptxscope.compare.host.paths import Effect
 from ptxscope.compare.host.points import Point
 from ptxscope.compare.host.project import Definition, Project
 from ptxscope.compare.host.sides import CUDA, Sides, Unseen

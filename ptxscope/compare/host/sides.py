@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ptxscope.compare.host import library
-from ptxscope.compare.host.interpreter import Effect
+from ptxscope.compare.host.paths import Effect
 from ptxscope.compare.host.project import Definition, Project
 from ptxscope.results import Side
 
