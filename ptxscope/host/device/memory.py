@@ -251,6 +251,12 @@ class CudaMemory:
             remedy, caller = "run it at a smaller size", self.ordering.caller()
             self.ordering.session.doubt(Doubt(words, remedy, caller, (), words, "not-run"))
 
+    def doubt_copy(self, origin: MemoryBlock, unwritten: int) -> None:
+        """Records a copy of the host's unwritten bytes. It is no fault, as they may be padding."""
+        words = f"unwritten bytes of {origin.allocation.label} are copied"
+        remedy, caller = "write them first", self.ordering.caller()
+        self.ordering.session.doubt(Doubt(words, remedy, caller, unwritten, kind="unwritten-read"))
+
     def _check_writable(self, block: MemoryBlock, access: BufferAccess) -> None:
         session, words = self.ordering.session, f"the read-only part of {block.allocation.label}"
         for each in block.read_only:

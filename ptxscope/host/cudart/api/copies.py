@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from ptxscope.host.cudart.api.devices import require_device
 from ptxscope.host.cudart.arrays import CudaArray
 from ptxscope.host.cudart.calls import CALLS, EntryPoint, Int, parameters_of
@@ -122,6 +124,9 @@ def copy(
             else:
                 bits = memory.device.unwritten_bits(start, size) if block else None
                 unwritten = bits if bits is not None and bits.any() else None
+                if unwritten is not None and origin and not origin.is_private:
+                    memory.doubt_copy(origin, int(np.count_nonzero(unwritten)))
+                    unwritten = None
                 memory.write(to, memory.read(start, size), unwritten)
 
     is_on_device = min(target.address, source.address) >= FIRST_DEVICE_ADDRESS
