@@ -156,7 +156,7 @@ def _summary(
 ) -> str:
     changes = reading.effects
     if verdict == "identical":
-        return "same device code; host code is not compared"
+        return "same device code"
     if verdict == "codegen":
         only_attributes = changes and all(change.kind == "attribute" for change in changes)
         same = "PTX" if use_ptx else "data flow"

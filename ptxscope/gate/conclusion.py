@@ -89,4 +89,4 @@ def _on_a_pass(
         return f"{clear}, but the outputs of {plural(unknown, 'kernel')} were not judged"
     if any(each.outputs.launch == "guessed" for each in judged):
         return f"{clear}; its launches were guessed, and --run would try your own"
-    return clear if whole or not kernels else f"{clear}; host code was not compared"
+    return clear if whole or not kernels else f"{clear}; no host code was run"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ptxscope.compare.host import differences, library, points, terms
 from ptxscope.compare.host.calls import GEOMETRY, KERNEL, OBJECT, TEMPLATE
 from ptxscope.compare.host.differences import Difference
+from ptxscope.compare.host.interpreter import DEVICE
 from ptxscope.compare.host.paths import Effect
 from ptxscope.compare.host.sides import Unseen
 from ptxscope.compare.host.terms import Term
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from ptxscope.recording.matching import Match
     from ptxscope.recording.runs import Launched, Runs
 
-_NOT_BY_NVCC = (".c", ".cc", ".cpp", ".cxx")  # so nothing asks for their lines
+_NOT_BY_NVCC = (".c", ".cc", ".cpp", ".cxx")  # these are built with no line table
 _REQUESTS = library.CUDA_REQUEST
 Made = dict[str, Counter["Arguments"]]  # calls and launches, by name
 
@@ -87,6 +88,8 @@ class Evidence(Unseen):
     def unshown(self, found: Difference, kernels: Collection[str]) -> Difference | None:
         """Returns the difference, unless the command made it. `kernels` are those it may reach."""
         if not self.has_run(found):
+            return found
+        if found.slot == DEVICE:  # a run has only one
             return found
         if not found.slot or found.slot == differences.ORDER:
             return None

@@ -53,15 +53,16 @@ class _Line(NamedTuple):
         return [e[e.lastindex or 0].strip() for e in _PLACEHOLDER.finditer(self.text)]
 
     @property
-    def pattern(self) -> str:
-        """Of what it renders as."""
+    def fixed(self) -> list[str]:
+        """The parts that every render has, in their order."""
         if self.control:
-            return self.control[1]
-        parts = _PLACEHOLDER.sub("\0", self.text).split("\0")
-        return ".*".join(re.escape(_plain(each)) for each in parts)
+            return [self.control[1]]
+        return [_plain(each) for each in _PLACEHOLDER.sub("\0", self.text).split("\0")]
 
     def is_among(self, rendered: Iterable[str]) -> bool:
-        return any(map(re.compile(self.pattern).search, rendered))
+        # The groups are atomic, or a line with many placeholders would backtrack for hours.
+        pattern = "".join(f"(?>.*?{re.escape(each)})" for each in self.fixed)
+        return any(map(re.compile(pattern).match, rendered))
 
 
 def _plain(text: str) -> str:
@@ -141,7 +142,7 @@ def _python_strings(text: str) -> Iterator[tuple[int, str]]:
         return
     try:
         queue = [parse_python(text)]
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return
     found = []
     for node in queue:
@@ -216,7 +217,7 @@ def _governed(lines: Sequence[_Line], index: int) -> Iterator[_Line]:
         depth += (word in ("if", "for", "macro")) - word.startswith("end")
         if depth < 0:
             return
-        if not word and each.pattern.strip(".*"):
+        if not word and any(each.fixed):
             yield each
 
 
@@ -230,7 +231,7 @@ def _is_alike(old: _Line, new: _Line, renamed: dict[str, str]) -> bool:
     )
     if old.key == new.key:
         return True
-    is_comparable = old.pattern == new.pattern and len(old.expressions) == len(new.expressions)
+    is_comparable = old.fixed == new.fixed and len(old.expressions) == len(new.expressions)
     pairs = zip(old.expressions, new.expressions, strict=False)
     return is_comparable and not old.is_code and all(differences.are_same_python(*e) for e in pairs)
 

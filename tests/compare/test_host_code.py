@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from ptxscope.compare.host import differences, points
+from ptxscope.compare.host import differences, effort, points
 from ptxscope.compare.host.project import Project
 from ptxscope.compare.host.sides import Sides, Unseen
 
@@ -82,6 +82,13 @@ def found(frame, suffix, body):
         ("thrust::fill(y, y + «n¦64», 0);", "argument 2"),
         (f"{LAUNCH} «cudaStreamSynchronize(s);¦»", ""),
         (f"«cudaMemset(y, 0, n);¦» {LAUNCH} «¦cudaMemset(y, 0, n);»", "the order"),
+        (f"«const at::cuda::OptionalCUDAGuard guard(device_of(y));¦» {LAUNCH}", "the device"),
+        (f"«c10::cuda::CUDAGuard g{{m}};¦» {LAUNCH} «¦c10::cuda::CUDAGuard g{{m}};»", "the device"),
+        (f"cudaSetDevice(m); «CHECK(cudaSetDevice(mode));¦» {LAUNCH}", "the device"),
+        ("k<<<1, 1«, 0, at::cuda::getCurrentCUDAStream()¦»>>>(y, n, 0);", "the stream"),
+        ("if (m) goto end; return; end: cudaMemset(y, 0, «n¦1»);", "argument 3"),
+        ("size_t z = n;" + "z *= z;" * 40 + "cudaMemset(y, 0, z« + 1¦»);", "argument 3"),
+        ("if (m) exit(1);" * 60 + "k<<<«n¦1», 1>>>(y, n, 0);", "the grid"),
         ('AT_DISPATCH(y, "k", ([&] { k<<<«n¦64», 1>>>(y, n, 0); }));', "the grid"),
     ],
 )
@@ -107,6 +114,11 @@ def test_another_request_in_cuda(body, slot):
         f"«if (mode == 1) {LAUNCH}¦switch (mode) {{ case 1: {LAUNCH} break; default: break; }}»",
         "for (int «i¦j» = 0; «i¦j» < m; «i++¦++j») k<<<1, 1>>>(y, n, «i¦j»);",
         "if (auto a = f(); a == (long)a) k<<<«n¦n + 0», 1>>>(y, n, 0); «¦if (n != n) cudaFree(y);»",
+        f"«cudaSetDevice(m)¦at::cuda::CUDAGuard guard(y.device())»; {LAUNCH}",
+        f"«cudaSetDevice(0);¦» {LAUNCH}",
+        "«¦auto s = at::cuda::getCurrentCUDAStream();» k<<<1, 1«¦, 0, s»>>>(y, n, 0);",
+        "P p; «p.d.x = n; p.d.y = p.d.z = 1¦p.d = dim3(n)»; cudaGraphAddNode(&p);",
+        "k<<<1, 1>>>(y.«data¦mutable_data_ptr»<T>(), n, 0);",
         "if (n % 256 == 0) k<<<«CDIV(n, 256)¦n / 256», 256>>>(y, n, 0);",
     ],
 )
@@ -131,6 +143,12 @@ def test_the_same_requests_in_cuda(body):
         (f"if bias is not None:\n    x = x «+¦-» bias\n{CALL}", "`x`"),
         (f"{CALL}\nreturn y«.to(x.dtype)¦»", "its result"),
         (f"«torch.cuda.current_stream().wait_stream(bias)¦pass»\n{CALL}", ""),
+        (f"«with torch.cuda.device(x.device)¦if True»:\n    {CALL}", "the device"),
+        (f"with torch.cuda.device(x.device):\n    pass\n«    ¦»{CALL}", "the device"),
+        (f"y = torch.«zeros¦empty»(n)\n{CALL}", "`y`"),
+        (f"y = torch.«zeros¦ones»(n)\n{CALL}", "`y`"),
+        ("async def later(): k[(«n¦1»,)](x, y, n, 1, 64)\nreturn later", "the grid"),
+        ("@custom_fwd(«cast_inputs=torch.half¦»)\ndef f(x): k[(1,)](x, 0, 0, 1, 64)§pass", "`x`"),
         ("«@ensure_contiguous¦»\ndef f(x): k[(1,)](x, 0, 0, 1, 64)§pass", "`x`"),
     ],
 )
@@ -150,6 +168,9 @@ def test_another_request_in_python(body, slot):
         f"«x = x.contiguous()¦if not x.is_contiguous(): x = x.contiguous()»\n{CALL}",
         f"«¦log.info('%d', n); assert x.is_cuda»\n«¦if d > 9: raise ValueError(d)»\n{CALL}",
         f"«if True¦with torch.cuda.device(x.device)»:\n    {CALL}",
+        f"y = torch.«empty¦zeros»(n)\n{CALL}",
+        "@«cuda.amp.custom_fwd¦amp.custom_fwd(device_type='cuda')»\ndef f(x): k[(1,)](x)§pass",
+        "def other[T](): print(«1¦2»)§k[(«n¦n + 0»,)](x, y, n, 1, 64)",
         "«¦SIZE = 64»§k[(n,)](x, y, n, 1, «64¦SIZE»)",
         "«SIZE = 64¦if device() == 'xpu':\n  SIZE = 8\nelse:\n  SIZE = 64»§k[(n,)](x, y, n, 1, SIZE)",
         "def _f(x): k[(1,)](«x¦x.contiguous()», 0, 0, 1, 64)§_f(«x.contiguous()¦x»)",
@@ -159,6 +180,11 @@ def test_another_request_in_python(body, slot):
 )
 def test_the_same_requests_in_python(body):
     assert found(TRITON, "a.py", body) == []
+
+
+def test_an_edit_to_python_that_cannot_be_parsed_is_not_passed():
+    with pytest.raises(effort.NotComparable, match="cannot parse"):
+        found(TRITON, "a.py", "k[(«n¦1»,)](x, y, n, 1, 64) ?? syntax_to_come")
 
 
 def test_the_witness_is_right():

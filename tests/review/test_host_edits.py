@@ -71,6 +71,33 @@ def test_with_no_command_each_other_request_is_a_gap(paths):
     assert all("--run" in each.remedy for each in found.values())
 
 
+def test_a_lost_device_is_a_gap_even_if_the_command_runs(tmp_path):
+    paths = write_pair(
+        tmp_path,
+        "__global__ void k(int* y) { *y = 1; }\n"
+        "void run(int* y, int gpu) { «cudaSetDevice(gpu);¦» k<<<1, 1>>>(y); }\n"
+        "int main() { int* y; cudaMalloc(&y, 4); run(y, 0); }\n",
+    )
+    (gap,) = gaps(ptxscope.diff(*paths, run="{}", **QUICKLY)).values()
+    assert (gap.kind, gap.line) == ("doubtful-demand", 2) and "device" in gap.message
+
+
+def test_what_cannot_be_compared_is_a_gap(tmp_path):
+    launch = "k<<<«n¦1», 1>>>();"
+    lines = [
+        "__global__ void k() {}",
+        f"void deep(int n) {'{' * 250} {launch} {'}' * 250}",
+        f"void slow(int n) {{ {'while (n--) ' * 25} {launch} }}",
+        f"#define DEFINE(name) void name(int n) {{ {launch} }}",
+        "DEFINE(by_a_macro);",
+        f"void unedited(int n) {'{' * 250} k<<<n, 1>>>(); {'}' * 250}",
+        f"void plain(int n) {{ {launch} }}",
+    ]
+    found = gaps(ptxscope.diff(*write_pair(tmp_path, "\n".join(lines)), static=True))
+    kinds = {line: each.kind for line, each in found.items()}
+    assert kinds == {2: "not-run", 3: "not-run", 5: "not-run", 7: "never-ran"}
+
+
 @pytest.mark.parametrize(("first", "outcome"), [("0", "unknown"), ("this->first_ + 0", "passed")])
 def test_a_launch_in_a_header_with_no_device_code(tmp_path, monkeypatch, first, outcome):
     monkeypatch.chdir(tmp_path)

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from ptxscope.compare.host import library, terms
-from ptxscope.compare.host.interpreter import Interpreter
+from ptxscope.compare.host.definitions import Definition
+from ptxscope.compare.host.interpreter import GUARDED, Interpreter
 from ptxscope.compare.host.paths import Frame, Variables
-from ptxscope.compare.host.project import Definition
 from ptxscope.compare.host.terms import NONE, ONE, ZERO, Term, constant, make
 
 GEOMETRY = ("the grid", "the block", "the shared memory", "the stream")
 KERNEL, TEMPLATE, OBJECT = "the kernel", "the template's arguments", "the object"
+UNPARSED = "code that cannot be parsed"
 _LONGEST_INLINED = 600  # characters, of a function that is not edited
 
 
@@ -26,7 +27,11 @@ class Caller(Interpreter):
             return self._launch(node, function.value, function.slice, node.args)
         args, keywords = self._arguments(node.args, node.keywords)
         if name == "$unparsed" and re.search(r"<<<|\bcu(da)?[A-Z]|=", args[0].value):
-            self.emit("cuda", "code that cannot be parsed", {"its text": args[0]}, node)
+            self.emit("cuda", UNPARSED, {"its text": args[0]}, node)
+        if name == "$guard":
+            self._device = GUARDED
+        elif library.sets_device(name) and args and (self._device or args[0] is not ZERO):
+            self._device = args[0]
         if name.startswith("$"):
             return library.special(name[1:], args)
         is_method = isinstance(function, ast.Attribute)
@@ -201,7 +206,9 @@ class Caller(Interpreter):
                 ZERO,
             ]
             slots |= zip(GEOMETRY, [*map(library.dim3, parts[:2]), *parts[2:]], strict=False)
-        slots[KERNEL] = chosen if chosen.op != "name" else ONE
+        # A kernel that is named outright pairs by that name, wherever it is imported from.
+        is_named = chosen.op == "name" or getattr(function, "id", None) == chosen.value == names[0]
+        slots[KERNEL] = ONE if is_named else chosen
         if templates:
             slots[TEMPLATE] = make("tuple", *map(self, templates))
         self.emit("launch", names[0], slots, node)

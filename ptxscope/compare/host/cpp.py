@@ -29,6 +29,7 @@ _CASTS = {
     "$truth": r"bool",
 }
 _QUALIFIERS = re.compile(r"\b(?:const|constexpr|static|volatile|__restrict_*|std::)\s*|&")
+_GUARD = re.compile(r"(?:CUDA|Device|Stream)Guard\b")
 _NAMES = ("identifier", "field_identifier", "type_identifier", "operator_name", "destructor_name")
 _SKIPPED = ("comment", "preproc_call", "preproc_def", "preproc_function_def", "preproc_include")
 
@@ -101,6 +102,9 @@ class Translator:
 
     def function(self, root: Node) -> ast.FunctionDef:
         """A template's parameters are keyword-only, and only a reference has an annotation."""
+        for each in descendants(root, "parameter_declaration", "optional_parameter_declaration"):
+            kind = text_of(each.child_by_field_name("type"))
+            self._note(kind, each.child_by_field_name("declarator"))
         own = next(descendants(root, "function_definition"), root)
         header = next(descendants(own, "function_declarator"), None)
         lists = descendants(root, "template_parameter_list", own.type)
@@ -149,12 +153,6 @@ class Translator:
             found.lineno = self._first + node.start_point[0]
             found.end_lineno = self._first + node.end_point[0]
         return found
-
-    def note_parameters(self, root: Node) -> None:
-        for each in descendants(root, "parameter_declaration", "optional_parameter_declaration"):
-            self._note(
-                text_of(each.child_by_field_name("type")), each.child_by_field_name("declarator")
-            )
 
     def _note(self, kind: str, declarator: Node | None) -> None:
         is_indirect = declarator and declarator.type in ("pointer_declarator", "array_declarator")
@@ -264,6 +262,10 @@ class Translator:
                 return ast.For(name, part("right"), [part("body")], [])
             case "try_statement":
                 return part("body")
+            case "labeled_statement":
+                block = _block(self._all(node)[1:])
+                block.label = words("label")
+                return block
             case "return_statement":
                 return ast.Return(next(iter(self._all(node)), None))
             case "break_statement" | "continue_statement" | "goto_statement":
@@ -320,7 +322,9 @@ class Translator:
             else:
                 args = [self(given)] if given else []
             is_listed = inner.type == "function_declarator" or (given and "_list" in given.type)
-            if kind == "dim3" and (is_listed or not args):
+            if _GUARD.search(kind):
+                value = _call("$guard")
+            elif kind == "dim3" and (is_listed or not args):
                 value = _call("$dim3", *args)
             elif len(args) == 1 and (not is_listed or _cast(kind, None)) and not size:
                 value = args[0] if "*" in text_of(inner) else _cast(kind, args[0])

@@ -6,18 +6,20 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from ptxscope.compare.host import library, points, terms
-from ptxscope.compare.host.calls import Caller
-from ptxscope.compare.host.interpreter import RESULT
+from ptxscope.compare.host import effort, library, points, terms
+from ptxscope.compare.host.calls import GEOMETRY, Caller
+from ptxscope.compare.host.definitions import Definition
+from ptxscope.compare.host.interpreter import DEVICE, GUARDED, RESULT
 from ptxscope.compare.host.paths import Effect
 from ptxscope.compare.host.points import Point
-from ptxscope.compare.host.project import Definition, Project
+from ptxscope.compare.host.project import Project
 from ptxscope.compare.host.sides import CUDA, Sides, Unseen
 from ptxscope.compare.host.terms import NONE, ONE, ZERO, Term, make, named
 
 CONDITION, ORDER = "the condition", "the order"
 _MOST_WITNESSES, _MOST_PAIRS = 200, 36
 _MOST_CANDIDATES = 40  # values tried for an input that only the new side has
+_MOST_STEPS = 100_000  # for two expressions
 # These leave a function's arguments and results as they are.
 _INERT = ("staticmethod", "classmethod", "no_grad", "cache", "lru_cache", "wraps", "disable")
 
@@ -83,7 +85,7 @@ def between(sides: Sides, old: Definition, new: Definition) -> Iterator[Differen
         }
         for each in _decorators(own):
             if _label(each) in map(_label, wrappers):
-                wrapper = caller(each)
+                wrapper = library.decorator(caller(each))
                 given = {
                     k: v
                     if k in ("self", "ctx")
@@ -116,7 +118,7 @@ def between(sides: Sides, old: Definition, new: Definition) -> Iterator[Differen
 
 
 def _decorators(function: Definition) -> list[ast.expr]:
-    return function.node.decorator_list if function.is_python else []
+    return getattr(function.node, "decorator_list", [])
 
 
 def _label(decorator: ast.expr) -> str:
@@ -179,6 +181,7 @@ def _reordered(
         for (a, b), (_, c) in itertools.combinations(kept, 2)
         if places[id(b)] > places[id(c)]
     )
+    effort.spend(len(kept) ** 2 // 16)
     for count, (a, b, later) in enumerate(passed):
         if count > _MOST_PAIRS or not points.are_equal(
             terms.all_of((*b.tests, *later.tests)), ZERO
@@ -195,10 +198,13 @@ def _of_pair(
     written: Collection[str],
 ) -> Iterator[Difference]:
     premises = (*old.premises, *old.tests, *new.tests)
+    if DEVICE in old.slots and DEVICE not in new.slots:
+        yield blank._replace(slot=DEVICE, values=(old.slots[DEVICE], NONE))
     for slot in (each for each in new.slots if each in old.slots):
         before, after = old.slots[slot], new.slots[slot]
         is_status = slot == RESULT and not points.inputs_of(before, after)
-        if before is after or is_status:
+        is_mended = slot == GEOMETRY[3] and before is ZERO and library.is_current_stream(after)
+        if before is after or is_status or is_mended or GUARDED in (before, after):
             continue
         if before.op == after.op == "tuple" and old.kind == "result":  # `backward` gains a None
             count = min(len(before.args), len(after.args))
@@ -245,12 +251,18 @@ def plainest(found: Difference) -> Point | None:
 
 
 def _without_precautions(old: Term, new: Term, others: Sequence[Term]) -> Term:
-    """Drops what only widens the inputs that work: a new `contiguous`, or `reshape` for `view`."""
+    """Drops what only widens the inputs that work: a new `contiguous`, or `reshape` for `view`.
+
+    So too `zeros` for `empty`, whose values no caller could rely on.
+    """
     known = set(terms.subterms(old, *others))
+    unfilled = known - {each.args[0] for each in known if each.op == "filled"}
 
     def rule(term: Term) -> Term:
         if term in known:
             return term
+        if term.op == "filled" and term.args[0] in unfilled:
+            return term.args[0]
         if term.op == "attr" and term.value == "reshape":
             return terms.attribute(term.args[0], "view")
         return term.args[0] if term.op == "contiguous" else term
@@ -285,7 +297,7 @@ def arms(old: Term, new: Term) -> int:
 
 def innermost(old: Term, new: Term) -> tuple[Term, Term]:
     """The parts in which two terms differ, for a message. Arithmetic stays whole."""
-    while (old.op, old.value, len(old.args)) == (new.op, new.value, len(new.args)):
+    while terms.have_one_form(old, new):
         parts = [
             pair for pair in zip(old.args, new.args, strict=True) if not points.are_equal(*pair)
         ]
@@ -300,8 +312,12 @@ def are_same_python(old: str, new: str) -> bool:
     """Whether two expressions are the same function of their names."""
     projects = [Project({"_.py": f"def _():\n return ({each}\n)"}) for each in (old, new)]
     sides = Sides(projects[0], projects[1], [("_.py", "_.py")], (), Unseen())
-    before, after = (each.in_module("_.py", "_") for each in projects)
-    return old == new or bool(before and after and not any(between(sides, before[0], after[0])))
+    before, after = (each.definitions("_.py") for each in projects)
+    try:
+        with effort.limited(_MOST_STEPS):
+            return old == new or not any(between(sides, before[0], after[0]))
+    except (effort.NotComparable, RecursionError):
+        return False
 
 
 def newly_empty(found: Difference) -> Point | None:

@@ -4,12 +4,14 @@ import ast
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from ptxscope.compare.host import library, terms
+from ptxscope.compare.host import effort, library, terms
+from ptxscope.compare.host.definitions import Definition
 from ptxscope.compare.host.paths import Effect, Frame, Paths, Variables
-from ptxscope.compare.host.project import Definition, Project
+from ptxscope.compare.host.project import Project
 from ptxscope.compare.host.terms import NONE, ZERO, Term, constant, make, named
 
-RESULT = "its result"
+RESULT, DEVICE = "its result", "the device"
+GUARDED = named("a guard's device")
 _MOST_DEPTH = 8  # of inlined calls
 _MOST_STEPS = 60_000  # after which no more calls are inlined
 _SIGNS = {
@@ -48,6 +50,8 @@ class Interpreter(Paths):
         self._closures: dict[Term, tuple[Any, Frame]] = {}
         self._renamed: dict[str, str] = {}
         self._lines: range | None = None  # of the statement, or of the one that holds its lambda
+        self._uncalled: dict[Any, Frame] = {}  # inner functions that make requests
+        self._device: Term | None = None  # if the code has chosen one
         self._sources: dict[object, int] = {}
 
     def run(self, given: Variables) -> list[Effect]:
@@ -55,6 +59,9 @@ class Interpreter(Paths):
         frame, root = self.frame, self.frame.definition
         frame.variables, frame.locals = dict(given), set(given)
         value = self._body(self.project.tree(root).body)
+        while self._uncalled:  # whoever is handed one may call it
+            node, scope = self._uncalled.popitem()
+            self.inline(node, scope)
         results = {} if root.name == "main" else {RESULT: value}
         for name, term in frame.variables.items():
             if name in given:
@@ -77,6 +84,7 @@ class Interpreter(Paths):
         if self._tests is not None:
             own = self.frame.definition
             lines = self._lines or _lines_of(node) or own.lines
+            slots = slots | {DEVICE: self._device} if self._device else slots
             effect = Effect(
                 kind, name, slots, self._tests, self._premises, own.path, lines, callees
             )
@@ -153,6 +161,27 @@ class Interpreter(Paths):
         ):
             self.change(changed, value)
         return NONE
+
+    def _with(self, node: Any) -> Term:
+        outer = self._device
+        contexts = [self(each.context_expr) for each in node.items]
+        for each, value in zip(node.items, contexts, strict=True):
+            self._bind(each.optional_vars, value)
+        if not any(map(library.is_guard, contexts)):
+            return self._block(node.body)
+        self._device = GUARDED
+        self._block(node.body)
+        self._device = outer
+        return NONE
+
+    _asyncwith = _with
+
+    def _unread(self, node: Any) -> Term:
+        own = self.frame.definition
+        if own.kind != "function" or self.policy.is_touched(own):
+            raise effort.NotComparable(node.reason)
+        self.frame.returns += self._state(make("call", *self.frame.variables.values() or [NONE]))
+        return self.end()
 
     def _name(self, node: Any) -> Term:
         if node.id in self.frame.variables:
@@ -268,7 +297,11 @@ class Interpreter(Paths):
             for n, e in enumerate(node.args.args)
         }
         scope = Frame(self.frame.definition, self.frame.variables | given)
+        uncalled = dict(self._uncalled)
         value = self.inline(node, scope)
+        if self.effects[count:]:
+            uncalled[node] = Frame(self.frame.definition, self.frame.variables | given)
+        self._uncalled = uncalled
         own = make(
             "lambda",
             value or named("..."),
@@ -284,7 +317,7 @@ class Interpreter(Paths):
             self.frame.variables[node.name] = value
         return value
 
-    _lambda = _functiondef
+    _lambda = _asyncfunctiondef = _functiondef
 
     def can_inline(self, node: Any) -> bool:
         has_room = len(self._open) <= _MOST_DEPTH and self._steps <= _MOST_STEPS
@@ -297,8 +330,11 @@ class Interpreter(Paths):
         self._lines = lines if frame.definition is outer.definition else None
         frame.locals |= {*frame.variables, *(each.arg for each in node.args.args)}
         self._open.append(node)
+        self._uncalled.pop(node, None)
+        device = self._device
         value = self._body(node.body if isinstance(node.body, list) else [ast.Return(node.body)])
         self._open.pop()
+        self._device = device if self._device is GUARDED else self._device  # a guard ends here
         self.frame, self._lines = outer, lines
         return value
 

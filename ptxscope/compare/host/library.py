@@ -24,6 +24,7 @@ PYTHON_REQUEST = re.compile(
 _ALLOCATES = re.compile(r"cu(?:da)?(?:Malloc|HostAlloc|MemAlloc|MemHostAlloc|\w*Create)\w*")
 _WAITS = re.compile(r"\w*[sS]ynchronize|cu\w*WaitEvent|wait_stream|wait_event|record_stream")
 _FILLS = re.compile(r"mem(?:set|cpy|move)|fill(?:_n)?|iota|generate(?:_n)?|sort|shuffle|fread")
+_SAME_DATA = re.compile(r"data|(?:const_|mutable_)?data_ptr|packed_accessor\d*|get|detach")
 _SIZEOF = {
     1: "char|bool|u?int8_t|(un)?signed char",
     2: "(unsigned )?short|u?int16_t|(__)?half|(__)?nv_bfloat16",
@@ -32,6 +33,7 @@ _SIZEOF = {
     16: "(float|u?int)4|double2",
 }
 _VALUES = {"cudaSuccess": ZERO, "CUDA_SUCCESS": ZERO, "CUBLAS_STATUS_SUCCESS": ZERO, "NULL": ZERO}
+_OTHER_PLATFORMS = ("xpu", "npu", "mps", "hip", "rocm", "hpu", "mlu")
 _SAME_VALUE = ("move", "forward", "tuple", "list", "constexpr")
 _SYNONYMS = {"sqrtf": "sqrt", "ceilf": "ceil", "floorf": "floor", "fminf": "min", "fmaxf": "max"}
 
@@ -39,6 +41,20 @@ _SYNONYMS = {"sqrtf": "sqrt", "ceilf": "ceil", "floorf": "floor", "fminf": "min"
 def is_request(name: str, callee: Term) -> bool:
     is_context = name == "stream" and terms.show(callee).endswith("cuda.stream")
     return is_context or bool(CUDA_REQUEST.fullmatch(name) or PYTHON_REQUEST.fullmatch(name))
+
+
+def is_guard(context: Term) -> bool:
+    """Whether `with` this chooses the device."""
+    callee = context.args[0] if context.op == "call" else NONE
+    return bool(re.fullmatch(r"(?i)device|device_of|\w*device_?guard", str(callee.value)))
+
+
+def sets_device(name: str) -> bool:
+    return name in ("cudaSetDevice", "set_device", "select_device")
+
+
+def is_current_stream(term: Term) -> bool:
+    return any(each.value == "getCurrentCUDAStream" for each in terms.subterms(term))
 
 
 def is_wait(name: str) -> bool:
@@ -70,15 +86,7 @@ def is_failure(value: Term, function: str) -> bool:
 
 
 def is_other_platform(term: Term) -> bool:
-    return term.op == "constant" and term.value in (
-        "xpu",
-        "npu",
-        "mps",
-        "hip",
-        "rocm",
-        "hpu",
-        "mlu",
-    )
+    return term.op == "constant" and term.value in _OTHER_PLATFORMS
 
 
 def is_source(value: object) -> bool:
@@ -205,9 +213,16 @@ def _method(owner: Term, name: str, args: Sequence[Term]) -> Term | None:
         return terms.element(whole, args[0]) if args else whole
     if name in ("numel", "dim") and not args:
         return terms.attribute(owner, "ndim" if name == "dim" else name)
-    if name in ("data", "data_ptr", "get", "detach") and not args:
+    if _SAME_DATA.fullmatch(name) and not args:
         return owner
     return make(name, owner) if name == "bit_length" else None
+
+
+def decorator(term: Term) -> Term:
+    """One from a library is known by its arguments, since libraries move them between modules."""
+    callee, *args = term.args if term.op == "call" else [term]
+    is_foreign = callee.op in ("name", "attr")
+    return make("tuple", *args) if is_foreign else term
 
 
 def called(callee: Term, args: Sequence[Term], keywords: Mapping[str, Term]) -> Term:
@@ -220,5 +235,6 @@ def called(callee: Term, args: Sequence[Term], keywords: Mapping[str, Term]) -> 
             else args
         )
     listed = [*args, *(term for key, term in keywords.items() if key in ("dim", "axis"))]
-    others = sorted(key for key in keywords if key not in ("dim", "axis", "device"))  # there is one
+    # All tensors are taken to be on one device, however it is named.
+    others = sorted(key for key in keywords if key not in ("dim", "axis", "device", "device_type"))
     return make("call", callee, *listed, *(make("keyword", keywords[k], value=k) for k in others))

@@ -4,14 +4,17 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from ptxscope.compare.host import effort
+
 _DEFINE = re.compile(
     r"^[ \t]*#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?((?:.*\\\n)*.*)", re.MULTILINE
 )
-_STRING = r'"(?:[^"\\\n]|\\.)*"'
-_TOKEN = re.compile(rf"^[ \t]*#(?:.*\\\n)*.*|{_STRING}|\b[A-Za-z_]\w*", re.MULTILINE)
-_BRACKET = re.compile(rf"{_STRING}|[(),]")
+STRING = r'"(?:[^"\\\n]|\\.)*"'
+DIRECTIVE = r"^[ \t]*#(?:.*\\\n)*.*"
+_TOKEN = re.compile(rf"{DIRECTIVE}|{STRING}|\b[A-Za-z_]\w*", re.MULTILINE)
+_BRACKET = re.compile(rf"{STRING}|[(),]")
 _OPENING = re.compile(r"\s*\(")
-_LONGEST = 200_000  # characters, past which nothing more is expanded
+_LONGEST = 100_000  # characters that macros may add to a function
 
 
 class Macro(NamedTuple):
@@ -34,7 +37,7 @@ def expanded(
 ) -> str:
     parts, done, size = [], 0, 0
     for token in _TOKEN.finditer(text):
-        if token.start() < done or token[0] in open_ or size > _LONGEST:
+        if token.start() < done or token[0] in open_:
             continue
         if not (macro := find(token[0])):
             continue
@@ -50,6 +53,8 @@ def expanded(
         lost = text.count("\n", token.start(), end) - body.count("\n")
         parts += [text[done : token.start()], body, "\n" * lost]
         done, size = end, size + len(body)
+        if size > _LONGEST:
+            raise effort.NotComparable(effort.TOO_LARGE)
     return "".join(parts) + text[done:]
 
 
@@ -77,5 +82,5 @@ def _filled(macro: Macro, arguments: list[str]) -> str:
             return match[0]
         return '""' if match[1] else given[match[2]]
 
-    body = re.sub(rf"{_STRING}|(?:(?<!#)(#)\s*)?\b(\w+)", word, macro.body)
+    body = re.sub(rf"{STRING}|(?:(?<!#)(#)\s*)?\b(\w+)", word, macro.body)
     return re.sub(r"\s*##\s*", "", body)

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ptxscope.compare.host import library, terms
-from ptxscope.compare.host.project import Definition
+from ptxscope.compare.host import effort, library, terms
+from ptxscope.compare.host.definitions import Definition
 from ptxscope.compare.host.terms import NONE, ZERO, Term, choice, constant, make, named
 
 Variables = dict[str, Term]
@@ -60,6 +60,7 @@ class Paths(abc.ABC):
 
     def __call__(self, node: Any) -> Term:
         self._steps += 1
+        effort.spend(2)
         if node is None:
             return NONE
         if handler := getattr(self, f"_{type(node).__name__.lower()}", None):
@@ -68,8 +69,10 @@ class Paths(abc.ABC):
         return make(type(node).__name__.lower(), *map(self, parts))
 
     def _block(self, body: Iterable[Any]) -> Term:
-        value = NONE
+        value, before = NONE, self._tests
         for each in body:
+            if self._tests is None and before is not None and hasattr(each, "label"):
+                self._tests = (*before, terms.truth(named(f"goto {each.label}")))
             if self._tests is not None:
                 value = self(each)
         return value
@@ -96,9 +99,12 @@ class Paths(abc.ABC):
         for each in reversed(states[:-1]):
             test = terms.all_of(each.tests[len(before) :])
             value = choice(test, each.value, value)
+            effort.spend(len(variables) // 4)
             for name in each.variables.keys() | variables.keys():
                 is_local = name in self.frame.locals or self.frame.definition.is_python
                 mine, other = each.variables.get(name), variables.get(name)
+                if mine is other:
+                    continue
                 absent = (mine or other) if is_local else named(name)
                 assert absent
                 variables[name] = choice(test, mine or absent, other or absent)
@@ -124,7 +130,7 @@ class Paths(abc.ABC):
             elif state:
                 kept.append(self._premises)
             has_left, states = has_left or leaves, states + state
-        self._premises = (*premises, *(kept[0] if len(kept) == 1 else ()))
+        self._premises = tuple(dict.fromkeys((*premises, *(kept[0] if len(kept) == 1 else ()))))
         value = self._join(before, states)
         if has_left and len(states) == 1:
             self._tests = states[0].tests
@@ -229,6 +235,8 @@ class Paths(abc.ABC):
 
         return self._loop(node, enter)
 
+    _asyncfor = _for
+
     def _comprehension(self, node: Any) -> Term:
         outer, parts = self.frame.variables, []
         self.frame.variables = dict(outer)
@@ -240,11 +248,6 @@ class Paths(abc.ABC):
         return make("all", *parts)
 
     _listcomp = _setcomp = _dictcomp = _generatorexp = _comprehension
-
-    def _with(self, node: Any) -> Term:
-        for each in node.items:
-            self._bind(each.optional_vars, self(each.context_expr))
-        return self._block(node.body)
 
     def _return(self, node: Any) -> Term:
         value, own = self(node.value), self.frame.definition

@@ -4,14 +4,13 @@ Whatever is not arithmetic, such as a call, is an arbitrary function of its argu
 `f((n + 3) // 4)` equals `f(cdiv(n, 4))`, and `f(n)` differs from `g(n)`.
 """
 
-import contextlib
 import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ptxscope.compare.host import terms
+from ptxscope.compare.host import effort, terms
 from ptxscope.compare.host.terms import NONE, ZERO, Term
 
 _POINTS = 600
@@ -19,7 +18,9 @@ _MOST_STEPS = 200_000  # so a huge term gets fewer points
 _FEWEST_POINTS = 3  # that must meet the premises, or else they are dropped
 _SIZES = (1, 2, 3, 5, 7, 12, 33, 100, 257, 1000, 1025, 4097, 65537, 100003, 1 << 20, 3000017)
 _WORDS = 1 << 100  # strings and None are numbers from here on
+_MOST_BITS = 256  # of a number, and items of a tuple; a larger result counts as a call
 _NOTHING = _WORDS + NONE.salt
+_GROWING = {"+", "*", "**", "<<"}
 _ARITHMETIC = (*terms.INFIX, *terms.CASTS, "div", "rem")
 
 
@@ -53,7 +54,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "not": operator.not_,
     "truth": lambda a: a not in (0, _NOTHING),
     "if": lambda test, yes, no: yes if test else no,
-    "tuple": lambda *parts: parts,
+    "tuple": lambda *parts: tuple(hash(_rounded(e)) if type(e) is tuple else e for e in parts),
     "div": _quotient,
     "rem": lambda a, b: a - b * _quotient(a, b),
     "narrow": lambda a: _wrapped(a, 32),
@@ -81,7 +82,14 @@ class Point(NamedTuple):
 
 
 def _number(term: Term) -> Any:
-    return term.value if isinstance(term.value, int | float) else _WORDS + term.salt
+    is_plain = isinstance(term.value, int | float) and _is_small(term.value)
+    return term.value if is_plain else _WORDS + term.salt
+
+
+def _is_small(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return len(value) <= _MOST_BITS
+    return not isinstance(value, int) or value.bit_length() <= _MOST_BITS
 
 
 def _rounded(value: Any) -> Any:
@@ -98,6 +106,7 @@ def inputs_of(*roots: Term) -> list[Term]:
             if arg not in seen:
                 seen.add(arg)
                 queue.append(arg)
+    effort.spend(len(queue))
     return [each for each in queue if each.op not in _OPERATIONS and each.op != "constant"]
 
 
@@ -139,18 +148,23 @@ class _Sampler:
     def __init__(self, own: Sequence[Term], order: Sequence[Term]) -> None:
         """`order` has the premises' subterms too."""
         self._constants = {each: _number(each) for each in order if each.op == "constant"}
-        self._order = [each for each in order if each.op != "constant"]
+        self._order = [(e, _OPERATIONS.get(e.op)) for e in order if e.op != "constant"]
         self._pool, self._wishes = _pool(order), _wishes(order)
         self._tested = _tested(own) | {e.args[1] for e in order if e.op == "contiguous"}
 
     def values(self, seed: int) -> dict[Term, Any]:
         values, drawn = dict(self._constants), dict[int, Any]()
-        for each in self._order:
-            args = [values[arg] for arg in each.args]
-            if operation := _OPERATIONS.get(each.op):
-                with contextlib.suppress(ArithmeticError, TypeError, ValueError, AttributeError):
-                    values[each] = operation(*args)
-                    continue
+        effort.spend(len(values) // 16 + len(self._order) // 2 + 1)
+        value_of = values.__getitem__
+        for each, operation in self._order:
+            if operation:
+                try:
+                    values[each] = value = operation(*map(value_of, each.args))
+                    if each.op not in _GROWING or _is_small(value):
+                        continue
+                except (ArithmeticError, TypeError, ValueError, AttributeError):
+                    pass  # it counts as a call
+            args = [*map(value_of, each.args)]
             if each.op == "contiguous" and args[1] not in (0, _NOTHING):
                 values[each] = args[0]
                 continue
@@ -174,7 +188,8 @@ class _Sampler:
 def points(old: Term, new: Term, premises: Sequence[Term] = ()) -> Iterator[Point]:
     """Yields both values wherever the premises hold, and the old side does not overflow."""
     inputs = inputs_of(old, new)
-    related = [each for each in premises if not set(inputs).isdisjoint(inputs_of(each))]
+    known = set(inputs)
+    related = [each for each in dict.fromkeys(premises) if not known.isdisjoint(inputs_of(each))]
     sampler = _Sampler(terms.subterms(old, new), order := terms.subterms(old, new, *related))
     casts = [e for e in terms.subterms(old) if e.op in ("narrow", "int", "short")]
     met, unmet = 0, []
@@ -206,11 +221,7 @@ def _are_alike(old: Term, new: Term) -> bool:
     for a, b in queue:
         if a is not b and (a, b) not in seen:
             seen.add((a, b))
-            if (a.op, a.value, len(a.args)) == (
-                b.op,
-                b.value,
-                len(b.args),
-            ) and a.op not in _ARITHMETIC:
+            if terms.have_one_form(a, b) and a.op not in _ARITHMETIC:
                 queue += zip(a.args, b.args, strict=True)
             elif a is old or not are_equal(a, b):
                 return False

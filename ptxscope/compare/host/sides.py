@@ -7,8 +7,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ptxscope.compare.host import library
+from ptxscope.compare.host.definitions import Definition
 from ptxscope.compare.host.paths import Effect
-from ptxscope.compare.host.project import Definition, Project
+from ptxscope.compare.host.project import Project
 from ptxscope.results import Side
 
 CUDA = "CUDA"  # stands among the kernels that a function reaches, for any other request
@@ -57,8 +58,8 @@ class Sides:
         """Namesakes in one file pair by their text, and then in order."""
 
         def namesakes(project: Project, path: str) -> list[Definition]:
-            key = own.name, own.owner, own.kind
-            return [e for e in project.definitions(path) if (e.name, e.owner, e.kind) == key]
+            named = project.by_name(path).get(own.name, ())
+            return [e for e in named if (e.owner, e.kind) == (own.owner, own.kind)]
 
         mine = namesakes(side, own.path)
         theirs = namesakes(side.other, self._twin(side, own.path))
@@ -120,8 +121,10 @@ class Sides:
             self._reached[side, own] = frozenset(self._reach(side, own, depth))
         return self._reached.get((side, own), frozenset())
 
-    def reached_by_class(self, method: Definition) -> frozenset[str]:
+    def reached_by_either(self, old: Definition, method: Definition) -> frozenset[str]:
         """A constructor launches nothing, but sets what its class's other methods launch with."""
+        if found := self.reached(self.old, old) | self.reached(self.new, method):
+            return found
         is_constructor = method.name in (method.owner, "__init__")
         others = self.new.definitions(method.path) if is_constructor else []
         own = (each for each in others if each.owner == method.owner and each.kind == "function")

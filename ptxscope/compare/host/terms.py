@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from ptxscope.compare.host import effort
 from ptxscope.support.words import cut
 
 INFIX = ("+", "-", "*", "/", "//", "%", "**", "<<", ">>", "&", "|", "^", "<", "<=", "==")
@@ -17,6 +18,7 @@ INFIX = ("+", "-", "*", "/", "//", "%", "**", "<<", ">>", "&", "|", "^", "<", "<
 CASTS = ("narrow", "int", "short", "wide", "float", "truth")
 SIZES = ("shape", "numel", "stride")
 _LAYOUT_FREE = ("shape", "numel", "dtype", "device", "ndim")  # `contiguous` leaves these alone
+_UNSHOWN = ("loop", "each", "all", "either", "lambda", "template")  # source has no such words
 _LONGEST_SHOWN, _DEEPEST_SHOWN = 70, 6
 _numbers = itertools.count()
 
@@ -43,6 +45,7 @@ _made = weakref.WeakValueDictionary[object, Term]()
 
 
 def make(op: str, *args: Term, value: Any = None) -> Term:
+    effort.spend(2)
     key = op, args, value, type(value)
     if (term := _made.get(key)) is None:
         term = _made[key] = Term(op, args, value)
@@ -94,6 +97,11 @@ def equal(left: Term, right: Term) -> Term:
     return make("==", left, right)
 
 
+def have_one_form(a: Term, b: Term) -> bool:
+    """Whether they can differ only in their arguments."""
+    return (a.op, a.value, len(a.args)) == (b.op, b.value, len(b.args))
+
+
 def fields_of(term: Term) -> dict[str, Term]:
     """The members that were assigned to it."""
     return dict(zip(term.value, term.args[1:], strict=True)) if term.op == "record" else {}
@@ -104,6 +112,8 @@ def with_field(term: Term, name: str, value: Term) -> Term:
         parts = zip("xyz", term.args, strict=False)
         return make("tuple", *(value if axis == name else each for axis, each in parts))
     fields = dict(sorted((fields_of(term) | {name: value}).items()))
+    if list(fields) == ["x", "y", "z"]:  # a `dim3`, set one member at a time
+        return make("tuple", *fields.values())
     base = term.args[0] if term.op == "record" else term
     return make("record", base, *fields.values(), value=tuple(fields))
 
@@ -140,6 +150,7 @@ def subterms(*roots: Term) -> list[Term]:
         fresh = set(each.args) - found
         found |= fresh
         queue += fresh
+    effort.spend(len(found))
     return sorted(found, key=lambda each: each.number)
 
 
@@ -176,7 +187,7 @@ def _text(term: Term, depth: int, is_operand: bool = False) -> str:
         return str(term.value)
     if op in (*CASTS, "record", "changed", "address"):
         return _text(term.args[0], depth, is_operand)
-    if not depth:
+    if not depth or op in _UNSHOWN:
         return "..."
     has_operands = op in (*INFIX, "if", "not", "attr", "index", "contiguous")
     args = [_text(each, depth - 1, has_operands) for each in term.args]
