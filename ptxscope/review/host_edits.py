@@ -97,7 +97,8 @@ class _Review:
                 continue
             has_run = bool(self._runs) and self._evidence.has_run(found)
             parts = differences.innermost(*found.values)
-            if (cause := (new, side, effect.name, found.slot, parts, has_run)) not in self._told:
+            name = "" if found.slot == DEVICE else effect.name
+            if (cause := (new, side, name, found.slot, parts, has_run)) not in self._told:
                 self._told.update((place, cause))
                 owner = min(subjects, key=lambda each: not each.recorded, default=None)
                 gap = _gap(unshown, self.place(place, side), bool(self._runs), has_run)

@@ -115,7 +115,7 @@ class Evidence(Unseen):
             before, after = (
                 {e[at] for e in side.get(found.effect.name, ())} for side in (old, new)
             )
-            if before | after != {(None,)}:  # or else it is an address, known by its effect
+            if before | after != {(None,)}:  # None is an address, which the log leaves out
                 return found if before == after else None
         is_code = found.slot == OBJECT  # of a kernel that Python calls
         is_shown = old != new or any(_has_changed(each, is_code) for each in launched)
@@ -128,7 +128,9 @@ class Evidence(Unseen):
         own = [e for e in matches if any(line in f"{e.new.caller} " for line in lines)] or matches
         changes = {pair for each in own if (pair := _change(each, found.slot))}
         if not matches or any(len(each.families) == 1 for each in launched):
-            return None if launched else found  # what has no partner is judged by the reads
+            return (
+                None if launched else found
+            )  # an unpaired launch is judged by what the host reads
         if len(changes) < max(differences.arms(*found.values), 1):
             return found
         point = differences.newly_empty(found) if found.slot == GEOMETRY[0] else None
@@ -136,12 +138,13 @@ class Evidence(Unseen):
 
 
 def _unfilled(root: Term) -> Term:
-    """A fill under a branch stays, since the command may not have taken that."""
+    """Drops fills, but not those under a branch, which the command may not have taken."""
     arms = (arm for each in terms.subterms(root) if each.op == "if" for arm in each.args[1:])
     kept = set(terms.subterms(*arms))
 
     def rule(term: Term) -> Term:
-        is_fill = term.op == "filled" or (term.op == "changed" and _is_fill(term.args[1]))
+        is_constant = term.op == "filled" and term.args[1].op == "constant"
+        is_fill = is_constant or (term.op == "changed" and _is_fill(term.args[1]))
         return term.args[0] if is_fill and term not in kept else term
 
     return terms.rewritten(root, rule)

@@ -151,7 +151,7 @@ class Caller(Interpreter):
             slots = {f"argument {n}": term for n, term in enumerate(args, 1)}
             slots |= {f"`{key}`": term for key, term in keywords.items()}
             slots |= {OBJECT: callee} if own.is_python else {}
-            if not own.is_python:  # what it is to fill in has no value yet
+            if not own.is_python:  # an output argument has no value yet
                 slots = {k: v for k, v in slots.items() if not library.is_output(name, k)}
             self.emit("cuda" if is_request else "call", name, slots, node)
         for each in args:  # as `AT_DISPATCH_ALL_TYPES` does

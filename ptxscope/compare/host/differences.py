@@ -104,7 +104,7 @@ def between(sides: Sides, old: Definition, new: Definition) -> Iterator[Differen
         return term in fresh or (is_member and term.value not in sides.old.texts[old.path])
 
     pairs = _paired(*effects)
-    if sides.reached(sides.new, new) == {CUDA}:  # what it leaves was computed by no kernel
+    if sides.reached(sides.new, new) == {CUDA}:  # it launches nothing, so its result is no kernel's
         pairs = [(a, b) for a, b in pairs if not (a and a.kind == "result")]
     for before, after in pairs:
         found = blank._replace(old=before, new=after)
@@ -126,7 +126,7 @@ def _label(decorator: ast.expr) -> str:
 
 
 def _paired(old: list[Effect], new: list[Effect]) -> list[tuple[Effect | None, Effect | None]]:
-    """Each request pairs with the likest namesake that is left."""
+    """Pairs each request with the most similar one of the same name that is still unpaired."""
 
     def same(a: Effect, b: Effect) -> bool:
         return a.slots == b.slots and a.tests == b.tests
@@ -204,9 +204,12 @@ def _of_pair(
         before, after = old.slots[slot], new.slots[slot]
         is_status = slot == RESULT and not points.inputs_of(before, after)
         is_mended = slot == GEOMETRY[3] and before is ZERO and library.is_current_stream(after)
-        if before is after or is_status or is_mended or GUARDED in (before, after):
+        # Code may choose its device in any way. Only plain numbers of devices are compared.
+        parts = terms.subterms(before, after) if slot == DEVICE else ()
+        is_chosen = any(each is GUARDED or each.op == "call" for each in parts)
+        if before is after or is_status or is_mended or is_chosen:
             continue
-        if before.op == after.op == "tuple" and old.kind == "result":  # `backward` gains a None
+        if before.op == after.op == "tuple" and old.kind == "result":  # `backward` may gain a None
             count = min(len(before.args), len(after.args))
             before, after = (make("tuple", *each.args[:count]) for each in (before, after))
         # What a kernel writes to a copy is lost, unless the copy is returned.
@@ -234,7 +237,7 @@ def _of_pair(
 
 
 def plainest(found: Difference) -> Point | None:
-    """A small point, and if there is one, one at which neither side has an empty grid."""
+    """The smallest point that differs, preferring those where neither grid is empty."""
     if not (found.point and found.old and found.new) or found.slot == CONDITION:
         return found.point
     (old, new), premises = found.values, (*found.old.premises, *found.old.tests, *found.new.tests)
@@ -251,10 +254,7 @@ def plainest(found: Difference) -> Point | None:
 
 
 def _without_precautions(old: Term, new: Term, others: Sequence[Term]) -> Term:
-    """Drops what only widens the inputs that work: a new `contiguous`, or `reshape` for `view`.
-
-    So too `zeros` for `empty`, whose values no caller could rely on.
-    """
+    """Undoes what cannot break a caller: `contiguous`, `reshape` for `view`, a first fill."""
     known = set(terms.subterms(old, *others))
     unfilled = known - {each.args[0] for each in known if each.op == "filled"}
 
@@ -273,7 +273,7 @@ def _without_precautions(old: Term, new: Term, others: Sequence[Term]) -> Term:
 def _can_be(
     old: Term, new: Term, premises: Sequence[Term], is_fresh: Callable[[Term], bool]
 ) -> bool:
-    """Whether some value of the new side's own inputs makes it the old side."""
+    """Whether the terms are equal for some value of the inputs that only the new side has."""
     fresh = [each for each in terms.subterms(new) if is_fresh(each)]
     values = [ZERO, ONE, NONE, *terms.subterms(old)[::-1][:_MOST_CANDIDATES]] if fresh else []
     tried = (terms.replaced(new, dict.fromkeys(fresh, each)) for each in values)
@@ -287,7 +287,7 @@ def _is_unreachable(new: Effect, is_fresh: Callable[[Term], bool]) -> bool:
 
 
 def arms(old: Term, new: Term) -> int:
-    """Counts the ways of their branches in which two terms differ."""
+    """Counts the branches in which two terms differ."""
     if old.op == new.op == "if" and old.args[0] is new.args[0]:
         return sum(map(arms, old.args[1:], new.args[1:]))
     if old.op == new.op and old.op in (*terms.CASTS, "tuple") and len(old.args) == len(new.args):

@@ -14,6 +14,7 @@ RESULT, DEVICE = "its result", "the device"
 GUARDED = named("a guard's device")
 _MOST_DEPTH = 8  # of inlined calls
 _MOST_STEPS = 60_000  # after which no more calls are inlined
+_LONGEST_CONSTANT = 20_000  # characters; a longer one is a table, and is compared as text
 _SIGNS = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%",
     ast.Pow: "**", ast.LShift: "<<", ast.RShift: ">>", ast.BitAnd: "&", ast.BitOr: "|",
@@ -107,7 +108,7 @@ class Interpreter(Paths):
             self.frame.variables[target.id] = value
         elif isinstance(target, ast.Tuple | ast.List):
             for place, each in enumerate(target.elts):
-                # What autograd saved goes by name, since both passes may change its order.
+                # Saved tensors go by name, since `forward` and `backward` may reorder them.
                 is_saved = value.op == "attr" and value.value == "saved_tensors"
                 key = self.identity(each.id) if is_saved and isinstance(each, ast.Name) else place
                 self._bind(each, terms.element(value, constant(key)))
@@ -120,14 +121,14 @@ class Interpreter(Paths):
             if isinstance(index.value, str) and index.op == "constant":
                 self._bind(target.value, terms.with_field(whole, index.value, value))
             else:
-                self._bind(target.value, make("changed", whole, index, value))
+                self._bind(target.value, library.changed(whole, index, value))
 
     def change(self, node: Any, by: Term) -> None:
         """Notes that a call has changed the variable which an argument is, or points into."""
         variables = self.frame.variables
         names = (each.id for each in ast.walk(node) if isinstance(each, ast.Name))
         if name := next((each for each in names if each in variables), None):
-            variables[name] = make("changed", variables[name], by)
+            variables[name] = library.changed(variables[name], by)
 
     def _assign(self, node: Any) -> Term:
         value = self(node.value)
@@ -199,6 +200,9 @@ class Interpreter(Paths):
                 return None
             if each.kind == "function" and self.policy.is_opaque(each):
                 return None
+            if each.kind != "function" and len(each.text) > _LONGEST_CONSTANT:
+                values.append(make("call", named(each.name), constant(each.tokens)))
+                continue
             outer, self.frame = self.frame, Frame(each, {})
             self._open.append(each)
             count, tests, tree = len(self.effects), self._tests, self.project.tree(each)

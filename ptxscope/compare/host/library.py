@@ -34,6 +34,7 @@ _SIZEOF = {
 }
 _VALUES = {"cudaSuccess": ZERO, "CUDA_SUCCESS": ZERO, "CUBLAS_STATUS_SUCCESS": ZERO, "NULL": ZERO}
 _OTHER_PLATFORMS = ("xpu", "npu", "mps", "hip", "rocm", "hpu", "mlu")
+_EVERY_INDEX = make("slice", NONE, NONE, NONE)
 _SAME_VALUE = ("move", "forward", "tuple", "list", "constexpr")
 _SYNONYMS = {"sqrtf": "sqrt", "ceilf": "ceil", "floorf": "floor", "fminf": "min", "fmaxf": "max"}
 
@@ -50,7 +51,7 @@ def is_guard(context: Term) -> bool:
 
 
 def sets_device(name: str) -> bool:
-    return name in ("cudaSetDevice", "set_device", "select_device")
+    return bool(re.fullmatch(r"(?:cuda|Maybe)?SetDevice|set_device|select_device", name))
 
 
 def is_current_stream(term: Term) -> bool:
@@ -189,13 +190,12 @@ def applied(callee: Term, args: Sequence[Term], keywords: Mapping[str, Term]) ->
             *dict(sorted(keywords.items())).values(),
             value=tuple(sorted(keywords)),
         )
-    if match := re.fullmatch(r"(zeros|ones)(_like)?", name):
-        empty = (
-            terms.attribute(owner, f"empty{match[2] or ''}")
-            if owner
-            else named(f"empty{match[2] or ''}")
-        )
-        return make("filled", called(empty, args, keywords), value=match[1])
+    if match := re.fullmatch(r"(zeros|ones|full)(_like|)", name):
+        empty = terms.attribute(owner, f"empty{match[2]}") if owner else named(f"empty{match[2]}")
+        if match[1] != "full":
+            return make("filled", called(empty, args, keywords), constant(int(name[0] == "o")))
+        if args[1:]:
+            return make("filled", called(empty, [args[0], *args[2:]], keywords), args[1])
     if len(args) != 1 or keywords:
         return None
     if name == "len":
@@ -218,6 +218,17 @@ def _method(owner: Term, name: str, args: Sequence[Term]) -> Term | None:
     return make(name, owner) if name == "bit_length" else None
 
 
+def changed(whole: Term, *by: Term) -> Term:
+    """`by` is a call, or an index and a value. To fill a new array is to allocate it filled."""
+    if whole.op == "call" and whole.args[0].value in ("empty", "empty_like"):
+        first = by[0]
+        if first.op == "call" and first.args[0].value in ("zero_", "fill_"):
+            return make("filled", whole, (*first.args, ZERO)[1])
+        if by[1:] and set(first.args if first.op == "tuple" else [first]) == {_EVERY_INDEX}:
+            return make("filled", whole, by[1])
+    return make("changed", whole, *by)
+
+
 def decorator(term: Term) -> Term:
     """One from a library is known by its arguments, since libraries move them between modules."""
     callee, *args = term.args if term.op == "call" else [term]
@@ -234,6 +245,8 @@ def called(callee: Term, args: Sequence[Term], keywords: Mapping[str, Term]) -> 
             if args[0].op in ("tuple", "*") and (args[0].op == "tuple" or not args[0].args[1:])
             else args
         )
+    if re.fullmatch(r"get_device_(?:capability|properties|name)", name):
+        args = []
     listed = [*args, *(term for key, term in keywords.items() if key in ("dim", "axis"))]
     # All tensors are taken to be on one device, however it is named.
     others = sorted(key for key in keywords if key not in ("dim", "axis", "device", "device_type"))

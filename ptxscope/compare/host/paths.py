@@ -124,7 +124,7 @@ class Paths(abc.ABC):
             frame.variables, self._tests, self._premises = dict(start), (*before, own), premises
             state = self._state(way())
             leaves = len(frame.returns) + len(frame.jumps) > exits
-            if not (state or leaves):  # it fails
+            if not (state or leaves):  # this way ends in an error
                 del self.effects[count:]
                 premises = (*premises, terms.negated(own))
             elif state:

@@ -110,17 +110,13 @@ def inputs_of(*roots: Term) -> list[Term]:
     return [each for each in queue if each.op not in _OPERATIONS and each.op != "constant"]
 
 
-def _bare(term: Term) -> Term:
-    while term.op in terms.CASTS:
-        term = term.args[0]
-    return term
-
-
 def _wishes(order: Sequence[Term]) -> dict[Term, list[Term]]:
-    """For each input, what the code tests it to be equal to. Chance would seldom make it so."""
+    """What the code tests each input to equal, which a random value seldom would."""
     found: dict[Term, list[Term]] = {}
     for each in (each for each in order if each.op == "=="):
-        other, own = sorted(map(_bare, each.args), key=lambda e: (e.op != "constant", e.number))
+        other, own = sorted(
+            map(terms.bare, each.args), key=lambda e: (e.op != "constant", e.number)
+        )
         if own is not other:
             found.setdefault(own, []).append(other)
     return found
@@ -132,7 +128,7 @@ def _tested(order: Sequence[Term]) -> set[Term]:
     for each in order:
         is_with_nothing = each.op in ("==", "<", "<=") and {ZERO, NONE} & set(each.args)
         if each.op == "truth" or is_with_nothing:
-            found.update(map(_bare, each.args))
+            found.update(map(terms.bare, each.args))
     return found
 
 
@@ -248,4 +244,4 @@ def described(point: Point) -> str:
 def is_arithmetic(*roots: Term) -> bool:
     """Whether a point would say more than the terms themselves do."""
     parts = (part for each in roots for part in (each.args if each.op == "tuple" else [each]))
-    return any(_bare(each).op in _OPERATIONS for each in parts)
+    return any(terms.bare(each).op in _OPERATIONS for each in parts)

@@ -96,7 +96,7 @@ class Project:
 
     @functools.cached_property
     def _macros(self) -> dict[str, list[tuple[str, Macro]]]:
-        """A project that renames CUDA's own calls does so for another platform."""
+        """Macros that rename CUDA's own calls are left out, being meant for another platform."""
         found: dict[str, list[tuple[str, Macro]]] = defaultdict(list)
         for path, text in list(self.texts.items()):
             if "define" in text and not path.endswith(".py"):
@@ -105,7 +105,7 @@ class Project:
         return dict(found)
 
     def macro(self, path: str, name: str) -> Macro | None:
-        """The file's own, or else a header's. Of several under `#if`s, it takes an edited one."""
+        """The file's own, or else a header's. Of several under `#if`s, an edited one is chosen."""
         if not (known := self._macros.get(name)):
             return None
         own = [macro for home, macro in known if home == path]
@@ -138,8 +138,8 @@ class Project:
 
 @functools.lru_cache(4096)
 def _maybe_defined(text: str) -> set[str]:
-    """Spares parsing the many headers that only use a name."""
-    return set(re.findall(r"\b(\w++)\s*(?=[=;\[{]|\([^;{}]*+\{)", text))
+    """The names that a file may define. Headers that only use a name need not be parsed."""
+    return set(re.findall(r"\b(\w++)\s*(?=[=;\[{]|\([^;{}]{0,4000}+\{)", text))
 
 
 @functools.lru_cache(4096)

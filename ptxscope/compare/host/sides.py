@@ -75,7 +75,7 @@ class Sides:
         return dict(zip(left, right, strict=False)).get(own)
 
     def _twin(self, side: Project, path: str) -> str:
-        """The other side's path. A file that only an import names lies as the nearest pair does."""
+        """The other side's path. An imported file's is found from the nearest pair of files."""
         known = self._paths[side]
         if path not in known:
             near = min(known, key=lambda e: os.path.relpath(path, e).count(os.sep), default=path)
@@ -108,7 +108,7 @@ class Sides:
         found = {(self.partner(self.new, each), each): None for each in after}
         both = [*found, *((each, self.partner(self.old, each)) for each in before)]
         yield from dict.fromkeys((a, b) for a, b in both if a and b)
-        # One that was renamed launches the same kernels.
+        # A renamed function is known by the kernels that it launches.
         gone = {self.reached(self.old, a): a for a, b in both if a and not b}
         for each in (b for a, b in both if b and not a):
             if (reached := self.reached(self.new, each)) - {CUDA} and reached in gone:
@@ -122,7 +122,7 @@ class Sides:
         return self._reached.get((side, own), frozenset())
 
     def reached_by_either(self, old: Definition, method: Definition) -> frozenset[str]:
-        """A constructor launches nothing, but sets what its class's other methods launch with."""
+        """A constructor counts as reaching what its class does, since it sets the members."""
         if found := self.reached(self.old, old) | self.reached(self.new, method):
             return found
         is_constructor = method.name in (method.owner, "__init__")

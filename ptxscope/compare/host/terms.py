@@ -102,6 +102,13 @@ def have_one_form(a: Term, b: Term) -> bool:
     return (a.op, a.value, len(a.args)) == (b.op, b.value, len(b.args))
 
 
+def bare(term: Term) -> Term:
+    """Without its casts."""
+    while term.op in CASTS:
+        term = term.args[0]
+    return term
+
+
 def fields_of(term: Term) -> dict[str, Term]:
     """The members that were assigned to it."""
     return dict(zip(term.value, term.args[1:], strict=True)) if term.op == "record" else {}
@@ -191,6 +198,8 @@ def _text(term: Term, depth: int, is_operand: bool = False) -> str:
         return "..."
     has_operands = op in (*INFIX, "if", "not", "attr", "index", "contiguous")
     args = [_text(each, depth - 1, has_operands) for each in term.args]
+    if op in ("+", "-") and bare(term.args[0]).op in ("+", "-"):
+        args[0] = _text(term.args[0], depth - 1)
     if op in INFIX:
         text = f" {op} ".join(args) if args[1:] else op + args[0]
     elif op == "if":
@@ -217,5 +226,6 @@ def _applied(term: Term, args: list[str]) -> str:
         case "decorated":
             return f"@{term.value} {args[0]}"
         case "filled":
-            return args[0].replace("empty", term.value, 1)
+            name = {ZERO: "zeros", ONE: "ones"}.get(term.args[1])
+            return args[0].replace("empty", name, 1) if name else f"{args[0]}.fill_({args[1]})"
     return f"{'' if term.op == 'tuple' else term.op}({', '.join(args)})"
