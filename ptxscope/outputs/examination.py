@@ -194,7 +194,7 @@ def _past_gpus(
                 each = dataclasses.replace(each, gap=None, notes=(*each.notes, why))
             else:
                 message = f"{why}, so no race or other input was looked for"
-                each = dataclasses.replace(each, gap=replace(lack, message=message))
+                each = dataclasses.replace(each, device=None, gap=replace(lack, message=message))
         yield each
     if difference == "machine code" and not judged:
         message = "only the machine code changed, and the CPU runs PTX"

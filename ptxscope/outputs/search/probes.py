@@ -372,7 +372,15 @@ class Prober:
             after.grid,
             after.cluster,
         )
-        return not probe.is_sampled or (self._are_blocks_alike and is_one_sample)
+        # Putting a buffer in the other side's order takes a copy of all of it.
+        varying = {*old.run.variation.contents, *new.run.variation.contents}
+        sizes = (each.nbytes for each in before.buffers if each.name in varying)
+        is_too_large = old.run.variation.uses_atomic_results and any(
+            each > _MEGABYTES_FOR_A_RUN << 20 for each in sizes
+        )
+        return not probe.is_sampled or (
+            self._are_blocks_alike and is_one_sample and not is_too_large
+        )
 
     def _does_all_its_work(self, probe: SearchProbe, old: EmulatedRun) -> bool:
         """Whether the old side covers its buffers as usual.
