@@ -12,7 +12,7 @@ from ptxscope.compare.host.paths import Frame, Variables
 from ptxscope.compare.host.terms import NONE, ONE, ZERO, Term, constant, make
 
 GEOMETRY = ("the grid", "the block", "the shared memory", "the stream")
-KERNEL, TEMPLATE, OBJECT = "the kernel", "the template's arguments", "the object"
+KERNEL, TEMPLATE, OBJECT = "the kernel", "the list of template arguments", "the object"
 UNPARSED = "code that cannot be parsed"
 _LONGEST_INLINED = 600  # characters, of a function that is not edited
 

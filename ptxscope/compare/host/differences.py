@@ -302,7 +302,7 @@ def innermost(old: Term, new: Term) -> tuple[Term, Term]:
             pair for pair in zip(old.args, new.args, strict=True) if not points.are_equal(*pair)
         ]
         is_arithmetic = old.op in (*terms.INFIX, "div", "rem", "attr", "index", "keyword")
-        if not parts or is_arithmetic or (parts[1:] and old.op == "tuple"):
+        if not parts or is_arithmetic or (parts[1:] and old.op in ("tuple", "if")):
             break
         old, new = parts[0]
     return old, new
