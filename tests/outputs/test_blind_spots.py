@@ -285,6 +285,9 @@ K(infinite) { EACH y[i] = «isfinite(x[i])¦x[i] > -INFINITY» ? x[i] : 0; }
 K(infinite_twin) { EACH y[i] = «isfinite(x[i])¦fabsf(x[i]) <= 3.4028235e38f» ? x[i] : 0; }
 K(float_index) { EACH y[i] = x[«i / 3¦int(i / 3.f)»]; }
 K(float_index_twin) { EACH y[i] = x[«i / 3¦int(i / 3.0)»]; }
+K(grid_stride_twin) {
+  «EACH¦for (int i = blockIdx.x * 64 + threadIdx.x; i < n; i += gridDim.x * 64)» y[i] = x[i];
+}
 template <int most> __device__ int run_from(const float* x, int i, int n) {
   int end = i;
   while (end + 1 < n && x[end + 1] > x[end] && end - i < most) ++end;

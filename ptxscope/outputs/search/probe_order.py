@@ -42,8 +42,8 @@ _CHEAP = STEPS // 200  # steps of a run that the search can afford to repeat for
 _WHOLE_THREADS = 1 << 18  # a launch with more is sampled
 WIDEST_ACCESS = 16  # bytes
 PAST_INDEX_TYPES = (1 << 31, 1 << 32)  # elements
-# An `int` can still index so many elements, but not their bytes, and a float cannot count them.
-_PAST_FLOATS_AND_BYTES = 1 << 30
+# A float cannot count so many elements. Nearer 2^31, a correct grid-stride loop's `int` overflows.
+_PAST_FLOATS = 1 << 25
 _SMALL_SHARE = 0.42  # of the inputs, for small sizes
 _OVERSHOOT = 1.1  # so that a size passes its target
 _WIDER_KINDS = 3  # of data that are tried past the range of an earlier kernel's results
@@ -288,8 +288,8 @@ class Chooser:
         return [shape | {name: value} for value in values]
 
     def _large_shapes(self, shape: Shape) -> Iterator[Shape]:
-        """Yields shapes past 16 bits and past 30, which keep the listed ones' divisibility."""
-        growth = _OVERSHOOT * _PAST_FLOATS_AND_BYTES / max(most_elements(self.base), 1)
+        """Yields shapes past 16 bits and past 25, which keep the listed ones' divisibility."""
+        growth = _OVERSHOOT * _PAST_FLOATS / max(most_elements(self.base), 1)
         for name in sizes.names_of(shape):
             multiple = sizes.common_power_of_two(name, self.start.listed)
             for size in (sizes.PAST_16_BITS + shape[name], max(shape[name], 1) * growth):
@@ -316,7 +316,7 @@ class Chooser:
             # A block's size is seldom free: a tree of sums needs a power of two.
             if threads != math.prod(base.block) and threads.bit_count() > 1:
                 continue
-            if most_elements(sides) < _PAST_FLOATS_AND_BYTES:
+            if most_elements(sides) < _PAST_FLOATS:
                 yield SearchProbe(sides, is_sampled=math.prod(plan.grid) * threads > _WHOLE_THREADS)
                 continue
             # Growing two sizes costs more, and is for where one alone cannot grow.
