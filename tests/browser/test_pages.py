@@ -20,7 +20,7 @@ template __global__ void k<float>(float*);
 LAUNCH = """
 grid = [1]
 block = [32]
-args = [{ name = "y", dtype = "float32", shape = [32], output = true, fill = 1 }]
+args = [{ name = "y", dtype = "float32", shape = [32], output = true, fill = 1, vary = false }]
 check = [{ n = 1 }]
 time = [{ n = 1 }]
 """
