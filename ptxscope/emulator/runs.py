@@ -285,6 +285,7 @@ class Runner:
             is_for_counts=launch.cached_lines > 0,
             is_for_rounding=launch.noise_seed > 0,
             logs_updates=part.is_later,
+            keeps_stretches=launch.keeps_stretches,
         )
         counters = None
         if launch.counts_traffic:

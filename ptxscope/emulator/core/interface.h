@@ -260,6 +260,7 @@ struct Settings {
   u64 is_for_rounding;  // only its values are wanted, so threads are not screened against each
                         // other
   u64 logs_updates;     // so that a run of earlier blocks can absorb it
+  u64 keeps_stretches;  // so each page marks the bytes that are accessed as atomic or volatile
 };
 
 enum class FaultCode : u8 {

@@ -10,7 +10,7 @@ void Transfer::note_footprint(Mask lanes) {
   Tally& sums = run_.tallies[op_.site];
   const u32 width = bytes_;
   sums.requested += u64{width} * count(lanes) * (u32{kReads} + u32{kWrites});
-  if (op_.order != Order::weak) {
+  if (op_.order != Order::weak && run_.settings.keeps_stretches != 0) {
     for_lanes(lanes, [&](u32 lane) {
       auto& own = static_cast<GlobalPage&>(page(lane));
       own.strong.add_few(offset[lane], std::min(width, own.size - offset[lane]));
