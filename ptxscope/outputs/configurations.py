@@ -42,12 +42,9 @@ def _of_pair(case: Case, options: RunOptions) -> Iterator[Observation]:
 def traces(job: Job, options: RunOptions) -> Iterator[Observation]:
     """Yields a fault if the autotuner's trials would change what the real launch gives."""
     for case in job.checks[:1]:
-        old, new = (
-            _trace(side, kernel.jit.unrestored, options)
-            for side, kernel in zip(case.sides, (job.old, job.new), strict=True)
-        )
-        if new:
-            fault = SideFault("both" if old and not job.is_alone else "new", "tuning", new)
+        if message := _trace(case.new, job.new.jit.unrestored, options):
+            is_old = not job.is_alone and _trace(case.old, job.old.jit.unrestored, options)
+            fault = SideFault("both" if is_old else "new", "tuning", message)
             yield Observation(label=case.label, device=CPU, fault=fault)
 
 

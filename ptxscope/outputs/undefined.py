@@ -35,8 +35,8 @@ def observe(
 ) -> Iterator[Observation]:
     """Yields the first failure that only the new side has under `-G`. The cases agree as built."""
 
-    def failure(case: Case, side: Runnable, literal: Kernel | None) -> Observation | None:
-        if not literal:
+    def failure(case: Case, side: Runnable) -> Observation | None:
+        if not (literal := unoptimised(side.kernel)):
             return None
         own = dataclasses.replace(case, old=side, new=side._replace(kernel=literal))
         seen = emulator.observe(own, seed, budget).observation
@@ -46,11 +46,10 @@ def observe(
     if not (cases and cases[0].new.kernel.unoptimised):
         return
     old, new = (side.kernel for side in cases[0].sides)
-    literal = unoptimised(new) if _bears_on_a_local(Tracer(old, new, blame), blame) else None
+    if not _bears_on_a_local(Tracer(old, new, blame), blame):
+        return
     for case in cases:
-        if (seen := failure(case, case.new, literal)) and not failure(
-            case, case.old, unoptimised(old)
-        ):
+        if (seen := failure(case, case.new)) and not failure(case, case.old):
             fault = seen.fault and seen.fault._replace(
                 message=f"under -G, {seen.fault.message}", without_input=None
             )

@@ -26,9 +26,8 @@ class _Handover(enum.IntEnum):
 @dataclass(eq=False)
 class HostThread:
     known: Clock = field(default_factory=dict)  # to be over
-    seen: dict[int, int] = field(
-        default_factory=dict
-    )  # by thread, the last step known to be queued
+    # By thread, the last step that is known to be queued.
+    seen: dict[int, int] = field(default_factory=dict)
 
     def learn(self, other: "HostThread") -> None:
         self.known = self.known | {k: n for k, n in other.known.items() if n > self.known.get(k, 0)}

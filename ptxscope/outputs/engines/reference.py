@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Set
+from collections.abc import Mapping, Set
 
 import numpy as np
 
@@ -57,7 +57,8 @@ def observe(
         run = dataclasses.replace(run, written=set(found))
     seen = values.observe(RunPair((plan, plan), (ideal, run), seed, label))
     if seen.values == "differ" and label.is_searched:
-        ideal = dataclasses.replace(ideal, undefined=_beyond_single_precision(plan, seed, ideal))
+        single = _in_single_precision(plan, seed, ideal.written)
+        ideal = dataclasses.replace(ideal, undefined=_wrong_in(single, plan, ideal))
         seen = values.observe(RunPair((plan, plan), (ideal, run), seed, label))
     if seen.agrees and seen.error and not judge:
         seen = _if_less_accurate(RunPair((plan, plan), (ideal, run), seed, label)) or seen
@@ -125,7 +126,7 @@ def _in_single_precision(plan: Plan, seed: int, written: Set[str]) -> dict[str, 
     return {}
 
 
-def _beyond_single_precision(plan: Plan, seed: int, ideal: SideRun) -> dict[str, Array]:
+def _wrong_in(single: Mapping[str, Array], plan: Plan, ideal: SideRun) -> dict[str, Array]:
     """Marks the elements that the reference itself gets wrong in float32, as on an overflow."""
     dtypes = {each.name: each.dtype for each in plan.buffers}
     with np.errstate(all="ignore"):
@@ -133,7 +134,7 @@ def _beyond_single_precision(plan: Plan, seed: int, ideal: SideRun) -> dict[str,
             name: ~np.isclose(
                 each.astype(float), ideal.buffers[name].astype(float), RTOLS[dtypes[name]], 0
             ).reshape(-1)
-            for name, each in _in_single_precision(plan, seed, ideal.written).items()
+            for name, each in single.items()
         }
 
 
@@ -149,13 +150,15 @@ def _if_less_accurate(pair: RunPair) -> Observation | None:
         exact = ideal.buffers[each.name]
         if (error := _mean_error(run.buffers[each.name], exact, least)) <= allowed:
             continue
-        single = _in_single_precision(plan, pair.seed, ideal.written).get(each.name)
-        own = 0 if single is None else _mean_error(single, exact, least)
-        undefined = _beyond_single_precision(plan, pair.seed, ideal)
+        single = _in_single_precision(plan, pair.seed, ideal.written)
+        own = _mean_error(single[each.name], exact, least) if each.name in single else 0
+        if error <= _CLEARANCE * own:
+            continue
+        undefined = _wrong_in(single, plan, ideal)
         strict = dataclasses.replace(ideal, written={each.name}, noisy=no_run, undefined=undefined)
         runs = strict, dataclasses.replace(run, written={each.name})
         seen = values.observe(dataclasses.replace(pair, runs=runs))
-        if error > _CLEARANCE * own and seen.values == "differ":
+        if seen.values == "differ":
             reason = (
                 f"it rounds too much: its mean error is {error:.1e}, and the reference's in "
                 f"float32 is {own:.1e}; if that will do, set `rtol`"

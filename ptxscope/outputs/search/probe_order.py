@@ -94,9 +94,8 @@ class Chooser:
         self.passed: list[ProbeRun] = []  # whole, and with ordinary data
         self.has_passed_32_bits = False
         self.has_judged_32_bits = False  # it has, the old side faults there, or it is ruled out
-        self._overflowing: set[frozenset[str]] = (
-            set()
-        )  # sizes, by name, at which the old side faults there
+        # The sizes, by name, whose growth past 32 bits makes the old side fault.
+        self._overflowing: set[frozenset[str]] = set()
         self.has_resized = False  # on an input that the old side takes
         self.tied: list[str] = []  # the buffers that the new side needs to follow from others
         base = self._choose_base(prober.survey(start.checks))
